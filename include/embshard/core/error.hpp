@@ -1,0 +1,67 @@
+// The one exception type of the library.
+#pragma once
+
+#include <concepts>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace embshard {
+
+/// What went wrong, for callers that react to some failures and not to others.
+enum class errc {
+  invalid_argument,  ///< The call contradicts itself or passes a stated limit.
+  bad_id,            ///< An id names no row.
+  bad_offsets,       ///< Offsets or lengths do not describe the ids.
+  size_mismatch,     ///< A buffer has another size than the call needs.
+  bad_value,         ///< A row cannot be stored in the chosen precision.
+  bad_plan,          ///< Shards leave a gap, overlap, or name a tier that is not there.
+  not_found,         ///< A file or tensor is missing.
+  bad_file,          ///< A file is foreign, truncated or damaged.
+  unsupported,       ///< The input is valid, but this version or machine cannot serve it.
+  io,                ///< The operating system refused a file operation.
+  out_of_memory,     ///< A memory resource refused an allocation.
+  device,            ///< There is no GPU, or a CUDA call failed.
+};
+
+/// Thrown by every failing call. The object that threw stays usable.
+class error : public std::runtime_error {
+ public:
+  error(errc code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] errc code() const noexcept { return code_; }
+
+ private:
+  errc code_;
+};
+
+namespace detail {
+
+inline void append_text(std::string& text, std::string_view part) { text += part; }
+inline void append_text(std::string& text, std::integral auto part) { text += std::to_string(part); }
+
+/// Joins strings and integers.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (append_text(text, parts), ...);
+  return text;
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(errc code, const Parts&... parts) {
+  throw error(code, concat(parts...));
+}
+
+/// Runs `work`, and puts the table's name in front of any error from it.
+template <class Work>
+decltype(auto) naming_table(std::string_view name, Work&& work) {
+  try {
+    return work();
+  } catch (const error& cause) {
+    fail(cause.code(), "table '", name, "': ", cause.what());
+  }
+}
+
+}  // namespace detail
+}  // namespace embshard

@@ -1,0 +1,126 @@
+// The first half of resolving: from an id to a row number, or to a reason for skipping it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "embshard/core/batch.hpp"
+#include "embshard/core/id_map.hpp"
+#include "embshard/core/rows.hpp"
+
+namespace embshard {
+
+/// What a lookup does with an id that names no row.
+enum class on_bad_id : std::uint8_t {
+  raise,     ///< Throw `errc::bad_id`, naming the first one and its position.
+  skip,      ///< Treat it as pruned, and count it.
+  row_zero,  ///< As FBGEMM: read row 0 and count it, except that -1 means pruned and is not counted.
+};
+
+/// How a lookup reads its ids.
+struct id_rules {
+  /// Pooling skips this id, and a mean does not count it; a gather returns its row, as in PyTorch.
+  /// A negative value counts from the end.
+  std::optional<std::int64_t> padding_idx = {};
+  on_bad_id bad_ids = on_bad_id::raise;
+  id_map pruning = {};
+};
+
+namespace detail {
+
+/// Applies `id_rules` for one lookup, from any number of threads.
+///
+/// Bad ids are only noted on the way. `settle` then goes back for them, so what is reported does not
+/// depend on threads, or on how often a position was resolved.
+class id_resolver {
+ public:
+  static constexpr std::int64_t skipped = -1;
+  static constexpr std::int64_t padded = -2;
+
+  id_resolver(const id_rules& rules, std::uint64_t rows, bool is_pooled)
+      : pruning_(rules.pruning), rows_(rows), id_count_(pruning_.id_count(rows)), policy_(rules.bad_ids) {
+    if (!rules.padding_idx) return;
+    const std::int64_t index = *rules.padding_idx;
+    const std::uint64_t id = static_cast<std::uint64_t>(index) + (index < 0 ? id_count_ : 0);
+    if (id >= id_count_) {
+      fail(errc::invalid_argument, "padding_idx ", index, " is out of range: there are ", id_count_, " ids");
+    }
+    if (is_pooled) padding_ = id;
+  }
+
+  /// Whether every id in range is simply its row.
+  [[nodiscard]] bool is_plain() const { return !has_padding() && pruning_.is_identity(); }
+  [[nodiscard]] bool has_padding() const { return padding_ != no_padding; }
+  [[nodiscard]] bool is_padding(std::int64_t id) const {
+    return has_padding() && static_cast<std::uint64_t>(id) == padding_;
+  }
+  [[nodiscard]] on_bad_id policy() const { return policy_; }
+
+  /// A row number, `skipped` or `padded`.
+  std::int64_t row_of(std::int64_t id) const {
+    const std::int64_t row = classify(id);
+    if (row != bad) [[likely]] {
+      return row;
+    }
+    note_bad_id();
+    return policy_ == on_bad_id::row_zero && rows_ != 0 ? 0 : skipped;
+  }
+
+  /// Fills `refs` for `count` positions from `first`. `locate` gives the reference of a row number.
+  template <class Locate>
+  void resolve(index_span ids, std::size_t first, std::size_t count, row_ref* refs, Locate locate) const {
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::int64_t row = row_of(ids[first + i]);
+      refs[i] = row >= 0        ? locate(static_cast<std::uint64_t>(row))
+                : row == padded ? row_ref::padding()
+                                : row_ref::skip();
+    }
+  }
+
+  void note_bad_id() const { saw_bad_id_.store(true, std::memory_order_relaxed); }
+
+  /// Throws for the first bad id if the policy says so, and otherwise counts them.
+  std::size_t settle(index_span ids) const {
+    if (!saw_bad_id_.load(std::memory_order_relaxed)) return 0;
+    std::size_t count = 0;
+    for (std::size_t position = 0; position < ids.size(); ++position) {
+      if (classify(ids[position]) != bad) continue;
+      if (policy_ == on_bad_id::raise) raise(ids[position], position);
+      ++count;
+    }
+    return count;
+  }
+
+ private:
+  static constexpr std::int64_t bad = -3;
+  static constexpr std::uint64_t no_padding = ~std::uint64_t{0};
+
+  [[nodiscard]] std::int64_t classify(std::int64_t id) const {
+    if (static_cast<std::uint64_t>(id) >= id_count_) [[unlikely]] {
+      return id == -1 && policy_ == on_bad_id::row_zero ? skipped : bad;
+    }
+    if (static_cast<std::uint64_t>(id) == padding_) return padded;
+    const std::int64_t row = pruning_.row_of(id);
+    return static_cast<std::uint64_t>(row) < rows_ || row == skipped ? row : bad;
+  }
+
+  [[noreturn]] void raise(std::int64_t id, std::size_t position) const {
+    const std::string culprit = concat("id ", id, " at position ", position);
+    if (static_cast<std::uint64_t>(id) < id_count_) {
+      fail(errc::bad_id, culprit, " is mapped to row ", pruning_.row_of(id), ", but there are ", rows_, " rows");
+    }
+    fail(errc::bad_id, culprit, " is out of range [0, ", id_count_, ")");
+  }
+
+  id_map pruning_;
+  std::uint64_t rows_;
+  std::uint64_t id_count_;
+  std::uint64_t padding_ = no_padding;
+  on_bad_id policy_;
+  mutable std::atomic<bool> saw_bad_id_ = false;
+};
+
+}  // namespace detail
+}  // namespace embshard

@@ -1,0 +1,139 @@
+// One lookup, checked: what every back end is given.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "embshard/core/batch.hpp"
+#include "embshard/core/id_rules.hpp"
+#include "embshard/core/output.hpp"
+
+namespace embshard {
+
+/// What a lookup met.
+struct lookup_result {
+  std::size_t bad_ids = 0;       ///< Ids that named no row, under a policy that does not raise.
+  std::size_t rows_fetched = 0;  ///< Distinct rows of shards that were read from storage or sent to the GPU.
+};
+
+namespace detail {
+
+/// A long bag is summed in chunks of this many positions, so that threads and warps can share it.
+/// It is part of the arithmetic: another value gives other bits.
+inline constexpr std::size_t chunk_positions = 256;
+
+enum class reduction : std::uint8_t { sum, mean, max, gather };
+
+constexpr reduction reduction_of(pooling mode) {
+  return mode == pooling::sum ? reduction::sum : mode == pooling::mean ? reduction::mean : reduction::max;
+}
+
+/// Whether `values` rises by `step` each time. Stretches of a fixed length let compilers use vectors.
+template <class Index>
+bool rises_evenly(const std::byte* values, std::size_t count, Index step) {
+  const auto deviation = [=](std::size_t i) {
+    const std::byte* pair = values + i * sizeof(Index);
+    return static_cast<Index>(load_unaligned<Index>(pair + sizeof(Index)) - load_unaligned<Index>(pair) - step);
+  };
+  constexpr std::size_t stretch = 64;
+  std::size_t i = 0;
+  for (; i + stretch < count; i += stretch) {
+    Index deviations = 0;
+    for (std::size_t j = 0; j < stretch; ++j) deviations |= deviation(i + j);
+    if (deviations != 0) return false;
+  }
+  for (; i + 1 < count; ++i) {
+    if (deviation(i) != 0) return false;
+  }
+  return true;
+}
+
+/// Checks the offsets. Bags of one size are common and cheaper to walk, so they come back as fixed.
+inline bag_batch checked_offsets(const bag_batch& bags) {
+  const index_span offsets = bags.bounds();
+  const std::size_t ids = bags.ids().size();
+  if (offsets.size() == 0) {
+    if (ids != 0) fail(errc::bad_offsets, "there are ", ids, " ids but no offsets");
+    return bags;
+  }
+  if (offsets[0] != 0) fail(errc::bad_offsets, "offsets[0] is ", offsets[0], ", but must be 0");
+  const bool ends_right = offsets[bags.size()] == static_cast<std::int64_t>(ids);
+  if (ends_right && ids != 0 && ids % bags.size() == 0) {
+    const std::size_t step = ids / bags.size();
+    if (offsets.is_wide() ? rises_evenly<std::uint64_t>(offsets.at(0), offsets.size(), step)
+                          : rises_evenly(offsets.at(0), offsets.size(), static_cast<std::uint32_t>(step))) {
+      return bag_batch::fixed(bags.ids(), step, bags.weights());
+    }
+  }
+  for (std::size_t i = 1; i < offsets.size(); ++i) {
+    if (offsets[i] < offsets[i - 1]) {
+      fail(errc::bad_offsets, "offsets[", i, "] is ", offsets[i], ", below offsets[", i - 1, "], which is ",
+           offsets[i - 1]);
+    }
+  }
+  if (!ends_right) {
+    fail(errc::bad_offsets, "offsets[", bags.size(), "] is ", offsets[bags.size()],
+         ", but the last of the bags + 1 offsets must be the number of ids, ", ids);
+  }
+  return bags;
+}
+
+inline void check_lengths(const bag_batch& bags) {
+  const index_span lengths = bags.bounds();
+  std::size_t left = bags.ids().size();
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    if (static_cast<std::size_t>(lengths[i]) > left) {
+      fail(errc::bad_offsets, "lengths[", i, "] is ", lengths[i], ", but must be 0 to ", left, ", the ids left");
+    }
+    left -= static_cast<std::size_t>(lengths[i]);
+  }
+  if (left != 0) {
+    fail(errc::bad_offsets, "the lengths add up to ", bags.ids().size() - left, ", but there are ", bags.ids().size(),
+         " ids");
+  }
+}
+
+inline bag_batch checked_bags(const bag_batch& bags, reduction op) {
+  if (!bags.weights().empty()) {
+    if (op == reduction::max) fail(errc::invalid_argument, "max pooling takes no weights");
+    if (bags.weights().size() != bags.ids().size()) {
+      fail(errc::size_mismatch, "there are ", bags.weights().size(), " weights for ", bags.ids().size(), " ids");
+    }
+  }
+  if (bags.grouped_by() == bag_batch::grouping::lengths) check_lengths(bags);
+  return bags.grouped_by() == bag_batch::grouping::offsets ? checked_offsets(bags) : bags;
+}
+
+inline output_matrix checked_output(output_matrix out, std::size_t rows, std::size_t dim) {
+  if (out.stride == 0) {
+    if (out.size != rows * dim) {
+      fail(errc::size_mismatch, "the output holds ", out.size, " values, but ", rows, " rows of dim ", dim, " need ",
+           rows * dim);
+    }
+    out.stride = dim;
+  } else if (out.stride < dim) {
+    fail(errc::size_mismatch, "the output stride is ", out.stride, ", below the dim of ", dim);
+  } else if (rows != 0 && (out.size < dim || (out.size - dim) / out.stride < rows - 1)) {
+    fail(errc::size_mismatch, "the output holds ", out.size, " values, too few for ", rows, " rows of dim ", dim,
+         " at stride ", out.stride);
+  }
+  return out;
+}
+
+/// A lookup whose sizes and offsets agree. Its ids are checked as they are used. A gather has bags of one.
+struct lookup {
+  lookup(const bag_batch& batch, reduction how, const output_matrix& into, const id_rules& rules, std::uint64_t rows,
+         std::size_t dim)
+      : bags(checked_bags(batch, how)),
+        op(how),
+        out(checked_output(into, batch.size(), dim)),
+        resolver(rules, rows, how != reduction::gather) {}
+
+  bag_batch bags;
+  reduction op;
+  output_matrix out;
+  id_resolver resolver;
+};
+
+}  // namespace detail
+}  // namespace embshard

@@ -1,0 +1,99 @@
+// Where memory comes from. Every large allocation goes through a resource that the caller can replace.
+#pragma once
+
+#include <cstddef>
+#include <memory_resource>
+#include <new>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "embshard/core/error.hpp"
+#include "embshard/core/system.hpp"
+
+namespace embshard {
+
+/// The default host memory: blocks of 1 MiB and more sit on transparent huge pages, which spares a
+/// lookup in a large table its page walks. It has no state, and any thread may use it.
+inline std::pmr::memory_resource* huge_page_memory() {
+  class resource final : public std::pmr::memory_resource {
+    static bool is_huge(std::size_t bytes, std::size_t alignment) {
+      return bytes >= detail::system::huge_page_bytes / 2 && alignment <= detail::system::huge_page_bytes;
+    }
+
+    void* do_allocate(std::size_t bytes, std::size_t alignment) override {
+      if (!is_huge(bytes, alignment)) return std::pmr::new_delete_resource()->allocate(bytes, alignment);
+      if (void* block = detail::system::map_huge(bytes)) return block;
+      throw std::bad_alloc();
+    }
+
+    void do_deallocate(void* block, std::size_t bytes, std::size_t alignment) override {
+      if (is_huge(bytes, alignment)) return detail::system::unmap_huge(block, bytes);
+      std::pmr::new_delete_resource()->deallocate(block, bytes, alignment);
+    }
+
+    [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+  };
+  static resource instance;
+  return &instance;
+}
+
+/// A source of GPU memory, called with the device that it is for already current. Blocks are aligned to
+/// 256 bytes. `allocate` throws `std::bad_alloc` when it has none. No GPU work uses a block that is returned.
+class device_memory_resource {
+ public:
+  virtual ~device_memory_resource() = default;
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void deallocate(void* block, std::size_t bytes) noexcept = 0;
+};
+
+namespace detail {
+
+/// An uninitialized array from a host resource. It only grows, and forgets its contents when it does.
+template <class T>
+class buffer {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  explicit buffer(std::pmr::memory_resource* memory, std::size_t alignment = 64)
+      : memory_(memory != nullptr ? memory : huge_page_memory()), alignment_(alignment) {}
+
+  buffer(buffer&& other) noexcept
+      : memory_(other.memory_),
+        alignment_(other.alignment_),
+        data_(std::exchange(other.data_, nullptr)),
+        size_(std::exchange(other.size_, 0)) {}
+  buffer& operator=(buffer&&) = delete;
+  ~buffer() { release(); }
+
+  void reserve(std::size_t size) {
+    if (size <= size_) return;
+    release();
+    try {
+      if (size > ~std::size_t{0} / sizeof(T)) throw std::bad_alloc();
+      data_ = static_cast<T*>(memory_->allocate(size * sizeof(T), alignment_));
+    } catch (const std::bad_alloc&) {
+      fail(errc::out_of_memory, "cannot allocate ", size * sizeof(T), " bytes of host memory");
+    }
+    size_ = size;
+  }
+
+  [[nodiscard]] T* data() const { return data_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  T& operator[](std::size_t index) const { return data_[index]; }
+
+ private:
+  void release() noexcept {
+    if (data_ != nullptr) memory_->deallocate(data_, size_ * sizeof(T), alignment_);
+    data_ = nullptr;
+    size_ = 0;
+  }
+
+  std::pmr::memory_resource* memory_;
+  std::size_t alignment_;
+  T* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace detail
+}  // namespace embshard

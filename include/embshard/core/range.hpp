@@ -1,0 +1,29 @@
+// Half-open ranges of rows or columns.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "embshard/core/error.hpp"
+
+namespace embshard {
+
+/// `[begin, end)`.
+struct index_range {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  [[nodiscard]] constexpr std::uint64_t size() const { return end - begin; }
+  [[nodiscard]] constexpr bool empty() const { return end <= begin; }
+  [[nodiscard]] constexpr bool contains(std::uint64_t index) const { return begin <= index && index < end; }
+  /// The part that `other` covers too, which may be empty.
+  [[nodiscard]] constexpr index_range within(index_range other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
+  friend constexpr bool operator==(const index_range&, const index_range&) = default;
+};
+
+inline std::string to_string(index_range range) { return detail::concat("[", range.begin, ", ", range.end, ")"); }
+
+}  // namespace embshard

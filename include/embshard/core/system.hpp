@@ -1,0 +1,196 @@
+// Every system call of the library. Linux-only calls have a POSIX fallback or say that they are missing.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifdef __linux__
+#include <linux/aio_abi.h>
+#include <sys/syscall.h>
+#endif
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <span>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "embshard/core/bits.hpp"
+#include "embshard/core/error.hpp"
+
+namespace embshard::detail::system {
+
+[[noreturn]] inline void fail_with(int code, const char* action, const std::string& path) {
+  fail(code == ENOENT ? errc::not_found : errc::io, "cannot ", action, " '", path,
+       "': ", std::generic_category().message(code));
+}
+
+/// Repeats a call that a signal interrupted.
+template <class Call>
+auto uninterrupted(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+
+/// Maps zeroed memory on a huge-page boundary and asks for huge pages. Null if there is none.
+inline void* map_huge(std::size_t bytes) {
+  if (bytes > ~std::size_t{0} / 2) return nullptr;
+  const std::size_t length = round_up(bytes, huge_page_bytes);
+  void* mapping = ::mmap(nullptr, length + huge_page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const std::size_t lead = (0 - reinterpret_cast<std::uintptr_t>(mapping)) % huge_page_bytes;
+  std::byte* start = static_cast<std::byte*>(mapping) + lead;
+  if (lead != 0) ::munmap(mapping, lead);
+  ::munmap(start + length, huge_page_bytes - lead);
+#ifdef MADV_HUGEPAGE
+  ::madvise(start, length, MADV_HUGEPAGE);
+#endif
+  return start;
+}
+
+inline void unmap_huge(void* start, std::size_t bytes) { ::munmap(start, round_up(bytes, huge_page_bytes)); }
+
+inline std::uint64_t random_word() {
+  std::uint64_t word = 0;
+  if (::getentropy(&word, sizeof(word)) != 0) fail_with(errno, "read", "the system's random source");
+  return word;
+}
+
+/// Whether something other than a regular file, such as a directory or a device, has this name.
+inline bool is_special(const std::string& path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+inline void make_directories(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string parent = path.substr(0, end);
+    if (::mkdir(parent.c_str(), 0777) != 0 && errno != EEXIST) fail_with(errno, "create directory", parent);
+  }
+}
+
+inline void rename(const std::string& from, const std::string& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) fail_with(errno, "publish", to);
+}
+
+inline void remove(const std::string& path) noexcept { ::unlink(path.c_str()); }
+
+/// An open file. Errors name `path()`.
+class file {
+ public:
+  /// Opens a regular file for reading.
+  static file open(const std::string& path) {
+    if (is_special(path)) fail(errc::bad_file, "'", path, "' is not a regular file");
+    return {path, O_RDONLY, "open", path};
+  }
+
+  /// Creates `path`, which must not exist yet. Errors speak of `shown_as`.
+  static file create(const std::string& path, const std::string& shown_as) {
+    return {path, O_RDWR | O_CREAT | O_EXCL, "create", shown_as};
+  }
+
+  /// Makes the names in a directory durable.
+  static void sync_directory(const std::string& path) { file(path, O_RDONLY, "open", path).sync(); }
+
+  file(file&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+  file& operator=(file&&) = delete;
+  ~file() {
+    if (descriptor_ >= 0) ::close(descriptor_);
+  }
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  [[nodiscard]] std::uint64_t size() const {
+    struct stat status{};
+    if (::fstat(descriptor_, &status) != 0) fail_with(errno, "measure", path_);
+    return static_cast<std::uint64_t>(status.st_size);
+  }
+
+  /// One `pread`: the bytes read, or the negated error number.
+  [[nodiscard]] std::int64_t try_read(std::uint64_t offset, std::span<std::byte> into) const {
+    const auto result =
+        uninterrupted([&] { return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
+    return result < 0 ? -errno : result;
+  }
+
+  /// Fills `into`, or throws.
+  void read(std::uint64_t offset, std::span<std::byte> into) const {
+    for (std::size_t done = 0; done < into.size();) {
+      const std::int64_t result = try_read(offset + done, into.subspan(done));
+      if (result < 0) fail_with(static_cast<int>(-result), "read", path_);
+      if (result == 0) {
+        fail(errc::bad_file, "'", path_, "' is truncated: it has ", size(), " bytes, and a read needs ",
+             offset + into.size());
+      }
+      done += static_cast<std::size_t>(result);
+    }
+  }
+
+  void append(std::span<const std::byte> bytes) const {
+    while (!bytes.empty()) {
+      const auto result = uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+      if (result < 0) fail_with(errno, "write", path_);
+      bytes = bytes.subspan(static_cast<std::size_t>(result));
+    }
+  }
+
+  void sync() const {
+    if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_with(errno, "sync", path_);
+  }
+
+  /// Makes reads go round the page cache, or through it again. False if the file system cannot.
+  [[nodiscard]] bool set_direct([[maybe_unused]] bool direct) const {
+#ifdef O_DIRECT
+    const int flags = ::fcntl(descriptor_, F_GETFL);
+    if (::fcntl(descriptor_, F_SETFL, direct ? flags | O_DIRECT : flags & ~O_DIRECT) != 0) return false;
+    if (direct) ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+    return true;
+#else
+    return false;
+#endif
+  }
+
+ private:
+  file(const std::string& path, int flags, const char* action, std::string shown_as)
+      : descriptor_(uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); })),
+        path_(std::move(shown_as)) {
+    if (descriptor_ < 0) fail_with(errno, action, path_);
+  }
+
+  int descriptor_;
+  std::string path_;
+};
+
+#ifdef __linux__
+// Linux AIO has no wrappers in libc. Each of these returns a negated error number on failure.
+
+inline long or_errno(long result) { return result < 0 ? -errno : result; }
+
+inline long aio_setup(unsigned depth, aio_context_t& context) {
+  return or_errno(::syscall(SYS_io_setup, depth, &context));
+}
+
+/// Waits for the reads still in flight.
+inline void aio_destroy(aio_context_t context) { ::syscall(SYS_io_destroy, context); }
+
+inline long aio_submit(aio_context_t context, std::span<iocb*> reads) {
+  return or_errno(::syscall(SYS_io_submit, context, reads.size(), reads.data()));
+}
+
+inline long aio_wait(aio_context_t context, std::span<io_event> events) {
+  return or_errno(
+      uninterrupted([&] { return ::syscall(SYS_io_getevents, context, 1L, events.size(), events.data(), nullptr); }));
+}
+#endif
+
+}  // namespace embshard::detail::system
