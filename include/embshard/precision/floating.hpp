@@ -1,0 +1,82 @@
+// FP32, FP16 and BF16 rows: plain values, with no scale.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <type_traits>
+
+#include "embshard/precision/precision.hpp"
+
+namespace embshard {
+namespace detail {
+
+template <element T>
+struct floating_rows {
+  static constexpr unsigned bits = 8 * sizeof(T);
+
+  static std::string name() { return std::same_as<T, float> ? "fp32" : std::same_as<T, float16> ? "fp16" : "bf16"; }
+  static constexpr std::size_t param_bytes(std::size_t /*dim*/) { return 0; }
+
+  static void encode(std::span<const float> row, std::byte* codes, std::byte* /*params*/) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const T value(row[column]);
+      if (!is_finite(static_cast<float>(value))) {
+        fail(errc::bad_value, "the value in column ", column, " overflows ", name());
+      }
+      store_unaligned(codes + column * sizeof(T), value);
+    }
+  }
+
+  EMBSHARD_HOST_DEVICE static float code(const std::byte* codes, std::size_t column) {
+    return static_cast<float>(load_unaligned<T>(codes + column * sizeof(T)));
+  }
+
+  EMBSHARD_HOST_DEVICE static unscaled params(const std::byte* /*params*/, std::size_t /*column*/) { return {}; }
+
+  EMBSHARD_HOST_DEVICE static void unpack_word(std::uint32_t word, float* codes) {
+    if constexpr (std::same_as<T, float>) {
+      codes[0] = bit_cast<float>(word);
+    } else {
+      codes[0] = static_cast<float>(bit_cast<T>(static_cast<std::uint16_t>(word)));
+      codes[1] = static_cast<float>(bit_cast<T>(static_cast<std::uint16_t>(word >> 16)));
+    }
+  }
+
+  template <class V>
+  struct widening_decoder {
+    static constexpr std::size_t vectors = 1;
+
+    EMBSHARD_ALWAYS_INLINE static void load(const std::byte* codes, typename V::floats* out) {
+      out[0] = V::template load<T>(codes);
+    }
+  };
+
+  template <class V>
+  using vector_decoder = std::conditional_t<std::same_as<T, bfloat16>, typename V::bfloat_codes, widening_decoder<V>>;
+
+  template <class V>
+  EMBSHARD_ALWAYS_INLINE static bool try_encode(std::span<const float> row, std::byte* codes, std::byte* /*params*/) {
+    if (row.size() < V::lanes) return false;
+    const auto zero = V::splat(0);
+    auto poison = zero;  // Turns NaN in a lane that ever holds a NaN or an infinity.
+    for (std::size_t next = 0; next < row.size(); next += V::lanes) {
+      const std::size_t column = next + V::lanes <= row.size() ? next : row.size() - V::lanes;
+      V::template store<T>(codes + column * sizeof(T), V::template load<float>(&row[column]));
+      poison = V::fma(V::template load<T>(codes + column * sizeof(T)), zero, poison);
+    }
+    return !V::any_nan(poison);
+  }
+};
+
+}  // namespace detail
+
+/// 32-bit floats.
+struct fp32 : detail::floating_rows<float> {};
+/// IEEE half floats. Encoding rounds ties to even, and refuses magnitudes from 65520.
+struct fp16 : detail::floating_rows<float16> {};
+/// bfloat16. Encoding rounds ties to even.
+struct bf16 : detail::floating_rows<bfloat16> {};
+
+}  // namespace embshard

@@ -1,0 +1,168 @@
+// INT8, INT4 and INT2 rows, byte for byte as PyTorch's embedding_bag_*_prepack makes them.
+//
+// Codes are unsigned, and column 0 is in the lowest bits of byte 0. A value is scale * code + bias.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "embshard/precision/precision.hpp"
+
+namespace embshard {
+namespace detail {
+
+struct value_range {
+  float low, high;
+};
+
+/// The least and greatest value. Where +0 and -0 tie, the order of comparisons decides the sign that is
+/// stored, so this is PyTorch's order on x86: eight running lanes, then the lanes, then the last columns.
+inline value_range range_of(std::span<const float> row) {
+  constexpr std::size_t lanes = 8;
+  const std::size_t whole = row.size() / lanes * lanes;
+  value_range range{INFINITY, -INFINITY};
+  for (std::size_t lane = 0; lane < lanes; ++lane) {
+    value_range own{INFINITY, -INFINITY};
+    for (std::size_t i = lane; i < whole; i += lanes) own = {std::min(row[i], own.low), std::max(row[i], own.high)};
+    range = {std::min(range.low, own.low), std::max(range.high, own.high)};
+  }
+  for (const float value : row.subspan(whole)) range = {std::min(range.low, value), std::max(range.high, value)};
+  return range;
+}
+
+template <unsigned Bits, class Param>
+struct integer_rows {
+  static constexpr unsigned bits = Bits;
+  static constexpr std::uint32_t top_code = (1U << Bits) - 1;
+
+  static constexpr std::size_t param_bytes(std::size_t /*dim*/) { return sizeof(affine<Param>); }
+
+  /// A value's code is `(value - origin) * inverse_scale`, rounded. Dividing would give other codes.
+  struct grid {
+    affine<Param> stored;
+    float origin, inverse_scale;
+
+    [[nodiscard]] float code_of(float value) const {
+      return std::clamp(std::rint((value - origin) * inverse_scale), 0.0F, float{top_code});
+    }
+  };
+
+  static grid grid_over(value_range range) {
+    if constexpr (Bits == 8) {
+      const float width = range.high - range.low;
+      return {{Param(width / top_code), Param(range.low)}, range.low, top_code / (width + 1e-8F)};
+    } else {
+      const Param bias(range.low);
+      Param scale((range.high - static_cast<float>(bias)) / top_code);
+      if (static_cast<float>(scale) == 0) scale = Param(1.0F);
+      return {{scale, bias}, static_cast<float>(bias), 1 / static_cast<float>(scale)};
+    }
+  }
+
+  static void encode(std::span<const float> row, std::byte* codes, std::byte* params) {
+    encode_over(range_of(row), row, codes, params);
+  }
+
+  static void encode_over(value_range range, std::span<const float> row, std::byte* codes, std::byte* params) {
+    const grid steps = grid_over(range);
+    const char* type = sizeof(Param) == 2 ? "FP16" : "FP32";
+    if (!fits(steps.stored.bias)) fail(errc::bad_value, "its least value, the bias, overflows ", type);
+    if (!fits(steps.stored.scale)) fail(errc::bad_value, "its range is so wide that the scale overflows ", type);
+    store_unaligned(params, steps.stored);
+    encode_columns(steps, row, 0, codes);
+  }
+
+  EMBSHARD_HOST_DEVICE static float code(const std::byte* codes, std::size_t column) {
+    const auto byte = static_cast<std::uint32_t>(codes[column * Bits / 8]);
+    return static_cast<float>(byte >> column * Bits % 8 & top_code);
+  }
+
+  EMBSHARD_HOST_DEVICE static affine<Param> params(const std::byte* params, std::size_t /*column*/) {
+    return load_unaligned<affine<Param>>(params);
+  }
+
+  /// A GPU converts integers slowly. Under the right exponent, a code masked where it lies reads as a power
+  /// of two plus the code, which costs one logic operation and one exact subtraction.
+  EMBSHARD_HOST_DEVICE static void unpack_word(std::uint32_t word, float* codes) {
+    for (std::uint32_t bit = 0; bit < 32; bit += Bits) {
+      const std::uint32_t half = bit < 16 ? word : word >> 16;
+      const std::uint32_t power = (150 - bit % 16) << 23;
+      codes[bit / Bits] = bit_cast<float>((half & top_code << bit % 16) | power) - bit_cast<float>(power);
+    }
+  }
+
+  template <class V>
+  using vector_decoder = typename V::template unsigned_codes<Bits>;
+
+  template <class V>
+  EMBSHARD_ALWAYS_INLINE static bool try_encode(std::span<const float> row, std::byte* codes, std::byte* params) {
+    if (row.size() < V::lanes) return false;
+    const auto zero = V::splat(0);
+    auto low = V::template load<float>(&row[row.size() - V::lanes]);
+    auto high = low;
+    auto poison = V::mul(low, zero);  // Turns NaN in a lane that ever holds a NaN or an infinity.
+    for (std::size_t column = 0; column + V::lanes < row.size(); column += V::lanes) {
+      const auto values = V::template load<float>(&row[column]);
+      low = V::min(values, low);
+      high = V::max(values, high);
+      poison = V::fma(values, zero, poison);
+    }
+    if (V::any_nan(poison)) return false;
+    value_range range{V::lowest(low), V::highest(high)};
+    if (range.low == 0) range = range_of(row);
+
+    const grid steps = grid_over(range);
+    if (!fits(steps.stored.bias) || !fits(steps.stored.scale)) return false;
+    store_unaligned(params, steps.stored);
+    const auto origin = V::splat(steps.origin);
+    const auto inverse_scale = V::splat(steps.inverse_scale);
+    std::size_t column = 0;
+    for (; column + V::lanes <= row.size(); column += V::lanes) {
+      const auto exact = V::mul(V::sub(V::template load<float>(&row[column]), origin), inverse_scale);
+      V::template store_codes<Bits>(codes + column * Bits / 8, V::min(V::max(exact, zero), V::splat(top_code)));
+    }
+    encode_columns(steps, row, column, codes);
+    return true;
+  }
+
+ private:
+  static bool fits(Param value) { return is_finite(static_cast<float>(value)); }
+
+  /// Encodes from `first`, which starts a byte, to the end.
+  static void encode_columns(const grid& steps, std::span<const float> row, std::size_t first, std::byte* codes) {
+    std::uint32_t byte = 0;
+    for (std::size_t column = first; column < row.size(); ++column) {
+      const std::size_t bit = column * Bits % 8;
+      byte = (bit == 0 ? 0 : byte) | static_cast<std::uint32_t>(steps.code_of(row[column])) << bit;
+      codes[column * Bits / 8] = static_cast<std::byte>(byte);
+    }
+  }
+};
+
+}  // namespace detail
+
+/// 8-bit codes with an FP32 scale and bias, as PyTorch's `embedding_bag_byte_prepack`.
+struct int8 : detail::integer_rows<8, float> {
+  static std::string name() { return "int8"; }
+};
+
+/// The codes of `int8` with its scale and bias rounded to FP16, as in FBGEMM's table-batched embeddings.
+struct int8_half : detail::integer_rows<8, float16> {
+  static std::string name() { return "int8_half"; }
+};
+
+/// 4-bit codes with an FP16 scale and bias, as PyTorch's `embedding_bag_4bit_prepack`.
+struct int4 : detail::integer_rows<4, float16> {
+  static std::string name() { return "int4"; }
+};
+
+/// 2-bit codes with an FP16 scale and bias, as PyTorch's `embedding_bag_2bit_prepack`.
+struct int2 : detail::integer_rows<2, float16> {
+  static std::string name() { return "int2"; }
+};
+
+}  // namespace embshard

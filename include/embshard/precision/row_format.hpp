@@ -1,0 +1,47 @@
+// A precision as run-time data, for code that moves rows without being compiled for each precision.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "embshard/precision/precision.hpp"
+
+namespace embshard {
+
+/// The value of one column of an encoded row, with the bits that a gather gives.
+template <precision P>
+float decode_value(row_ref row, std::size_t column) {
+  const float code = P::code(row.codes, column);
+  [[maybe_unused]] const auto params = P::params(row.params, column);
+  if constexpr (detail::has_bias<decltype(params)>) {
+    return std::fma(static_cast<float>(params.scale), code, static_cast<float>(params.bias));
+  } else if constexpr (detail::has_scale<decltype(params)>) {
+    return detail::rounded(static_cast<float>(params.scale) * code);
+  } else {
+    return code;
+  }
+}
+
+/// What `format_of<P>()` records of a precision.
+struct row_format {
+  std::string name;
+  std::size_t bits = 0;
+  std::size_t granule = 1;  ///< Rows can be cut at multiples of this many columns.
+  row_size (*size)(std::size_t dim) = nullptr;
+  void (*decode)(row_ref row, std::span<float> values) = nullptr;
+
+  /// The bytes of codes that `columns` columns take.
+  [[nodiscard]] std::size_t code_bytes(std::size_t columns) const { return detail::ceil_div(columns * bits, 8); }
+};
+
+template <precision P>
+row_format format_of() {
+  const auto decode = [](row_ref row, std::span<float> values) {
+    for (std::size_t column = 0; column < values.size(); ++column) values[column] = decode_value<P>(row, column);
+  };
+  return {P::name(), P::bits, detail::granule_of<P>, detail::row_size_of<P>, decode};
+}
+
+}  // namespace embshard
