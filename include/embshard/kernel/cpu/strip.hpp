@@ -1,0 +1,168 @@
+// Runs the tile kernels over one block of bags and one strip of columns.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "embshard/core/function_ref.hpp"
+#include "embshard/core/lookup.hpp"
+#include "embshard/kernel/cpu/kernel_set.hpp"
+#include "embshard/kernel/cpu/tile_rows.hpp"
+#include "embshard/kernel/cpu/tuning.hpp"
+
+namespace embshard::detail {
+
+/// Gives the references of `count` positions from `first`, in `scratch` or wherever they already are.
+using block_resolver = function_ref<const row_ref*(std::size_t first, std::size_t count, row_ref* scratch)>;
+
+/// A range of columns that every shard in it spans fully, and the way to its rows.
+struct band_rows {
+  std::size_t first_column;
+  std::size_t columns;
+  block_resolver resolve;
+  const host_rows* only_shard;  ///< Set if one shard in host memory holds all the rows.
+};
+
+/// Up to `cpu_tuning::strip_columns` columns of a band, for one lookup.
+class strip {
+ public:
+  strip(const kernel_set& kernels, const lookup& request, const band_rows& band, std::size_t first, std::size_t columns)
+      : kernels_(kernels),
+        request_(request),
+        band_(band),
+        first_(first),
+        columns_(columns),
+        lookahead_(cpu_tuning::lookahead(ceil_div(columns * kernels.bits, 8))),
+        is_dense_(band.only_shard != nullptr && band.only_shard->count != 0 && request.resolver.is_plain() &&
+                  request.op != reduction::max) {}
+
+  [[nodiscard]] const lookup& request() const { return request_; }
+  [[nodiscard]] const row_kernels& row_ops() const { return kernels_.rows; }
+  [[nodiscard]] std::size_t columns() const { return columns_; }
+
+  /// Consecutive bags, or consecutive chunks of one long bag.
+  struct block {
+    std::size_t first_position;
+    std::size_t positions;
+    const std::uint16_t* lengths;
+    std::size_t bags;
+    bool is_chunk = false;
+  };
+
+  /// Writes the FP32 sum, maximum or row of each bag to `out`.
+  void reduce(const block& bags, reduction op, float* out, std::size_t out_stride) const {
+    // The next block's first rows are resolved too, so that prefetching runs on across the boundary.
+    const std::size_t known = std::min(bags.positions + lookahead_, request_.bags.ids().size() - bags.first_position);
+    const bool is_weighted = !request_.bags.weights().empty();
+    tile_job job{};
+    job.last_known = known - 1;
+    job.lookahead = lookahead_;
+    job.weights = is_weighted ? request_.bags.weights().data() + bags.first_position : unit_weights.data();
+    job.lengths = bags.lengths;
+    job.bags = bags.bags;
+    job.out_stride = out_stride;
+    job.is_chunk = bags.is_chunk;
+
+    if (is_dense_) {
+      std::int64_t widened[known_positions];
+      job.shard = *band_.only_shard;
+      job.ids = wide_ids(bags.first_position, known, widened);
+      const tile_op dense_op = op == reduction::gather ? tile_op::dense_gather
+                               : is_weighted           ? tile_op::dense_weighted_sum
+                                                       : tile_op::dense_sum;
+      if (!run_tiles(dense_op, job, out)) return;
+      request_.resolver.note_bad_id();
+      if (request_.resolver.policy() != on_bad_id::row_zero) return;
+    }
+    row_ref refs[known_positions];
+    job.refs = band_.resolve(bags.first_position, known, refs);
+    run_tiles(op == reduction::gather ? tile_op::gather
+              : op == reduction::max  ? tile_op::max
+                                      : tile_op::weighted_sum,
+              job, out);
+  }
+
+  [[nodiscard]] bool is_live(std::size_t position) const {
+    row_ref scratch;
+    return band_.resolve(position, 1, &scratch)->is_live();
+  }
+
+  /// Turns the sum of `length` positions into their mean.
+  void average(float* sums, std::size_t first_position, std::size_t length) const {
+    std::size_t count = length;
+    if (request_.resolver.has_padding()) {
+      for (std::size_t i = 0; i < length; ++i) {
+        if (request_.resolver.is_padding(request_.bags.ids()[first_position + i])) --count;
+      }
+    }
+    if (count > 1) kernels_.rows.divide(sums, static_cast<float>(count), columns_);
+  }
+
+  [[nodiscard]] std::byte* output_of(std::size_t bag) const {
+    return request_.out.at(bag, band_.first_column + first_);
+  }
+
+  /// Writes the FP32 results of consecutive bags to the output, in its type.
+  void emit(const float* results, std::size_t first_bag, std::size_t bags) const {
+    const element_type type = request_.out.type;
+    if (request_.out.stride == columns_)
+      return kernels_.rows.narrow(type, results, output_of(first_bag), bags * columns_);
+    for (std::size_t bag = 0; bag < bags; ++bag) {
+      kernels_.rows.narrow(type, results + bag * columns_, output_of(first_bag + bag), columns_);
+    }
+  }
+
+ private:
+  static constexpr std::size_t known_positions = cpu_tuning::block_positions + cpu_tuning::max_lookahead;
+
+  static constexpr auto unit_weights = [] {
+    std::array<float, cpu_tuning::block_positions> ones{};
+    ones.fill(1);
+    return ones;
+  }();
+
+  const std::byte* wide_ids(std::size_t first, std::size_t count, std::int64_t* scratch) const {
+    const std::byte* ids = request_.bags.ids().at(first);
+    if (request_.bags.ids().is_wide()) return ids;
+    kernels_.rows.widen_ids(ids, scratch, count);
+    return reinterpret_cast<const std::byte*>(scratch);
+  }
+
+  /// Covers the strip with as few tiles as it can. The last one may be moved back to end where the strip
+  /// does: the columns that it computes again get the same bits again.
+  bool run_tiles(tile_op op, tile_job& job, float* out) const {
+    const std::size_t group = kernels_.group_columns;
+    bool skipped_any = false;
+    for (std::size_t done = 0; done < columns_;) {
+      const std::size_t left = columns_ - done;
+      const auto covering = static_cast<std::size_t>(std::bit_width((left - 1) / group));
+      const bool can_finish =
+          covering < kernels_.tile_sizes && group << covering <= columns_ &&
+          (group << covering == left || (kernels_.start_step != 0 && columns_ % kernels_.start_step == 0));
+      const tile_kernels* tile = &kernels_.ragged;
+      job.columns = left;
+      if (can_finish || left >= group) {
+        const std::size_t size = can_finish ? covering : std::min(covering, kernels_.tile_sizes) - 1;
+        tile = &kernels_.tiles[size];
+        job.columns = group << size;
+      }
+      const std::size_t start = std::min(done, columns_ - job.columns);
+      job.code_offset = (first_ + start) * kernels_.bits / 8;
+      job.column = band_.first_column + first_ + start;
+      job.out = out + start;
+      skipped_any |= (*tile)[static_cast<std::size_t>(op)](job);
+      done = start + job.columns;
+    }
+    return skipped_any;
+  }
+
+  const kernel_set& kernels_;
+  const lookup& request_;
+  const band_rows& band_;
+  std::size_t first_, columns_, lookahead_;
+  bool is_dense_;
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,266 @@
+// The fused gather, dequantize and pool kernels, written once over the vector interface `V`.
+// targets.hpp includes this file once for each instruction set.
+
+using floats = V::floats;
+
+/// Decodes by `P::code`, for a precision or an instruction set with no vector decoder.
+template <class P>
+struct scalar_decoder {
+  static constexpr std::size_t vectors = lcm(V::lanes, byte_columns_of<P>) / V::lanes;
+
+  static void load(const std::byte* codes, floats* out) {
+    float values[vectors * V::lanes];
+    for (std::size_t column = 0; column < vectors * V::lanes; ++column) values[column] = P::code(codes, column);
+    for (std::size_t v = 0; v < vectors; ++v) out[v] = V::load<float>(values + v * V::lanes);
+  }
+};
+
+template <class P>
+struct decoder_choice {
+  using type = scalar_decoder<P>;
+};
+
+template <class P>
+  requires(V::lanes > 1) && requires { typename P::template vector_decoder<V>; }
+struct decoder_choice<P> {
+  using type = typename P::template vector_decoder<V>;
+};
+
+/// A group is the columns that one call of a decoder yields.
+template <class P>
+inline constexpr std::size_t group_columns_of = decoder_choice<P>::type::vectors * V::lanes;
+
+/// A row's scale in every lane, and its bias in the second half of a pair.
+struct row_factors {
+  floats scale;
+  V::pair bias;
+};
+
+template <class Params>
+EMBSHARD_ALWAYS_INLINE void load_factors(const Params& params, row_factors& factors) {
+  if constexpr (std::same_as<Params, affine<float16>>) {
+    factors.bias = V::pair_from_halves(bit_cast<std::uint32_t>(params));
+    factors.scale = V::first(factors.bias);
+  } else if constexpr (std::same_as<Params, scaled<float16>>) {
+    factors.scale = V::first(V::pair_from_halves(params.scale.bits));
+  } else {
+    if constexpr (has_scale<Params>) factors.scale = V::splat(static_cast<float>(params.scale));
+    if constexpr (has_bias<Params>) factors.bias = V::splat_pair(static_cast<float>(params.bias));
+  }
+}
+
+/// `Groups` groups of columns, whose running results stay in registers for a whole bag.
+/// A ragged tile is a single group of which only `job.columns` columns exist.
+template <class P, std::size_t Groups, bool Ragged = false>
+class tile {
+  using decoder = typename decoder_choice<P>::type;
+
+  static constexpr bool is_scaled = has_scale<params_of<P>>;
+  static constexpr bool is_biased = has_bias<params_of<P>>;
+  static constexpr std::size_t group_vectors = decoder::vectors;
+  static constexpr std::size_t group_columns = group_columns_of<P>;
+  static constexpr std::size_t group_bytes = group_columns * P::bits / 8;
+  static constexpr std::size_t vectors = Groups * group_vectors;
+
+  /// A run of groups that share their parameters. Tiles of a blocked precision start at a multiple of their
+  /// own width, so a block that is a power-of-two multiple of a group is never entered halfway.
+  static constexpr std::size_t block_groups = scale_block_of<P> / group_columns;
+  static constexpr std::size_t run_groups = block_groups == 0                   ? Groups
+                                            : std::has_single_bit(block_groups) ? std::min(Groups, block_groups)
+                                                                                : 1;
+
+ public:
+  template <class Rows, bool Weighted>
+  [[gnu::flatten]] static bool sum(const tile_job& shared_job) {
+    const tile_job job = shared_job;  // A copy that stores to the output cannot alias.
+    Rows rows(job);
+    std::size_t position = 0;
+    for (std::size_t bag = 0; bag < job.bags; ++bag) {
+      floats sums[vectors];
+      V::pair biases[Groups / run_groups];
+      EMBSHARD_UNROLL
+      for (std::size_t v = 0; v < vectors; ++v) sums[v] = V::splat(0);
+      EMBSHARD_UNROLL
+      for (std::size_t run = 0; run < Groups / run_groups; ++run) biases[run] = V::splat_pair(0);
+
+      for (const std::size_t end = position + job.lengths[bag]; position != end; ++position) {
+        prefetch(rows.ahead_of(position));
+        row_ref row;
+        if (rows.find(position, row)) [[likely]] {
+          add_row<Weighted>(job, row, Weighted ? job.weights[position] : 1, sums, biases);
+        }
+      }
+
+      EMBSHARD_UNROLL
+      for (std::size_t group = 0; group < Groups; ++group) {
+        floats* totals = sums + group * group_vectors;
+        settle(totals);
+        if constexpr (is_biased) {
+          EMBSHARD_UNROLL
+          for (std::size_t v = 0; v < group_vectors; ++v) {
+            totals[v] = V::add(totals[v], V::second(biases[group / run_groups]));
+          }
+        }
+      }
+      store(job, bag, sums);
+    }
+    return rows.skipped_any();
+  }
+
+  template <class Rows>
+  [[gnu::flatten]] static bool gather(const tile_job& shared_job) {
+    const tile_job job = shared_job;
+    Rows rows(job);
+    for (std::size_t position = 0; position < job.bags; ++position) {
+      prefetch(rows.ahead_of(position));
+      row_ref row;
+      if (rows.find(position, row)) [[likely]] {
+        floats values[vectors];
+        decode_row(job, row, values);
+        store(job, position, values);
+      } else {
+        store_zeros(job, position);
+      }
+    }
+    return rows.skipped_any();
+  }
+
+  [[gnu::flatten]] static bool max(const tile_job& shared_job) {
+    const tile_job job = shared_job;
+    resolved_rows rows(job);
+    std::size_t position = 0;
+    for (std::size_t bag = 0; bag < job.bags; ++bag) {
+      floats best[vectors];
+      EMBSHARD_UNROLL
+      for (std::size_t v = 0; v < vectors; ++v) best[v] = V::splat(job.is_chunk ? -INFINITY : 0);
+      bool is_started = job.is_chunk;
+
+      for (const std::size_t end = position + job.lengths[bag]; position != end; ++position) {
+        prefetch(rows.ahead_of(position));
+        row_ref row;
+        if (!rows.find(position, row)) continue;
+        floats values[vectors];
+        decode_row(job, row, values);
+        if (is_started) {
+          EMBSHARD_UNROLL
+          for (std::size_t v = 0; v < vectors; ++v) values[v] = V::max(values[v], best[v]);
+        }
+        EMBSHARD_UNROLL
+        for (std::size_t v = 0; v < vectors; ++v) best[v] = values[v];
+        is_started = true;
+      }
+      store(job, bag, best);
+    }
+    return false;
+  }
+
+ private:
+  /// Asks for every cache line that the tile may touch in a row, however it is aligned.
+  static void prefetch(row_address row) {
+    constexpr std::size_t bytes = Groups * group_bytes;
+    EMBSHARD_UNROLL
+    for (std::size_t offset = 0; offset < bytes; offset += 64) prefetch_line(row.codes + offset);
+    if constexpr (!Ragged) prefetch_line(row.codes + bytes - 1);
+    if constexpr (is_scaled) prefetch_line(row.params + sizeof(params_of<P>) - 1);
+  }
+
+  static void load_codes(const tile_job& job, const row_ref& row, std::size_t group, floats* codes) {
+    if constexpr (Ragged) {
+      std::byte staged[std::max(group_bytes, sizeof(floats))];
+      V::stage(staged, row.codes, ceil_div(job.columns * P::bits, 8));
+      decoder::load(staged, codes);
+    } else {
+      decoder::load(row.codes + group * group_bytes, codes);
+    }
+  }
+
+  static void settle(floats* values) {
+    if constexpr (requires { decoder::settle(values); }) decoder::settle(values);
+  }
+
+  template <bool Weighted>
+  static void add_row(const tile_job& job, const row_ref& row, float weight, floats* sums, V::pair* biases) {
+    row_factors factors;
+    EMBSHARD_UNROLL
+    for (std::size_t group = 0; group < Groups; ++group) {
+      if (group % run_groups == 0) {
+        load_factors(P::params(row.params, job.column + group * group_columns), factors);
+        if constexpr (Weighted) factors.scale = is_scaled ? V::mul(V::splat(weight), factors.scale) : V::splat(weight);
+        if constexpr (is_biased) {
+          V::pair& bias = biases[group / run_groups];
+          bias = Weighted ? V::fma(V::splat_pair(weight), factors.bias, bias) : V::add(factors.bias, bias);
+        }
+      }
+      floats codes[group_vectors];
+      load_codes(job, row, group, codes);
+      EMBSHARD_UNROLL
+      for (std::size_t v = 0; v < group_vectors; ++v) {
+        floats& total = sums[group * group_vectors + v];
+        if constexpr (is_scaled || Weighted) {
+          total = V::fma(factors.scale, codes[v], total);
+        } else {
+          total = V::add(codes[v], total);
+        }
+      }
+    }
+  }
+
+  static void decode_row(const tile_job& job, const row_ref& row, floats* values) {
+    row_factors factors;
+    EMBSHARD_UNROLL
+    for (std::size_t group = 0; group < Groups; ++group) {
+      if (group % run_groups == 0) load_factors(P::params(row.params, job.column + group * group_columns), factors);
+      floats* codes = values + group * group_vectors;
+      load_codes(job, row, group, codes);
+      settle(codes);
+      EMBSHARD_UNROLL
+      for (std::size_t v = 0; v < group_vectors; ++v) {
+        if constexpr (is_biased) {
+          codes[v] = V::fma(factors.scale, codes[v], V::second(factors.bias));
+        } else if constexpr (is_scaled) {
+          codes[v] = V::mul(factors.scale, codes[v]);
+        }
+      }
+    }
+  }
+
+  static void store(const tile_job& job, std::size_t bag, const floats* values) {
+    float whole[Ragged ? group_columns : 1];
+    float* out = job.out + bag * job.out_stride;
+    EMBSHARD_UNROLL
+    for (std::size_t v = 0; v < vectors; ++v) V::store<float>((Ragged ? whole : out) + v * V::lanes, values[v]);
+    if constexpr (Ragged) std::memcpy(out, whole, job.columns * sizeof(float));
+  }
+
+  static void store_zeros(const tile_job& job, std::size_t bag) {
+    floats zeros[vectors];
+    EMBSHARD_UNROLL
+    for (std::size_t v = 0; v < vectors; ++v) zeros[v] = V::splat(0);
+    store(job, bag, zeros);
+  }
+};
+
+/// In the order of `tile_op`.
+template <class Tile>
+inline constexpr tile_kernels kernels_of_tile = {Tile::template sum<dense_rows, false>,
+                                                 Tile::template sum<dense_rows, true>,
+                                                 Tile::template gather<dense_rows>,
+                                                 Tile::template sum<resolved_rows, true>,
+                                                 Tile::max,
+                                                 Tile::template gather<resolved_rows>};
+
+template <class P, std::size_t... Size>
+constexpr kernel_set make_kernel_set(std::index_sequence<Size...> /*sizes*/) {
+  return {.bits = P::bits,
+          .group_columns = group_columns_of<P>,
+          .start_step = scale_block_of<P> == 0 ? byte_columns_of<P> : 0,
+          .tile_sizes = sizeof...(Size),
+          .tiles = {kernels_of_tile<tile<P, std::size_t{1} << Size>>...},
+          .ragged = kernels_of_tile<tile<P, 1, true>>,
+          .rows = plain_row_kernels};
+}
+
+template <class P>
+inline constexpr kernel_set kernels =
+    make_kernel_set<P>(std::make_index_sequence<static_cast<std::size_t>(std::bit_width(
+                           std::max<std::size_t>(V::tile_vectors / decoder_choice<P>::type::vectors, 1)))>{});

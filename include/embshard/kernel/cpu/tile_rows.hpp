@@ -1,0 +1,83 @@
+// The two ways in which a tile kernel finds the row at a position.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "embshard/kernel/cpu/kernel_set.hpp"
+
+namespace embshard::detail {
+
+/// Where a row would be. Plain numbers, because ids are not checked before they are prefetched.
+struct row_address {
+  std::uintptr_t codes, params;
+};
+
+inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+EMBSHARD_ALWAYS_INLINE void prefetch_line(std::uintptr_t address) {
+  __builtin_prefetch(bit_cast<const void*>(address));
+}
+
+/// The resolver of one dense shard, built into the kernel: a comparison and a multiplication an id.
+class dense_rows {
+ public:
+  explicit dense_rows(const tile_job& job)
+      : shard_(job.shard), ids_(job.ids), lookahead_(job.lookahead), last_known_(job.last_known) {
+    shard_.codes += job.code_offset;
+  }
+
+  bool find(std::size_t position, row_ref& row) {
+    const std::uint64_t id = id_at(position);
+    if (id >= shard_.count) [[unlikely]] {
+      skipped_any_ = true;
+      return false;
+    }
+    row = shard_[id];
+    return true;
+  }
+
+  [[nodiscard]] row_address ahead_of(std::size_t position) const {
+    const std::uint64_t id = id_at(std::min(position + lookahead_, last_known_));
+    return {address_of(shard_.codes) + id * shard_.code_stride, address_of(shard_.params) + id * shard_.param_stride};
+  }
+
+  [[nodiscard]] bool skipped_any() const { return skipped_any_; }
+
+ private:
+  [[nodiscard]] std::uint64_t id_at(std::size_t position) const {
+    return load_unaligned<std::uint64_t>(ids_ + position * sizeof(std::uint64_t));
+  }
+
+  host_rows shard_;
+  const std::byte* ids_;
+  std::size_t lookahead_, last_known_;
+  bool skipped_any_ = false;
+};
+
+/// Rows that were resolved beforehand, wherever they are.
+class resolved_rows {
+ public:
+  explicit resolved_rows(const tile_job& job)
+      : refs_(job.refs), code_offset_(job.code_offset), lookahead_(job.lookahead), last_known_(job.last_known) {}
+
+  bool find(std::size_t position, row_ref& row) const {
+    if (!refs_[position].is_live()) return false;
+    row = {refs_[position].codes + code_offset_, refs_[position].params};
+    return true;
+  }
+
+  [[nodiscard]] row_address ahead_of(std::size_t position) const {
+    const row_ref& row = refs_[std::min(position + lookahead_, last_known_)];
+    return {address_of(row.codes) + code_offset_, address_of(row.params)};
+  }
+
+  [[nodiscard]] static bool skipped_any() { return false; }
+
+ private:
+  const row_ref* refs_;
+  std::size_t code_offset_, lookahead_, last_known_;
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,31 @@
+// The numbers that tune the CPU kernels. None of them changes a result.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+namespace embshard::detail::cpu_tuning {
+
+/// A block's references take 16 KiB, half of a common L1 cache.
+inline constexpr std::size_t block_positions = 1024;
+inline constexpr std::size_t block_bags = 256;
+
+/// Wider rows are served in strips, which bounds the scratch on the stack.
+inline constexpr std::size_t strip_columns = 1024;
+/// FP32 results that wait to be narrowed, or to be added up as chunks of a long bag.
+inline constexpr std::size_t scratch_floats = 8192;
+
+inline constexpr std::size_t max_lookahead = 64;
+
+/// How many rows ahead to prefetch.
+inline std::size_t lookahead(std::size_t row_bytes) { return std::clamp<std::size_t>(4096 / row_bytes, 8, 32); }
+
+/// The least work that pays for handing it to another thread, in positions times columns: about 10 us.
+inline constexpr std::size_t min_task_work = std::size_t{1} << 18;
+/// A position costs at least as much as this many columns.
+inline constexpr std::size_t position_overhead = 32;
+/// More tasks than threads, so that a thread that starts late does not hold up the rest.
+inline constexpr std::size_t tasks_per_thread = 4;
+inline constexpr std::size_t max_tasks = 256;
+
+}  // namespace embshard::detail::cpu_tuning
