@@ -1,0 +1,97 @@
+// The sharding policy, and the plans that it makes: lists of rectangles, as plain data.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "embshard/core/range.hpp"
+
+namespace embshard {
+
+/// What a sharding is asked to cut.
+struct table_shape {
+  std::uint64_t rows = 0;
+  std::size_t dim = 0;
+  std::size_t granule = 1;  ///< Columns can be cut at multiples of this.
+  std::size_t tiers = 1;    ///< How many tiers the table has.
+};
+
+/// A rectangle of a table on a tier.
+struct shard {
+  index_range rows;
+  index_range columns;
+  std::size_t tier = 0;  ///< A position in the table's list of tiers.
+
+  friend bool operator==(const shard&, const shard&) = default;
+};
+
+/// Rectangles that cover a table exactly once. Empty ones are allowed. A plan is itself a sharding.
+struct plan {
+  std::vector<shard> shards;
+
+  [[nodiscard]] plan cut(const table_shape& /*shape*/) const { return *this; }
+};
+
+/// A way of cutting tables: anything with `plan cut(const table_shape&) const`.
+template <class S>
+concept sharding = requires(const S& strategy, const table_shape& shape) {
+  { strategy.cut(shape) } -> std::same_as<plan>;
+};
+
+namespace detail {
+
+inline void check_shard(const shard& piece, std::size_t index, const table_shape& shape) {
+  const std::string name =
+      concat("shard ", index, " (rows ", to_string(piece.rows), ", columns ", to_string(piece.columns), ")");
+  if (piece.rows.begin > piece.rows.end || piece.rows.end > shape.rows || piece.columns.begin > piece.columns.end ||
+      piece.columns.end > shape.dim) {
+    fail(errc::bad_plan, name, " does not lie within ", shape.rows, " rows of dim ", shape.dim);
+  }
+  if (piece.tier >= shape.tiers)
+    fail(errc::bad_plan, name, " is on tier ", piece.tier, ", but there are ", shape.tiers, " tiers");
+  for (const std::uint64_t column : {piece.columns.begin, piece.columns.end}) {
+    if (column % shape.granule != 0 && column != shape.dim) {
+      fail(errc::bad_plan, name, " is cut at column ", column, ", which is no multiple of ", shape.granule);
+    }
+  }
+}
+
+/// The shards of `layout` that reach into `columns`, trimmed to them and in row order.
+inline std::vector<shard> checked_band(const plan& layout, index_range columns, std::uint64_t rows) {
+  std::vector<shard> band;
+  for (const shard& piece : layout.shards) {
+    if (!piece.rows.empty() && piece.columns.contains(columns.begin)) band.push_back({piece.rows, columns, piece.tier});
+  }
+  std::sort(band.begin(), band.end(), [](const shard& a, const shard& b) { return a.rows.begin < b.rows.begin; });
+  const auto refuse = [&](const char* fault, index_range where) {
+    fail(errc::bad_plan, fault, " rows ", to_string(where), " of columns ", to_string(columns));
+  };
+  std::uint64_t covered = 0;
+  for (const shard& piece : band) {
+    if (piece.rows.begin > covered) refuse("the plan has a gap: no shard holds", {covered, piece.rows.begin});
+    if (piece.rows.begin < covered) refuse("the plan has an overlap: two shards hold", piece.rows.within({0, covered}));
+    covered = piece.rows.end;
+  }
+  if (covered < rows) refuse("the plan has a gap: no shard holds", {covered, rows});
+  return band;
+}
+
+/// Every column at which a shard starts or ends, in order.
+inline std::vector<std::uint64_t> column_cuts(const plan& layout, const table_shape& shape) {
+  std::vector<std::uint64_t> cuts = {0, shape.dim};
+  for (std::size_t index = 0; index < layout.shards.size(); ++index) {
+    const shard& piece = layout.shards[index];
+    check_shard(piece, index, shape);
+    if (!piece.rows.empty() && !piece.columns.empty())
+      cuts.insert(cuts.end(), {piece.columns.begin, piece.columns.end});
+  }
+  std::sort(cuts.begin(), cuts.end());
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  return cuts;
+}
+
+}  // namespace detail
+}  // namespace embshard

@@ -1,0 +1,114 @@
+// The standard ways of cutting a table.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "embshard/core/bits.hpp"
+#include "embshard/sharding/plan.hpp"
+
+namespace embshard {
+
+/// The whole table on one of its tiers.
+struct table_wise {
+  std::size_t tier = 0;
+
+  [[nodiscard]] plan cut(const table_shape& shape) const { return {{{{0, shape.rows}, {0, shape.dim}, tier}}}; }
+};
+
+enum class axis : std::uint8_t { rows, columns };
+
+/// Consecutive pieces along one axis; use it as `row_wise` or `column_wise`. Columns are cut on the
+/// precision's granule. Piece `i` goes to tier `i`, or to the only tier, unless `on_tiers` says otherwise.
+template <axis Axis>
+class split_along {
+ public:
+  /// One even piece for each tier.
+  split_along() = default;
+
+  /// `pieces` pieces of `ceil(size / pieces)`; the last ones are shorter or empty, as in TorchRec.
+  static split_along even(std::size_t pieces) {
+    if (pieces == 0 || pieces > max_pieces)
+      detail::fail(errc::bad_plan, "cannot cut into ", pieces, " pieces, only 1 to ", max_pieces);
+    split_along split;
+    split.pieces_ = pieces;
+    return split;
+  }
+
+  /// Pieces in proportion to `shares`, which need not add up to 100. A share of 0 leaves its tier unused.
+  static split_along by_share(std::vector<double> shares) {
+    const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+    if (!(total > 0 && total < 1e300) ||
+        std::any_of(shares.begin(), shares.end(), [](double share) { return share < 0; })) {
+      detail::fail(errc::bad_plan, "shares must be finite, none negative, and not all 0");
+    }
+    split_along split = even(shares.size());
+    split.shares_ = std::move(shares);
+    return split;
+  }
+
+  template <std::convertible_to<double>... Share>
+  static split_along by_share(Share... shares) {
+    return by_share(std::vector<double>{static_cast<double>(shares)...});
+  }
+
+  /// Pieces of exactly these sizes, which must add up to the table's.
+  static split_along by_size(std::vector<std::uint64_t> sizes) {
+    split_along split = even(sizes.size());
+    split.sizes_ = std::move(sizes);
+    return split;
+  }
+
+  /// The same pieces, with piece `i` on tier `tiers[i]`.
+  [[nodiscard]] split_along on_tiers(std::vector<std::size_t> tiers) const {
+    split_along split = *this;
+    split.tiers_ = std::move(tiers);
+    return split;
+  }
+
+  [[nodiscard]] plan cut(const table_shape& shape) const {
+    const std::size_t places = tiers_.empty() ? shape.tiers : tiers_.size();
+    const std::size_t pieces = pieces_ != 0 ? pieces_ : places;
+    if (pieces != places && (shape.tiers != 1 || !tiers_.empty())) {
+      detail::fail(errc::bad_plan, "there are ", pieces, " pieces for ", places,
+                   " tiers; name a tier for each with on_tiers");
+    }
+    plan layout;
+    std::uint64_t begin = 0;
+    for (std::size_t piece = 0; piece < pieces; ++piece) {
+      const index_range part{begin, sizes_.empty() ? end_of(piece, pieces, shape) : begin + sizes_[piece]};
+      const std::size_t tier = tiers_.empty() ? piece % shape.tiers : tiers_[piece];
+      layout.shards.push_back(Axis == axis::rows ? shard{part, {0, shape.dim}, tier}
+                                                 : shard{{0, shape.rows}, part, tier});
+      begin = part.end;
+    }
+    return layout;
+  }
+
+ private:
+  static constexpr std::size_t max_pieces = 65536;
+
+  [[nodiscard]] std::uint64_t end_of(std::size_t piece, std::size_t pieces, const table_shape& shape) const {
+    const std::uint64_t size = Axis == axis::rows ? shape.rows : shape.dim;
+    const std::uint64_t step = Axis == axis::rows ? 1 : shape.granule;
+    const std::uint64_t steps = detail::ceil_div(size, step);
+    if (shares_.empty()) return std::min(size, detail::ceil_div(steps, pieces) * (piece + 1) * step);
+    const long double so_far = std::accumulate(shares_.data(), shares_.data() + piece + 1, 0.0L);
+    const long double total = std::accumulate(shares_.begin(), shares_.end(), 0.0L);
+    return std::min(size, static_cast<std::uint64_t>(so_far / total * static_cast<long double>(steps) + 0.5L) * step);
+  }
+
+  std::size_t pieces_ = 0;
+  std::vector<double> shares_;
+  std::vector<std::uint64_t> sizes_;
+  std::vector<std::size_t> tiers_;
+};
+
+using row_wise = split_along<axis::rows>;
+using column_wise = split_along<axis::columns>;
+
+}  // namespace embshard

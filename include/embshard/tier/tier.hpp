@@ -1,0 +1,70 @@
+// The tier policy: where rows live.
+#pragma once
+
+#include <concepts>
+#include <string_view>
+
+#include "embshard/storage/storage.hpp"
+
+namespace embshard {
+namespace detail {
+
+template <class Shard>
+concept in_host_memory = requires(const Shard& shard) {
+  { shard.rows() } -> std::same_as<host_rows>;
+};
+
+template <class Shard>
+concept in_device_memory = requires(const Shard& shard) {
+  { shard.rows() } -> std::same_as<device_rows>;
+  { shard.device() } -> std::same_as<int>;
+};
+
+template <class T>
+concept names_its_parts = requires {
+  { T::name } -> std::convertible_to<std::string_view>;
+  typename T::options;
+  typename T::shard;
+};
+
+template <class Shard>
+concept gives_rows = in_host_memory<Shard> || in_device_memory<Shard> || opens_sessions<Shard>;
+
+}  // namespace detail
+
+/// A kind of place for shards. It moves bytes and never interprets them.
+///
+///     static constexpr std::string_view name;
+///     struct options;                                // what the user passes to the table for this tier
+///     class shard {
+///       shard(const options&, const shard_info&);
+///       void append(const host_rows& rows);          // the next rows; they are gone after the call
+///       void seal();                                 // all rows are there
+///     };
+///
+/// A sealed shard gives its rows, to many threads at once, in one of three ways:
+///
+///     host_rows rows() const;                        // in place, in host memory
+///     device_rows rows() const; int device() const;  // in place, on a GPU; readable up to a multiple of 16 bytes
+///     Session open() const;                          // read on demand, as a `storage` does
+template <class T>
+concept tier = detail::names_its_parts<T> && detail::fillable<typename T::shard, typename T::options> &&
+               detail::gives_rows<typename T::shard>;
+
+namespace detail {
+
+/// Says in plain words what a type lacks to be a tier.
+template <class T>
+constexpr bool check_tier() {
+  static_assert(names_its_parts<T>, "a tier must have a static name, and the types options and shard");
+  if constexpr (names_its_parts<T>) {
+    static_assert(fillable<typename T::shard, typename T::options>,
+                  "a tier's shard must be built from (options, shard_info), and have append(host_rows) and seal()");
+    static_assert(gives_rows<typename T::shard>,
+                  "a tier's shard must give its rows by rows(), in host or device memory, or by open(), as a storage");
+  }
+  return tier<T>;
+}
+
+}  // namespace detail
+}  // namespace embshard
