@@ -1,0 +1,13 @@
+// All of embshard that needs only C++20. Headers that need another library are included by name:
+// storage/direct_file.hpp (xxHash), io/safetensors.hpp (nlohmann/json) and cuda.cuh.
+#pragma once
+
+#include "embshard/core/thread_pool.hpp"
+#include "embshard/io/npy.hpp"
+#include "embshard/kernel/cpu/lookup.hpp"
+#include "embshard/kernel/cpu/quantize.hpp"
+#include "embshard/precision/builtin.hpp"
+#include "embshard/serving/table.hpp"
+#include "embshard/sharding/strategies.hpp"
+#include "embshard/tier/cpu.hpp"
+#include "embshard/tier/ssd.hpp"

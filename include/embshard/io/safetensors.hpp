@@ -1,0 +1,186 @@
+// Reads safetensors files without loading them. Needs nlohmann/json, which is slow to compile: include this
+// in a .cpp file and hand the `matrix_source` on.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "embshard/io/file_kind.hpp"
+#include "embshard/serving/matrix_source.hpp"
+
+namespace embshard {
+
+/// An entry in the header of a safetensors file.
+struct tensor_info {
+  std::string dtype;  ///< As the file spells it: F32, BF16, I64 and so on.
+  std::vector<std::uint64_t> shape;
+  std::uint64_t offset = 0;  ///< From the start of the file.
+  std::uint64_t bytes = 0;
+};
+
+/// An open safetensors file. Any number of threads may use it, and its sources may outlive it.
+/// Errors name the file and the tensor.
+class safetensors_file {
+ public:
+  /// The format's own limit.
+  static constexpr std::uint64_t max_header_bytes = 100'000'000;
+
+  /// Reads and checks the header. Throws if the file is missing, foreign, malformed or truncated.
+  explicit safetensors_file(const std::string& path)
+      : file_(std::make_shared<detail::system::file>(detail::system::file::open(path))) {
+    if (detail::kind_of(*file_) != detail::file_kind::safetensors) refuse("is not a safetensors file");
+    std::uint64_t header_bytes = 0;
+    file_->read(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+    if (header_bytes > max_header_bytes)
+      refuse("claims a header of ", header_bytes, " bytes; the limit is ", max_header_bytes);
+    const std::uint64_t size = file_->size();
+    if (size < 8 + header_bytes) refuse("is truncated: its ", size, " bytes end inside a header of ", header_bytes);
+    std::string header(header_bytes, '\0');
+    file_->read(8, std::as_writable_bytes(std::span(header)));
+    parse(header, 8 + header_bytes, size);
+  }
+
+  [[nodiscard]] const std::map<std::string, tensor_info>& tensors() const { return tensors_; }
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
+
+  /// Throws `errc::not_found`, listing the names that there are.
+  [[nodiscard]] const tensor_info& tensor(const std::string& name) const {
+    if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
+    detail::fail(errc::not_found, "'", file_->path(), "' has no tensor '", name, "'; it has ", names_like(name));
+  }
+
+  /// A two-dimensional F32, F16 or BF16 tensor, as a source that reads it piece by piece.
+  [[nodiscard]] matrix_source matrix(const std::string& name) const {
+    const tensor_info& info = two_dimensional(name);
+    if (info.dtype == "F32") return matrix<fp32>(name, info.shape[1]);
+    if (info.dtype == "F16") return matrix<fp16>(name, info.shape[1]);
+    if (info.dtype == "BF16") return matrix<bf16>(name, info.shape[1]);
+    detail::fail(errc::unsupported, place_of(name), " is ", info.dtype, ", not F32, F16 or BF16");
+  }
+
+  /// A tensor whose rows are already rows of `P`, each its codes and then its parameters, such as the U8
+  /// output of PyTorch's prepack.
+  template <precision P>
+  [[nodiscard]] matrix_source matrix(const std::string& name, std::size_t dim) const {
+    const tensor_info& info = two_dimensional(name);
+    if (dim == 0 || dim > max_dim)
+      detail::fail(errc::unsupported, place_of(name), " has dim ", dim, ", not 1 to ", max_dim);
+    const std::size_t row_bytes = encoded_bytes<P>(1, dim);
+    if (detail::array_bytes(std::span(info.shape).first(1), row_bytes) != info.bytes) {
+      detail::fail(errc::size_mismatch, place_of(name), " is ", info.dtype, " ", detail::shape_text(info.shape),
+                   ", but ", P::name(), " rows of dim ", dim, " take ", row_bytes, " bytes");
+    }
+    const auto read = [file = file_, offset = info.offset, row_bytes](std::uint64_t first, std::span<std::byte> out) {
+      file->read(offset + first * row_bytes, out);
+    };
+    return {name, info.shape[0], dim, format_of<P>(), read};
+  }
+
+  /// A whole tensor, as the bytes that the file holds.
+  [[nodiscard]] std::vector<std::byte> read(const std::string& name) const {
+    const tensor_info& info = tensor(name);
+    std::vector<std::byte> bytes(info.bytes);
+    file_->read(info.offset, bytes);
+    return bytes;
+  }
+
+  /// A few names for a message: first those that differ from `wanted` by a prefix or suffix, then the largest tensors.
+  [[nodiscard]] std::string names_like(const std::string& wanted) const {
+    constexpr std::size_t shown = 12;
+    std::multimap<std::pair<bool, std::uint64_t>, std::string_view, std::greater<>> ranked;
+    for (const auto& [name, info] : tensors_) {
+      const bool is_similar = name.find(wanted) != std::string::npos || wanted.find(name) != std::string::npos;
+      ranked.emplace(std::pair(is_similar, info.bytes), name);
+    }
+    std::string text = ranked.empty() ? "none" : "";
+    std::size_t count = 0;
+    for (const auto& [rank, name] : ranked) {
+      if (count == shown) return detail::concat(text, " and ", ranked.size() - shown, " more");
+      text += detail::concat(count++ == 0 ? "'" : ", '", name, "'");
+    }
+    return text;
+  }
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    detail::fail(errc::bad_file, "'", file_->path(), "' ", parts...);
+  }
+
+  [[nodiscard]] std::string place_of(const std::string& name) const {
+    return detail::concat("tensor '", name, "' of '", file_->path(), "'");
+  }
+
+  [[nodiscard]] const tensor_info& two_dimensional(const std::string& name) const {
+    const tensor_info& info = tensor(name);
+    if (info.shape.size() != 2) {
+      detail::fail(errc::size_mismatch, place_of(name), " has shape ", detail::shape_text(info.shape),
+                   ", not [rows, dim]");
+    }
+    return info;
+  }
+
+  /// 0 for a type of unknown size, whose tensors are then only checked to lie within the file.
+  static std::uint64_t element_bytes(std::string_view dtype) {
+    if (dtype == "F64" || dtype == "I64" || dtype == "U64") return 8;
+    if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
+    if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
+    return dtype == "I8" || dtype == "U8" || dtype == "BOOL" || dtype.starts_with("F8_") ? 1 : 0;
+  }
+
+  void parse(const std::string& text, std::uint64_t data_offset, std::uint64_t file_bytes) {
+    const nlohmann::json header = nlohmann::json::parse(text, nullptr, false);
+    if (!header.is_object()) refuse("is damaged: its header is not a JSON object");
+    for (const auto& [name, entry] : header.items()) {
+      if (name != "__metadata__") {
+        tensors_[name] = parse_tensor(name, entry, data_offset, file_bytes);
+        continue;
+      }
+      for (const auto& [key, value] : entry.items()) {
+        if (value.is_string()) metadata_[key] = value.get<std::string>();
+      }
+    }
+  }
+
+  [[nodiscard]] tensor_info parse_tensor(const std::string& name, const nlohmann::json& entry,
+                                         std::uint64_t data_offset, std::uint64_t file_bytes) const {
+    const auto whole_numbers = [&](const char* key) {
+      const auto is_whole = [](const nlohmann::json& value) { return value.is_number_unsigned(); };
+      if (!entry.contains(key) || !entry[key].is_array() ||
+          !std::all_of(entry[key].begin(), entry[key].end(), is_whole)) {
+        refuse("is damaged: tensor '", name, "' has no ", key, " of whole numbers");
+      }
+      return entry[key].get<std::vector<std::uint64_t>>();
+    };
+    const std::vector<std::uint64_t> span = whole_numbers("data_offsets");
+    if (span.size() != 2 || span[0] > span[1] || !entry.contains("dtype") || !entry["dtype"].is_string()) {
+      refuse("is damaged: tensor '", name, "' needs a dtype and two rising data_offsets");
+    }
+    if (span[1] > file_bytes - data_offset) {
+      refuse("is truncated: it has ", file_bytes - data_offset, " bytes of data, but tensor '", name, "' ends at ",
+             span[1]);
+    }
+    tensor_info info{entry["dtype"].get<std::string>(), whole_numbers("shape"), data_offset + span[0],
+                     span[1] - span[0]};
+    if (const std::uint64_t size = element_bytes(info.dtype);
+        size != 0 && detail::array_bytes(info.shape, size) != info.bytes) {
+      refuse("is damaged: tensor '", name, "' is ", info.dtype, " ", detail::shape_text(info.shape), " but has ",
+             info.bytes, " bytes");
+    }
+    return info;
+  }
+
+  std::shared_ptr<const detail::system::file> file_;
+  std::map<std::string, tensor_info> tensors_;
+  std::map<std::string, std::string> metadata_;
+};
+
+}  // namespace embshard

@@ -1,0 +1,51 @@
+// What a table is built from: rows that can be read a few at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "embshard/core/batch.hpp"
+#include "embshard/precision/floating.hpp"
+#include "embshard/precision/row_format.hpp"
+#include "embshard/precision/table_view.hpp"
+
+namespace embshard {
+
+/// A matrix in any precision. A table of the same precision takes its bytes as they are; any other
+/// decodes them and encodes them anew. It is plain data, so a file reader and a table that uses it can
+/// live in different source files.
+struct matrix_source {
+  std::string name;
+  std::uint64_t rows = 0;
+  std::size_t dim = 0;
+  row_format format;
+  /// Fills `out` with whole rows from `first_row` on, each its codes and then its parameters.
+  std::function<void(std::uint64_t first_row, std::span<std::byte> out)> read;
+};
+
+/// A source of rows that are already encoded. They must stay in place until the table is built.
+template <precision P>
+matrix_source matrix(std::string name, const table_view<P>& view) {
+  const auto read = [view](std::uint64_t first_row, std::span<std::byte> out) {
+    const row_size size = detail::row_size_of<P>(view.dim());
+    const std::size_t count = out.size() / size.total();
+    detail::row_geometry({}, size, count).store(view.rows().slice(first_row, count), out.data());
+  };
+  return {std::move(name), view.rows().count, view.dim(), format_of<P>(), read};
+}
+
+/// A source of FP32, FP16 or BF16 values, row after row. They must stay in place until the table is built.
+template <class Range, element T = std::remove_const_t<detail::element_of<const Range>>>
+matrix_source matrix(std::string name, const Range& values, std::size_t dim) {
+  using plain =
+      std::conditional_t<std::same_as<T, float>, fp32, std::conditional_t<std::same_as<T, float16>, fp16, bf16>>;
+  return matrix(std::move(name),
+                table_view<plain>(std::as_bytes(std::span(std::data(values), std::size(values))), dim));
+}
+
+}  // namespace embshard

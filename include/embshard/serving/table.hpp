@@ -1,0 +1,85 @@
+// An embedding table: a precision, a sharding and a list of tiers, chosen at compile time.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "embshard/kernel/cpu/targets.hpp"
+#include "embshard/serving/cpu_engine.hpp"
+#include "embshard/serving/lease.hpp"
+
+namespace embshard {
+namespace detail {
+
+/// Defined by <embshard/cuda.cuh>, which a table with a GPU tier needs.
+template <class P>
+class gpu_engine;
+
+template <class P, bool MayUseGpu>
+std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options& options) {
+  if constexpr (MayUseGpu) {
+    if (table.device() >= 0) return std::make_unique<gpu_engine<P>>(table, table.device(), options);
+  }
+  return std::make_unique<cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
+}
+
+}  // namespace detail
+
+/// Owns the rows of one table, in precision `P`, cut by `Sharding` and spread over `Tiers`.
+///
+/// Building it streams the source through once, in a few MiB of memory besides the shards. It throws
+/// `error` for a bad plan, a row that `P` cannot hold, or a tier that fails; a tier that gets no rows is
+/// never touched. Afterwards it never changes: any number of threads may call `reader()` and the other
+/// members of `lease`, and readers may outlive it.
+template <class P, class Sharding, class... Tiers>
+class table : public lease {
+  static_assert(detail::check_precision<P>());
+  static_assert(sharding<Sharding>, "a sharding must have plan cut(const table_shape&) const");
+  static_assert(sizeof...(Tiers) > 0, "a table needs at least one tier, such as embshard::cpu");
+  static_assert((detail::check_tier<Tiers>() && ...));
+
+ public:
+  /// `tiers` are the options of each tier, in order.
+  table(const matrix_source& source, const Sharding& strategy, const typename Tiers::options&... tiers)
+      : table(cpu_options{}, source, strategy, tiers...) {}
+
+  /// With each tier's default options.
+  explicit table(const matrix_source& source, const Sharding& strategy = {})
+      : table(source, strategy, typename Tiers::options{}...) {}
+
+  /// Encodes on the threads of `loading`.
+  table(const cpu_options& loading, const matrix_source& source, const Sharding& strategy,
+        const typename Tiers::options&... tiers)
+      : lease(detail::naming_table(source.name, [&] { return load(loading, source, strategy, tiers...); }),
+              detail::make_engine<P, (detail::in_device_memory<typename Tiers::shard> || ...)>) {}
+
+  table(table&&) noexcept = default;
+  table& operator=(table&&) noexcept = default;
+
+ private:
+  static std::shared_ptr<const detail::snapshot> load(const cpu_options& loading, const matrix_source& source,
+                                                      const Sharding& strategy,
+                                                      const typename Tiers::options&... tiers) {
+    detail::check_dim(source.dim);
+    const table_shape shape{source.rows, source.dim, detail::granule_of<P>, sizeof...(Tiers)};
+    auto loaded = std::make_shared<detail::snapshot>(detail::snapshot{
+        source.name, source.rows, source.dim, 0, format_of<P>(), strategy.cut(shape), {Tiers::name...}, {}});
+    detail::make_bands(*loaded, shape, [&](std::size_t wanted, const shard_info& info) {
+      std::unique_ptr<detail::any_shard> made;
+      std::size_t index = 0;
+      (make_if<Tiers>(index++ == wanted, tiers, info, made), ...);
+      return made;
+    });
+    detail::fill_bands(*loaded, source, detail::encoders_for<P>(loading.instructions), loading.threads);
+    return loaded;
+  }
+
+  template <class Tier>
+  static void make_if(bool is_wanted, const typename Tier::options& options, const shard_info& info,
+                      std::unique_ptr<detail::any_shard>& made) {
+    if (is_wanted) made = std::make_unique<detail::erased_shard<Tier>>(options, info);
+  }
+};
+
+}  // namespace embshard
