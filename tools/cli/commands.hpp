@@ -1,0 +1,40 @@
+// The commands of the tool. Each throws `usage_error` for a wrong call and `error` for any other failure.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+namespace embshard::tools {
+
+struct usage_error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// A matrix in a file, and how to encode it.
+struct table_arguments {
+  std::string file;
+  std::string tensor;     ///< Empty if the file leaves no doubt.
+  std::string precision;  ///< Empty for the file's own.
+  std::size_t threads = 1;
+};
+
+struct lookup_arguments {
+  table_arguments table;
+  std::string batch;
+  std::string out;
+  std::string pooling = "sum";
+  std::optional<std::int64_t> padding_idx;
+  std::string place = "cpu:100%";
+  std::string sharding = "row";
+  std::string ssd_directory;
+};
+
+void run_lookup(const lookup_arguments& arguments);
+void run_convert(const table_arguments& table, const std::string& destination);
+void run_inspect(const std::string& path, bool as_json);
+void run_verify(const std::string& path);
+
+}  // namespace embshard::tools

@@ -1,0 +1,123 @@
+#include <filesystem>
+#include <system_error>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+#include "embshard/io/npy.hpp"
+#include "embshard/io/safetensors.hpp"
+#include "embshard/io/table_file.hpp"
+
+namespace embshard::tools {
+namespace {
+
+std::string obvious_tensor(const safetensors_file& file, const std::string& path) {
+  if (file.tensors().contains("weight")) return "weight";
+  std::vector<std::string> matrices;
+  for (const auto& [name, info] : file.tensors()) {
+    if (info.shape.size() == 2) matrices.push_back(name);
+  }
+  if (matrices.size() == 1) return matrices.front();
+  detail::fail(errc::not_found, "'", path, "' has ", matrices.size(), " matrices: name one with --tensor; it has ",
+               file.names_like("weight"));
+}
+
+template <class To, class From>
+std::vector<To> widened(const std::vector<std::byte>& bytes) {
+  std::vector<To> values(bytes.size() / sizeof(From));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = static_cast<To>(load_unaligned<From>(&bytes[i * sizeof(From)]));
+  }
+  return values;
+}
+
+const std::string& type_of_list(const safetensors_file& file, const std::string& path, const std::string& name) {
+  const tensor_info& info = file.tensor(name);
+  if (info.shape.size() != 1) {
+    detail::fail(errc::size_mismatch, "tensor '", name, "' of '", path, "' has shape ", detail::shape_text(info.shape),
+                 ", but must be flat");
+  }
+  return info.dtype;
+}
+
+std::vector<std::int64_t> read_integers(const safetensors_file& file, const std::string& path,
+                                        const std::string& name) {
+  const std::string& type = type_of_list(file, path, name);
+  if (type == "I64") return widened<std::int64_t, std::int64_t>(file.read(name));
+  if (type == "I32") return widened<std::int64_t, std::int32_t>(file.read(name));
+  detail::fail(errc::unsupported, "tensor '", name, "' of '", path, "' is ", type, ", not I32 or I64");
+}
+
+std::vector<float> read_floats(const safetensors_file& file, const std::string& path, const std::string& name) {
+  const std::string& type = type_of_list(file, path, name);
+  if (type == "F32") return widened<float, float>(file.read(name));
+  if (type == "F64") return widened<float, double>(file.read(name));
+  if (type == "F16") return widened<float, float16>(file.read(name));
+  if (type == "BF16") return widened<float, bfloat16>(file.read(name));
+  detail::fail(errc::unsupported, "tensor '", name, "' of '", path, "' is ", type, ", not F32, F64, F16 or BF16");
+}
+
+}  // namespace
+
+matrix_source open_matrix(const std::string& path, const std::string& tensor) {
+  const detail::file_kind kind = detail::kind_of(detail::system::file::open(path));
+  if (kind == detail::file_kind::safetensors) {
+    const safetensors_file file(path);
+    return file.matrix(tensor.empty() ? obvious_tensor(file, path) : tensor);
+  }
+  matrix_source only = kind == detail::file_kind::npy ? npy_matrix(path) : table_file(path).matrix();
+  if (!tensor.empty() && tensor != only.name) {
+    detail::fail(errc::not_found, "'", path, "' has no tensor '", tensor, "'; it has only '", only.name, "'");
+  }
+  return only;
+}
+
+batch_file read_batch(const std::string& path, bool is_pooled) {
+  const safetensors_file file(path);
+  batch_file batch{read_integers(file, path, "indices"), {}, {}};
+  if (is_pooled) batch.offsets = read_integers(file, path, "offsets");
+  if (!file.tensors().contains("per_sample_weights")) return batch;
+
+  if (!is_pooled) detail::fail(errc::invalid_argument, "'", path, "' has per_sample_weights, which need pooling");
+  batch.weights = read_floats(file, path, "per_sample_weights");
+  if (batch.weights.size() != batch.indices.size()) {
+    detail::fail(errc::size_mismatch, "'", path, "' has ", batch.weights.size(), " per_sample_weights for ",
+                 batch.indices.size(), " indices");
+  }
+  return batch;
+}
+
+void write_output(const std::string& path, std::span<const float> values, std::size_t dim) {
+  std::string header = detail::concat(R"({"output":{"dtype":"F32","shape":[)", values.size() / dim, ",", dim,
+                                      R"(],"data_offsets":[0,)", values.size_bytes(), "]}}");
+  header.resize(detail::round_up(header.size(), 8), ' ');
+  const std::uint64_t header_bytes = header.size();
+  detail::atomic_file file(path);
+  file.append(std::as_bytes(std::span(&header_bytes, 1)));
+  file.append(std::as_bytes(std::span(header)));
+  file.append(std::as_bytes(values));
+  file.publish();
+}
+
+void check_not_an_input(const std::string& output, std::initializer_list<std::string> inputs) {
+  for (const std::string& input : inputs) {
+    std::error_code missing;
+    if (std::filesystem::equivalent(output, input, missing)) {
+      throw usage_error(detail::concat("the output '", output, "' would replace the input '", input, "'"));
+    }
+  }
+}
+
+std::string printable(const std::string& text) {
+  std::string shown;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (byte >= ' ' && byte != 0x7f) {
+      shown += letter;
+    } else {
+      shown += {'\\', 'x', "0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
+    }
+  }
+  return shown;
+}
+
+}  // namespace embshard::tools

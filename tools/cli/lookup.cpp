@@ -1,0 +1,71 @@
+// embshard lookup: builds a table from a file, runs one batch, and saves the result.
+#include <filesystem>
+#include <optional>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+#include "cli/placement.hpp"
+#include "embshard/core/thread_pool.hpp"
+#include "embshard/precision/builtin.hpp"
+#include "prebuilt/any_table.hpp"
+#include "prebuilt/temporary_directory.hpp"
+
+namespace embshard::tools {
+namespace {
+
+detail::reduction reduction_named(const std::string& pooling) {
+  using detail::reduction;
+  if (pooling == "none") return reduction::gather;
+  return pooling == "sum" ? reduction::sum : pooling == "mean" ? reduction::mean : reduction::max;
+}
+
+/// Finds the faults of a batch before the table is built, which can take minutes.
+void check_batch(const bag_batch& bags, detail::reduction op, const id_rules& rules, const matrix_source& source) {
+  detail::checked_bags(bags, op);
+  const detail::id_resolver resolver(rules, source.rows, true);
+  resolver.note_bad_id();
+  resolver.settle(bags.ids());
+}
+
+}  // namespace
+
+void run_lookup(const lookup_arguments& arguments) {
+  const placement places(arguments.place);
+  check_not_an_input(arguments.out, {arguments.table.file, arguments.batch});
+  const matrix_source source = open_matrix(arguments.table.file, arguments.table.tensor);
+
+  const detail::reduction op = reduction_named(arguments.pooling);
+  const bool is_pooled = op != detail::reduction::gather;
+  const batch_file batch = read_batch(arguments.batch, is_pooled);
+  const bag_batch bags =
+      is_pooled ? bag_batch(batch.indices, batch.offsets, batch.weights) : bag_batch::fixed(batch.indices, 1);
+  const id_rules rules{.padding_idx = arguments.padding_idx};
+  try {
+    check_batch(bags, op, rules, source);
+  } catch (const error& cause) {
+    detail::fail(cause.code(), "batch '", arguments.batch, "' for table '", source.name, "': ", cause.what());
+  }
+
+  // Beside the output, because the system's temporary directory is often in memory.
+  std::optional<temporary_directory> scratch;
+  if (places.uses(ssd_tier) && arguments.ssd_directory.empty()) {
+    scratch.emplace(std::filesystem::absolute(arguments.out).parent_path());
+  }
+  thread_pool threads(arguments.table.threads);
+  const std::string precision = arguments.table.precision.empty() ? source.format.name : arguments.table.precision;
+  const std::size_t granule = with_precision(precision, []<class P>(P /*precision*/) { return detail::granule_of<P>; });
+  const plan layout = places.cut({source.rows, source.dim, granule, tier_count}, arguments.sharding == "column");
+  const lease table =
+      make_table(source, {precision, layout, scratch ? scratch->path() : arguments.ssd_directory, {threads}});
+
+  std::vector<float> output(bags.size() * source.dim);
+  reader rows = table.reader({.cpu = {threads}});
+  if (is_pooled) {
+    rows.pool(bags, op == detail::reduction::sum ? sum : op == detail::reduction::mean ? mean : max, output, rules);
+  } else {
+    rows.gather(batch.indices, output, rules);
+  }
+  write_output(arguments.out, output, source.dim);
+}
+
+}  // namespace embshard::tools

@@ -1,0 +1,105 @@
+// The command line of the tool. It exits with 0, with 1 for a failure, or with 2 for a wrong call.
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <new>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+#include "embshard/core/thread_pool.hpp"
+
+namespace embshard::tools {
+namespace {
+
+constexpr const char* file_help = "A safetensors, npy or embshard table file";
+
+void add_table_options(CLI::App& command, table_arguments& table) {
+  command.add_option("FILE", table.file, file_help)->required();
+  command.add_option("--tensor", table.tensor, "The tensor to use; by default 'weight', or the only matrix");
+  command.add_option("--precision", table.precision, "How rows are stored; by default as in the file")
+      ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int4", "int2"}));
+  command.add_option("--threads", table.threads, "Threads to work on")
+      ->check(CLI::Range(std::size_t{1}, thread_pool::max_threads))
+      ->capture_default_str();
+}
+
+void add_lookup(CLI::App& app, lookup_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("lookup", "Look up one batch in a table, and save the result");
+  add_table_options(command, arguments.table);
+  command.add_option("--batch", arguments.batch, "Safetensors with indices, offsets and optional per_sample_weights")
+      ->required();
+  command.add_option("--out", arguments.out, "The safetensors file to write, with the FP32 tensor 'output'")
+      ->required();
+  command.add_option("--pooling", arguments.pooling, "How a bag's rows become one")
+      ->check(CLI::IsMember({"sum", "mean", "max", "none"}))
+      ->capture_default_str();
+  command.add_option("--padding-idx", arguments.padding_idx, "An id that pooling skips");
+  command.add_option("--place", arguments.place, "Shares of the table by tier, as in hbm:10%,cpu:30%,ssd:60%")
+      ->capture_default_str();
+  command.add_option("--sharding", arguments.sharding, "The axis that --place cuts")
+      ->check(CLI::IsMember({"row", "column"}))
+      ->capture_default_str();
+  command.add_option("--ssd-dir", arguments.ssd_directory, "Keeps the ssd shards; by default they are temporary");
+  command.footer(
+      "Example:\n  embshard lookup model.safetensors --tensor wte.weight --precision int4 \\\n"
+      "      --place cpu:40%,ssd:60% --batch batch.safetensors --out pooled.safetensors");
+  command.callback([&] { run_lookup(arguments); });
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Embedding tables across HBM, host memory and SSD", "embshard");
+  app.set_version_flag("--version", EMBSHARD_VERSION);
+  app.require_subcommand(0, 1);
+
+  lookup_arguments lookup;
+  add_lookup(app, lookup);
+
+  table_arguments table;
+  std::string destination;
+  CLI::App& convert = *app.add_subcommand("convert", "Encode a matrix as an embshard table file");
+  add_table_options(convert, table);
+  convert.add_option("DEST", destination, "The table file to write")->required();
+  convert.footer("Example:\n  embshard convert model.safetensors tokens.embshard --tensor wte.weight --precision int4");
+  convert.callback([&] { run_convert(table, destination); });
+
+  bool as_json = false;
+  CLI::App& inspect = *app.add_subcommand("inspect", "Say what a file holds");
+  inspect.add_option("FILE", table.file, file_help)->required();
+  inspect.add_flag("--json", as_json, "Print JSON");
+  inspect.callback([&] { run_inspect(table.file, as_json); });
+
+  CLI::App& verify = *app.add_subcommand("verify", "Check a file for damage");
+  verify.add_option("FILE", table.file, file_help)->required();
+  verify.callback([&] { run_verify(table.file); });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& cause) {
+    throw usage_error(cause.what());
+  }
+  if (app.get_subcommands().empty()) throw usage_error("name a command: lookup, convert, inspect or verify");
+  if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+  return 0;
+}
+
+int report(const std::string& message, int status) {
+  std::cerr << "embshard: " << printable(message) << '\n';
+  return status;
+}
+
+}  // namespace
+}  // namespace embshard::tools
+
+int main(int argc, char** argv) {
+  using embshard::tools::report;
+  try {
+    return embshard::tools::run(argc, argv);
+  } catch (const embshard::tools::usage_error& cause) {
+    return report(std::string(cause.what()) + " (see --help)", 2);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", 1);
+  } catch (const std::exception& cause) {
+    return report(cause.what(), 1);
+  }
+}

@@ -1,0 +1,76 @@
+// embshard convert, inspect and verify.
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+#include "embshard/io/safetensors.hpp"
+#include "embshard/io/table_file.hpp"
+#include "prebuilt/kernels.hpp"
+
+namespace embshard::tools {
+namespace {
+
+using json = nlohmann::ordered_json;
+
+json describe(const std::string& path) {
+  const detail::file_kind kind = detail::kind_of(detail::system::file::open(path));
+  json tensors = json::array();
+  const auto add = [&](const std::string& name, const std::string& type, const std::vector<std::uint64_t>& shape) {
+    tensors.push_back({{"name", name}, {"type", type}, {"shape", shape}});
+  };
+  if (kind == detail::file_kind::safetensors) {
+    const safetensors_file file(path);
+    for (const auto& [name, info] : file.tensors()) add(name, info.dtype, info.shape);
+    return {{"format", "safetensors"}, {"tensors", tensors}};
+  }
+  if (kind == detail::file_kind::npy) {
+    const matrix_source only = npy_matrix(path);
+    add(only.name, only.format.name, {only.rows, only.dim});
+    return {{"format", "npy"}, {"tensors", tensors}};
+  }
+  const shard_info held = table_file(path).info();
+  add(held.table, held.precision, {held.rows.size(), held.columns.size()});
+  return {{"format", "embshard"},
+          {"first_row", held.rows.begin},
+          {"first_column", held.columns.begin},
+          {"row_bytes", held.size.total()},
+          {"tensors", tensors}};
+}
+
+}  // namespace
+
+void run_convert(const table_arguments& table, const std::string& destination) {
+  check_not_an_input(destination, {table.file});
+  const matrix_source source = open_matrix(table.file, table.tensor);
+  thread_pool threads(table.threads);
+  with_precision(table.precision.empty() ? source.format.name : table.precision,
+                 [&]<class P>(P /*precision*/) { save_table<P>(source, destination, {threads}); });
+}
+
+void run_inspect(const std::string& path, bool as_json) {
+  const json description = describe(path);
+  if (as_json) {
+    std::cout << description.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
+    return;
+  }
+  for (const auto& [key, value] : description.items()) {
+    if (key != "tensors")
+      std::cout << key << ": " << (value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
+  }
+  for (const json& tensor : description["tensors"]) {
+    std::cout << printable(tensor["name"]) << ": " << printable(tensor["type"]) << ' '
+              << detail::shape_text(tensor["shape"].get<std::vector<std::uint64_t>>()) << '\n';
+  }
+}
+
+void run_verify(const std::string& path) {
+  if (describe(path)["format"] != "embshard") {
+    std::cout << printable(path) << ": the header and the size agree; this format has no checksums\n";
+    return;
+  }
+  table_file(path).verify();
+  std::cout << printable(path) << ": every block passes its checksum\n";
+}
+
+}  // namespace embshard::tools

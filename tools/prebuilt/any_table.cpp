@@ -1,0 +1,15 @@
+#include "prebuilt/any_table.hpp"
+#include "prebuilt/tiers.hpp"
+
+namespace embshard::tools {
+
+lease make_table(const matrix_source& source, const table_request& request) {
+  return with_precision(request.precision, [&]<class P>(P /*precision*/) -> lease {
+    return table<P, plan, hbm_if_built, cpu, ssd_if_built>(request.loading, source, request.layout, {}, {},
+                                                           {.path = request.ssd_directory});
+  });
+}
+
+bool has_gpu() { return finds_gpu(); }
+
+}  // namespace embshard::tools

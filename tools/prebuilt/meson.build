@@ -1,0 +1,34 @@
+# What the tool, the tests and the examples share. Kernels take long to compile, so each is built once.
+programs_dep = declare_dependency(
+  include_directories: '..',
+  compile_args: xxhash.found() ? ['-DEMBSHARD_HAS_XXHASH'] : [],
+  dependencies: embshard_dep,
+)
+
+kernel_libraries = {}
+all_kernels = []
+foreach precision : ['int4', 'int2', 'int8', 'bf16', 'fp16', 'fp32']
+  built = static_library(
+    'kernels_' + precision,
+    'kernels.cpp',
+    cpp_args: '-DEMBSHARD_PREBUILD=' + precision,
+    dependencies: programs_dep,
+    build_by_default: false,
+  )
+  kernel_libraries += {precision: built}
+  all_kernels += built
+endforeach
+kernels_dep = declare_dependency(link_with: all_kernels, dependencies: programs_dep)
+
+if has_cuda
+  any_table = static_library(
+    'any_table',
+    'any_table.cu',
+    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), 'any_table', 'any_table.cu')],
+    dependencies: programs_dep,
+    build_by_default: false,
+  )
+else
+  any_table = static_library('any_table', 'any_table.cpp', dependencies: programs_dep, build_by_default: false)
+endif
+any_table_dep = declare_dependency(link_with: any_table, dependencies: [kernels_dep] + (has_cuda ? [cudart] : []))
