@@ -1,0 +1,69 @@
+#include "embshard/io/safetensors.hpp"
+#include "prebuilt/temporary_directory.hpp"
+#include "support/sources.hpp"
+
+BOOST_AUTO_TEST_SUITE(io_safetensors)
+using namespace testing;
+
+struct checkpoint {
+  es::tools::temporary_directory folder;
+  std::string path = folder / "model.safetensors";
+  // The header's length is odd, as older writers left it, so no tensor is aligned.
+  std::string contents = safetensors_bytes(
+      R"({"__metadata__":{"format":"pt"},"a.weight":{"dtype":"F32","shape":[2,2],"data_offsets":[0,16]},)"
+      R"("half":{"dtype":"F16","shape":[1,2],"data_offsets":[16,20]},)"
+      R"("brain":{"dtype":"BF16","shape":[2,1],"data_offsets":[20,24]},)"
+      R"("flat":{"dtype":"F32","shape":[0],"data_offsets":[24,24]},)"
+      R"("packed":{"dtype":"U8","shape":[1,5],"data_offsets":[24,29]}})",
+      raw(floats{1, 2, 3, 4}) + raw(std::vector<std::uint16_t>{0x3c00, 0xc000, 0x3f80, 0xc000}) +
+          raw(bytes_of({0x21, 0x00, 0x40, 0x00, 0x3c})));
+
+  es::safetensors_file open(const std::string& text) const {  // NOLINT(modernize-use-nodiscard)
+    write_file(path, text);
+    return es::safetensors_file(path);
+  }
+};
+
+BOOST_FIXTURE_TEST_CASE(sources_read_each_type_and_outlive_the_file, checkpoint) {
+  CHECK_BITS(values_of(open(contents).matrix("a.weight")), {1, 2, 3, 4});
+  CHECK_BITS(values_of(open(contents).matrix("a.weight"), 1), {3, 4});
+  CHECK_BITS(values_of(open(contents).matrix("half")), {1, -2});
+  CHECK_BITS(values_of(open(contents).matrix("brain")), {1, -2});
+  BOOST_TEST(open(contents).metadata().at("format") == "pt");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_wrong_tensor_is_named, checkpoint) {
+  const es::safetensors_file file = open(contents);
+  CHECK_FAILS(file.matrix("weight"), not_found, path, "no tensor 'weight'", "it has 'a.weight'");
+  CHECK_FAILS(file.matrix("flat"), size_mismatch, "'flat'", "[0]");
+  CHECK_FAILS(file.matrix("packed"), unsupported, "'packed'", "U8");
+  CHECK_FAILS(file.matrix<es::fp16>("packed", 2), size_mismatch, "take 4 bytes");
+}
+
+BOOST_FIXTURE_TEST_CASE(every_truncation_is_noticed, checkpoint) {
+  for (std::size_t size = 0; size < contents.size(); ++size) {
+    CHECK_FAILS(open(contents.substr(0, size)), bad_file, path, "truncated");
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_malformed_header_is_refused, checkpoint) {
+  const auto with_entry = [&](const std::string& entry) {
+    open(safetensors_bytes(R"({"w":)" + entry + "}", "12345678"));
+  };
+  CHECK_FAILS(with_entry("{"), bad_file, "JSON");
+  CHECK_FAILS(with_entry("7"), bad_file, "'w'");
+  CHECK_FAILS(with_entry(R"({"dtype":"F32","shape":[-2],"data_offsets":[0,8]})"), bad_file, "shape");
+  CHECK_FAILS(with_entry(R"({"dtype":"F32","shape":[2],"data_offsets":[8,0]})"), bad_file, "rising");
+  CHECK_FAILS(with_entry(R"({"dtype":"F32","shape":[4611686018427387905,2],"data_offsets":[0,8]})"), bad_file,
+              "8 bytes");
+  CHECK_FAILS(open(raw(std::vector<std::uint64_t>{4'000'000'000}) + "{}"), bad_file, "limit");
+}
+
+BOOST_FIXTURE_TEST_CASE(other_files_are_recognised, checkpoint) {
+  CHECK_FAILS(open("version https://git-lfs.github.com/spec/v1\n"), bad_file, "git lfs pull");
+  CHECK_FAILS(open("PK\x03\x04 and so on"), bad_file, ".pt", "save_file");
+  CHECK_FAILS(es::safetensors_file(folder / "absent"), not_found, "absent");
+  CHECK_FAILS(es::safetensors_file(folder.path()), bad_file, "not a regular file");
+}
+
+BOOST_AUTO_TEST_SUITE_END()

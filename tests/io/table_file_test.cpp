@@ -1,0 +1,56 @@
+#include "embshard/io/table_file.hpp"
+#include "prebuilt/kernels.hpp"
+#include "prebuilt/temporary_directory.hpp"
+#include "support/back_ends.hpp"
+#include "support/sources.hpp"
+
+BOOST_AUTO_TEST_SUITE(io_table_file)
+using namespace testing;
+
+struct saved_table {
+  es::tools::temporary_directory folder;
+  std::string path = folder / "t.embshard";
+};
+
+BOOST_FIXTURE_TEST_CASE_TEMPLATE(a_saved_table_reads_back, P, standard_precisions, saved_table) {
+  dice random(9);
+  const random_table<P> rows(random, 300, 37);
+  es::save_table<P>(es::matrix("items", rows.values, 37), path);
+  const es::table_file file(path);
+  file.verify();
+  BOOST_TEST(file.info().table == "items");
+  BOOST_TEST(file.matrix().format.name == P::name());
+  CHECK_BITS(values_of(file.matrix(), 101), values_of(es::matrix("items", rows.view), 101));
+}
+
+BOOST_AUTO_TEST_CASE(the_committed_version_1_file_opens) {
+  floats values;
+  for (int row = 0; row < 100; ++row) {
+    for (int column = 0; column < 16; ++column) values.push_back(static_cast<float>(row + column));
+  }
+  const es::table_file file(EMBSHARD_TEST_DATA "/version1.embshard");
+  BOOST_TEST(file.info().precision == "int4");
+  CHECK_BITS(values_of(file.matrix()), values);
+}
+
+BOOST_FIXTURE_TEST_CASE(damage_is_named, saved_table) {
+  es::save_table<es::fp32>(es::matrix("t", floats(1600, 1), 16), path);
+  const std::string whole = read_file(path);
+  const auto verify = [&](const std::string& contents) {
+    write_file(path, contents);
+    es::table_file(path).verify();
+  };
+  const auto flipped = [&](std::size_t at) {
+    return std::string(whole).replace(at, 1, 1, static_cast<char>(~whole[at]));
+  };
+  CHECK_FAILS(verify(flipped(0)), bad_file, "not an embshard table file");
+  CHECK_FAILS(verify(flipped(32)), bad_file, "header");
+  CHECK_FAILS(verify(flipped(4096 + 600)), bad_file, path, "block 1");
+  CHECK_FAILS(verify(whole.substr(0, whole.size() - 1)), bad_file, "truncated");
+  // Two blocks with the same rows differ only in the position that their checksums cover.
+  CHECK_FAILS(verify(std::string(whole).replace(4096, 512, whole, 4608, 512)), bad_file, "block 0");
+  verify(whole);
+  CHECK_FAILS(es::table_file(path).matrix<es::int4>(), size_mismatch, "fp32", "int4");
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,129 @@
+# Only Boost's headers are used, so a copy without its libraries will do.
+boost = dependency('boost', required: false, include_type: 'system')
+has_tests = tests_option.require(
+  cpp.has_header('boost/test/included/unit_test.hpp', dependencies: boost),
+  error_message: 'the tests need Boost.Test',
+).allowed()
+if not has_tests
+  subdir_done()
+endif
+
+# The kernels under test are prebuilt with the project's options. The code around them need not be fast.
+quick_to_compile = ['optimization=0']
+tests_dep = declare_dependency(
+  include_directories: '.',
+  compile_args: '-DEMBSHARD_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
+  dependencies: [programs_dep, boost],
+)
+boost_main = static_library('boost_main', 'main.cpp', dependencies: boost, override_options: quick_to_compile)
+support = static_library('support', 'support/random_lookup.cpp', dependencies: tests_dep)
+
+# A file "folder/name_test.cpp" holds the suite "folder_name".
+cpu_suites = [
+  'core/half',
+  'core/thread_pool',
+  'io/npy',
+  'kernel/lookup',
+  'kernel/quantize',
+  'kernel/threads',
+  'precision/integer',
+  'serving/table',
+  'sharding/strategies',
+]
+if json.found()
+  cpu_suites += 'io/safetensors'
+endif
+if xxhash.found()
+  cpu_suites += ['io/table_file', 'storage/direct_file']
+endif
+
+cpu_sources = ['support/allocations.cpp']
+foreach suite : cpu_suites
+  cpu_sources += suite + '_test.cpp'
+endforeach
+cpu_tests = executable(
+  'cpu_tests',
+  cpu_sources,
+  link_with: [boost_main, support],
+  dependencies: [tests_dep, kernels_dep],
+  override_options: quick_to_compile,
+)
+foreach suite : cpu_suites
+  test(suite, cpu_tests, args: '--run_test=' + suite.underscorify(), suite: 'cpu', timeout: 300)
+endforeach
+
+if get_option('golden_dir') != '' and json.found() and xxhash.found()
+  golden = static_library(
+    'golden',
+    'golden_test.cpp',
+    cpp_args: '-DEMBSHARD_GOLDEN_DIR="@0@"'.format(get_option('golden_dir')),
+    dependencies: tests_dep,
+    override_options: quick_to_compile,
+  )
+  golden_test = executable(
+    'golden_test',
+    link_whole: golden,
+    link_with: boost_main,
+    dependencies: any_table_dep,
+    link_language: 'cpp',
+  )
+  test('golden', golden_test, suite: 'cpu', timeout: 300)
+else
+  golden = []
+endif
+
+cuda_suites = ['tier/hbm']
+if has_cuda
+  cuda_objects = [golden]
+  foreach suite : cuda_suites
+    name = suite.underscorify()
+    cuda_objects += static_library(
+      name,
+      suite + '_test.cu',
+      cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, name + '_test.cu')],
+      dependencies: tests_dep,
+    )
+  endforeach
+  cuda_tests = executable(
+    'cuda_tests',
+    'support/needs_gpu.cpp',
+    link_whole: cuda_objects,
+    link_with: [boost_main, support],
+    dependencies: [tests_dep, any_table_dep],
+    link_language: 'cpp',
+    override_options: quick_to_compile,
+  )
+  foreach suite : cuda_suites + (is_variable('golden_test') ? ['golden'] : [])
+    test(suite + ' on a GPU', cuda_tests, args: '--run_test=' + suite.underscorify(), suite: 'cuda', timeout: 900)
+  endforeach
+else
+  foreach suite : cuda_suites
+    test(suite + ' on a GPU', find_program('sh'), args: ['-c', 'echo "no CUDA toolkit"; exit 77'], suite: 'cuda')
+  endforeach
+endif
+
+foreach policy, message : {
+  'precision': 'a precision must have static float code',
+  'sharding': 'a sharding must have plan cut',
+  'tier': 'a tier must have a static name',
+  'storage': 'a storage must be built from',
+}
+  test(
+    'a wrong ' + policy + ' is explained',
+    find_program('compile/refuses.sh'),
+    args: [message, cpp.cmd_array(), '-std=c++20', '-fsyntax-only', '-DWRONG_' + policy.to_upper()]
+    + ['-I' + meson.project_source_root() / 'include', files('compile/wrong_policies.cpp')],
+    suite: 'cpu',
+    timeout: 120,
+  )
+endforeach
+
+if has_tool
+  test('tool', find_program('python3'), args: [files('tool/cli_test.py'), tool], suite: 'cpu', timeout: 120)
+endif
+
+if examples_option.allowed()
+  prints = find_program('compile/prints.sh')
+  test('README example', prints, args: ['[3, 33] [1, 16]', readme_example], suite: 'cpu')
+  test('demo', prints, args: ['Error against FP32: 6.', demo_program], suite: 'cpu', timeout: 120)
+endif

@@ -1,0 +1,60 @@
+#include "prebuilt/kernels.hpp"
+#include "support/back_ends.hpp"
+
+BOOST_AUTO_TEST_SUITE(precision_integer)
+using namespace testing;
+
+template <class P>
+void check_packs_to(const floats& row, const bytes& expected) {
+  for (const es::instruction_set set : supported_sets()) {
+    bytes packed(es::encoded_bytes<P>(1, row.size()), std::byte{0xaa});
+    es::quantize<P>(row, row.size(), packed, {}, {.instructions = set});
+    BOOST_TEST((packed == expected), P::name() << " on " << name_of(set));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(rows_are_codes_from_the_lowest_bits_then_scale_then_bias) {
+  check_packs_to<es::int8>({-1, 0, 126.5}, bytes_of({0, 2, 255, 0, 0, 0, 0x3f, 0, 0, 0x80, 0xbf}));
+  check_packs_to<es::int4>({1, 3, 31}, bytes_of({0x10, 0x0f, 0x00, 0x40, 0x00, 0x3c}));
+  check_packs_to<es::int2>({3, 2, 1, 0, 2}, bytes_of({0x1b, 0x02, 0x00, 0x3c, 0x00, 0x00}));
+}
+
+BOOST_AUTO_TEST_CASE(ties_round_to_even_codes) {
+  check_packs_to<es::int4>({0, 0.5, 1.5, 2.5, 3.5, 15}, bytes_of({0x00, 0x22, 0xf4, 0x00, 0x3c, 0x00, 0x00}));
+}
+
+BOOST_AUTO_TEST_CASE(constant_rows_are_as_pytorch_packs_them) {
+  check_packs_to<es::int8>({2, 2}, bytes_of({0, 0, 0, 0, 0, 0, 0, 0, 0, 0x40}));
+  check_packs_to<es::int4>({2, 2}, bytes_of({0x00, 0x00, 0x3c, 0x00, 0x40}));
+  // FP16 rounds 0.3 up, which makes the scale negative and subnormal.
+  check_packs_to<es::int4>({0.3F, 0.3F}, bytes_of({0xff, 0x37, 0x80, 0xcd, 0x34}));
+}
+
+BOOST_AUTO_TEST_CASE(odd_widths_and_unaligned_parameters_decode) {
+  const bytes int8_rows = bytes_of({0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 255, 0, 0, 0, 0x3f, 0, 0, 0x80, 0xbf});
+  const bytes int4_row = bytes_of({0x21, 0x03, 0x00, 0x3c, 0x00, 0x00});
+  for (const es::instruction_set set : supported_sets()) {
+    const back_end int8 = on_view(es::table_view<es::int8>(int8_rows, 3), {.instructions = set});
+    const back_end int4 = on_view(es::table_view<es::int4>(int4_row, 3), {.instructions = set});
+    CHECK_BITS(result_of(int8, 3, {ids{1}, ids{0, 1}}, es::sum), {-1, 0, 126.5});
+    CHECK_BITS(result_of(int4, 3, {ids{0}, ids{0, 1}}, es::sum), {1, 2, 3});
+  }
+}
+
+using integer_precisions = std::tuple<es::int8, es::int4, es::int2>;
+
+BOOST_AUTO_TEST_CASE_TEMPLATE(values_come_back_within_half_a_step, P, integer_precisions) {
+  dice random(1);
+  const random_table<P> table(random, 200, 67);
+  std::size_t too_far = 0;
+  for (std::size_t i = 0; i < table.values.size(); ++i) {
+    const term& stored = table.reference.terms[i];
+    const double bias = stored.bias.value_or(NAN);
+    // Besides half a step: the rounding of the bias, and of a scale too small for FP16.
+    const double allowed = 0.51 * std::abs(stored.scale) + std::abs(bias) * 0x1p-10 + 1e-6;
+    if (!(std::abs(stored.scale * stored.code + bias - table.values[i]) <= allowed)) ++too_far;
+  }
+  BOOST_TEST(too_far == 0U);
+}
+
+BOOST_AUTO_TEST_SUITE_END()

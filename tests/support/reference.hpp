@@ -1,0 +1,143 @@
+// Lookups done the slow way, with none of the library's code: once in float64, and once in the documented
+// order of FP32 operations.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace testing {
+
+/// The value of a sign, an exponent and a mantissa, with subnormals but no infinity or NaN.
+inline float small_float(unsigned bits, int exponent_bits, int mantissa_bits, int bias) {
+  const auto mantissa = static_cast<int>(bits % (1U << mantissa_bits));
+  const auto exponent = static_cast<int>((bits >> mantissa_bits) % (1U << exponent_bits));
+  const double magnitude = exponent == 0 ? std::ldexp(mantissa, 1 - bias - mantissa_bits)
+                                         : std::ldexp(mantissa + (1 << mantissa_bits), exponent - bias - mantissa_bits);
+  return static_cast<float>((bits >> (exponent_bits + mantissa_bits)) % 2 != 0 ? -magnitude : magnitude);
+}
+
+/// `value` rounded to nearest even in a format of `digits` significant bits.
+inline float rounded_to(float value, int digits, int least_exponent, float largest) {
+  if (!std::isfinite(value) || value == 0) return value;
+  const int unit = std::max(std::ilogb(value), least_exponent) - digits + 1;
+  const double nearest = std::ldexp(std::nearbyint(std::ldexp(double{value}, -unit)), unit);
+  return std::abs(nearest) > largest ? std::copysign(INFINITY, value) : static_cast<float>(nearest);
+}
+
+inline float as_fp16(float value) { return rounded_to(value, 11, -14, 65504); }
+inline float as_bf16(float value) { return rounded_to(value, 8, -126, 0x1.fep127F); }
+
+/// One stored value: `scale * code`, plus `bias` in formats that have one.
+struct term {
+  float code;
+  float scale = 1;
+  std::optional<float> bias = {};
+};
+
+inline float stored_float(const std::string& type, const std::byte* at, std::size_t index) {
+  const std::size_t size = type == "fp32" ? 4 : type == "ue8m0" ? 1 : 2;
+  unsigned bits = 0;
+  std::memcpy(&bits, at + index * size, size);
+  if (type == "ue8m0") return std::ldexp(1.0F, static_cast<int>(bits) - 127);
+  return type == "fp16" ? small_float(bits, 5, 10, 15) : small_float(bits, 8, type == "fp32" ? 23 : 7, 127);
+}
+
+/// Reads a column of a row that has its parameters after its codes.
+inline term parse_term(const std::string& precision, const std::byte* row, std::size_t dim, std::size_t column) {
+  if (!precision.starts_with("int")) return {stored_float(precision, row, column)};
+  const auto bits = static_cast<std::size_t>(precision[3] - '0');
+  const auto code = (static_cast<unsigned>(row[column * bits / 8]) >> (column * bits % 8)) % (1U << bits);
+  const std::byte* params = row + (dim * bits + 7) / 8;
+  const std::string type = precision == "int8" ? "fp32" : "fp16";
+  return {static_cast<float>(code), stored_float(type, params, 0), stored_float(type, params, 1)};
+}
+
+struct reference_table {
+  std::size_t dim;
+  std::vector<term> terms;
+
+  reference_table(const std::string& precision, std::span<const std::byte> packed, std::size_t rows, std::size_t width)
+      : dim(width) {
+    for (std::size_t i = 0; i < rows * dim; ++i) {
+      terms.push_back(parse_term(precision, &packed[i / dim * (packed.size() / rows)], dim, i % dim));
+    }
+  }
+
+  [[nodiscard]] const term& at(std::int64_t row, std::size_t column) const {
+    return terms[static_cast<std::size_t>(row) * dim + column];
+  }
+};
+
+enum class operation : std::uint8_t { sum, mean, max, gather };
+
+/// A position of a bag, after the id rules.
+struct entry {
+  static constexpr std::int64_t skipped = -1;
+  static constexpr std::int64_t padding = -2;
+
+  std::int64_t row;
+  float weight = 1;
+};
+
+/// One output value.
+struct expectation {
+  float bits = 0;
+  double exact = 0;
+  double tolerance = 0;  ///< How far from `exact` any order of FP32 operations can be.
+};
+
+inline float product(float a, float b) { return static_cast<float>(double{a} * b); }
+
+inline expectation expected_max(const reference_table& table, std::span<const entry> bag, std::size_t column) {
+  expectation best;
+  bool is_started = false;
+  for (const entry& position : bag) {
+    if (position.row < 0) continue;
+    const term& stored = table.at(position.row, column);
+    const float value =
+        stored.bias ? std::fma(stored.scale, stored.code, *stored.bias) : product(stored.scale, stored.code);
+    const double exact = double{stored.scale} * stored.code + stored.bias.value_or(0);
+    if (!is_started || value > best.bits) best = {value, exact, std::abs(exact) * 0x1p-23 + 0x1p-149};
+    is_started = true;
+  }
+  return best;
+}
+
+inline expectation expected_sum(const reference_table& table, std::span<const entry> bag, std::size_t column) {
+  expectation total;
+  for (std::size_t start = 0; start < bag.size(); start += 256) {
+    float sum = 0;
+    std::optional<float> bias;
+    for (const entry& position : bag.subspan(start, std::min<std::size_t>(256, bag.size() - start))) {
+      if (position.row < 0) continue;
+      const term& stored = table.at(position.row, column);
+      sum = std::fma(product(position.weight, stored.scale), stored.code, sum);
+      if (stored.bias) bias = std::fma(position.weight, *stored.bias, bias.value_or(0));
+      const double scaled = double{stored.scale} * stored.code;
+      total.exact += position.weight * (scaled + stored.bias.value_or(0));
+      total.tolerance += std::abs(position.weight) * (std::abs(scaled) + std::abs(stored.bias.value_or(0))) + 0x1p-126;
+    }
+    if (bias) sum += *bias;
+    total.bits = start == 0 ? sum : total.bits + sum;
+  }
+  total.tolerance *= static_cast<double>(bag.size() + 2) * 0x1p-23;
+  return total;
+}
+
+inline expectation expected(const reference_table& table, std::span<const entry> bag, operation op,
+                            std::size_t column) {
+  if (op == operation::max || op == operation::gather) return expected_max(table, bag, column);
+  const expectation total = expected_sum(table, bag, column);
+  float count = 0;
+  for (const entry& position : bag) count += position.row != entry::padding ? 1 : 0;
+  if (op == operation::sum || count == 0) return total;
+  return {total.bits / count, total.exact / count, total.tolerance / count};
+}
+
+}  // namespace testing

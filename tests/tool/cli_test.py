@@ -1,0 +1,113 @@
+"""Runs the embshard command as a user would. Usage: cli_test.py TOOL"""
+
+import json
+import struct
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+TOOL = str(Path(sys.argv[1]).resolve())
+FORMATS = {"F32": "f", "F16": "e", "F64": "d", "I32": "i", "I64": "q"}
+TABLE = ("F32", [4, 2], [0, 15, 1, 16, 2, 17, 3, 18])
+
+
+class ToolTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.save("model", weight=TABLE, other=("F16", [1, 2], [5, 6]))
+        self.save_batch([0, 3, 1], [0, 2, 3])
+
+    def save(self, name, **tensors):
+        header, data = {}, b""
+        for key, (dtype, shape, values) in tensors.items():
+            packed = struct.pack(f"<{len(values)}{FORMATS[dtype]}", *values)
+            header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(packed)]}
+            data += packed
+        text = json.dumps(header).encode()
+        (self.folder / name).write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+    def save_batch(self, indices, offsets, **more):
+        self.save("batch", indices=("I32", [len(indices)], indices), offsets=("I64", [len(offsets)], offsets), **more)
+
+    def run_tool(self, *arguments, status=0):
+        done = subprocess.run([TOOL, *arguments], cwd=self.folder, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, status, done.stderr)
+        self.assertEqual(len(done.stderr.splitlines()), 1 if status else 0, done.stderr)
+        return done.stderr if status else done.stdout
+
+    def lookup(self, *options, file="model"):
+        self.run_tool("lookup", file, "--batch", "batch", "--out", "out", *options)
+        contents = (self.folder / "out").read_bytes()
+        start = 8 + struct.unpack_from("<Q", contents)[0]
+        values = list(struct.unpack(f"<{(len(contents) - start) // 4}f", contents[start:]))
+        self.assertEqual(json.loads(contents[8:start])["output"]["shape"], [len(values) // 2, 2])
+        return values
+
+    def refusal(self, *options, file="model", status=1):
+        message = self.run_tool("lookup", file, "--batch", "batch", "--out", "out", *options, status=status)
+        self.assertFalse((self.folder / "out").exists())
+        return message
+
+    def test_poolings(self):
+        self.assertEqual(self.lookup(), [3, 33, 1, 16])
+        self.assertEqual(self.lookup("--pooling", "mean"), [1.5, 16.5, 1, 16])
+        self.assertEqual(self.lookup("--pooling", "max", "--threads", "2"), [3, 18, 1, 16])
+        self.assertEqual(self.lookup("--pooling", "none"), [0, 15, 3, 18, 1, 16])
+        self.assertEqual(self.lookup("--padding-idx", "-1"), [0, 15, 1, 16])
+        self.assertEqual(self.lookup("--padding-idx", "0"), [3, 18, 1, 16])
+
+    def test_weights_and_empty_batches(self):
+        self.save_batch([0, 3], [0, 2], per_sample_weights=("F64", [2], [2, -1]))
+        self.assertEqual(self.lookup(), [-3, 12])
+        self.save_batch([], [0])
+        self.assertEqual(self.lookup(), [])
+
+    def test_precisions_and_placements(self):
+        for precision in ["fp32", "fp16", "bf16", "int8", "int4", "int2"]:
+            for sharding in ["row", "column"]:
+                options = ["--precision", precision, "--sharding", sharding, "--place", "hbm:0%,ssd:50%, cpu:50%"]
+                self.assertEqual(self.lookup(*options), [3, 33, 1, 16])
+        self.assertEqual({path.name for path in self.folder.iterdir()}, {"model", "batch", "out"})
+        self.lookup("--place", "ssd", "--ssd-dir", "kept")
+        self.assertEqual(self.lookup(file="kept/weight.r0-4.c0-2.embshard"), [3, 33, 1, 16])
+
+    def test_convert_inspect_verify(self):
+        self.run_tool("convert", "model", "table", "--precision", "int4")
+        self.assertEqual(self.lookup(file="table"), [3, 33, 1, 16])
+        described = json.loads(self.run_tool("inspect", "table", "--json"))
+        self.assertEqual(described["tensors"], [{"name": "weight", "type": "int4", "shape": [4, 2]}])
+        self.assertIn("other: F16 [1, 2]", self.run_tool("inspect", "model"))
+        self.assertIn("passes", self.run_tool("verify", "table"))
+        damaged = bytearray((self.folder / "table").read_bytes())
+        damaged[4097] ^= 1
+        (self.folder / "table").write_bytes(damaged)
+        self.assertIn("block 0", self.run_tool("verify", "table", status=1))
+
+    def test_failures_name_the_cause(self):
+        self.assertRegex(self.refusal("--tensor", "wte"), "no tensor 'wte'.*'weight'")
+        self.assertIn("absent", self.refusal(file="absent"))
+        (self.folder / "cut").write_bytes((self.folder / "model").read_bytes()[:-1])
+        self.assertRegex(self.refusal(file="cut"), "'cut' is truncated")
+        self.save("two", **{"a\nb": TABLE, "c": TABLE})
+        self.assertIn("--tensor", self.refusal(file="two"))
+        self.save_batch([0, 4], [0, 2])
+        self.assertIn("id 4 at position 1", self.refusal())
+        self.save_batch([0, 1], [0, 1])
+        self.assertIn("offsets[1] is 1", self.refusal())
+
+    def test_wrong_calls(self):
+        self.assertIn("90%", self.refusal("--place", "cpu:30%,ssd:60%", status=2))
+        self.assertIn("'tape'", self.refusal("--place", "tape:100%", status=2))
+        self.assertIn("cpu:nan", self.refusal("--place", "cpu:nan", status=2))
+        self.assertIn("int3", self.refusal("--precision", "int3", status=2))
+        self.assertIn("--threads", self.refusal("--threads", "0", status=2))
+        self.assertIn("replace", self.run_tool("convert", "model", "./model", status=2))
+        self.assertIn("command", self.run_tool(status=2))
+        self.assertIn("lookup", self.run_tool("--help"))
+
+
+unittest.main(argv=sys.argv[:1])
