@@ -1,0 +1,23 @@
+torch_dir = get_option('torch_dir')
+if not benchmarks_option.allowed() or torch_dir == '' or not cli11.found() or not json.found()
+  subdir_done()
+endif
+
+torch_libraries = []
+foreach name : ['torch_cpu', 'c10']
+  torch_libraries += cpp.find_library(name, dirs: torch_dir / 'lib')
+endforeach
+torch = declare_dependency(compile_args: ['-isystem', torch_dir / 'include'], dependencies: torch_libraries)
+
+executable(
+  'cpu_bench',
+  'cpu/main.cpp',
+  'cpu/lookups.cpp',
+  'cpu/peers.cpp',
+  'cpu/quantizing.cpp',
+  'cpu/report.cpp',
+  'cpu/threads.cpp',
+  dependencies: [kernels_dep, torch, cli11],
+  build_rpath: torch_dir / 'lib',
+  build_by_default: false,
+)

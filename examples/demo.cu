@@ -1,0 +1,2 @@
+// The same demo, with the hbm tier.
+#include "demo.cpp"  // NOLINT(bugprone-suspicious-include)

@@ -1,0 +1,29 @@
+if not examples_option.allowed()
+  subdir_done()
+endif
+
+if has_cuda
+  demo = static_library(
+    'demo',
+    'demo.cu',
+    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), 'demo', 'demo.cu')],
+    dependencies: programs_dep,
+  )
+  demo_program = executable(
+    'demo',
+    objects: demo.extract_all_objects(recursive: false),
+    link_with: kernel_libraries['int4'],
+    dependencies: [programs_dep, cudart],
+    link_language: 'cpp',
+  )
+else
+  demo_program = executable('demo', 'demo.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
+endif
+
+readme_source = custom_target(
+  input: '../README.md',
+  output: 'readme.cpp',
+  command: [find_program('awk'), '/^```cpp/ { inside = 1; next } /^```/ && inside { exit } inside', '@INPUT@'],
+  capture: true,
+)
+readme_example = executable('readme', readme_source, dependencies: embshard_dep)

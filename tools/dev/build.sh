@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# Configures the build folder.
+
+build=${EMBSHARD_BUILD_DIR:-build}
+
+# Sets up again only when the options or the installed packages have changed, since that takes seconds.
+configure() {
+  local options=("$@") state header
+  if [[ -d ../shared/golden ]]; then
+    options+=("-Dgolden_dir=$(readlink -f ../shared/golden)")
+  else
+    options+=(-Dgolden_dir=)
+  fi
+  if [[ ${CI:-} == true ]]; then options+=(-Dwerror=true); fi
+
+  state="${options[*]} $(command -v nvcc pkg-config aarch64-linux-gnu-g++ qemu-aarch64 || true)"
+  for header in xxhash.h liburing.h nlohmann/json.hpp CLI/CLI.hpp boost/version.hpp tbb/version.h simde/x86/avx512.h; do
+    if has_header $header; then state+=" $header"; fi
+  done
+
+  if [[ ! -f $build/build.ninja ]]; then
+    meson setup "$build" "${options[@]}"
+  elif [[ $(cat "$build/dev-state" 2>/dev/null) != "$state" ]]; then
+    meson configure "$build" --clearcache
+    meson setup "$build" --reconfigure "${options[@]}"
+  fi
+  echo "$state" >"$build/dev-state"
+}

@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# Installs what is missing: from apt if we may, else from conda-forge or PyPI into a cache of our own.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/embshard
+conda_prefix=$cache/conda
+peers=$cache/peers
+PATH=$PATH:$cache/build-tools/bin:$conda_prefix/bin
+if [[ -d /usr/local/cuda/bin ]]; then PATH=$PATH:/usr/local/cuda/bin; fi
+
+say() { echo "dev: $*" >&2; }
+
+fail() {
+  say "$*"
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+has_header() { "${CXX:-c++}" -std=c++20 -E -x c++ - <<<"#if !__has_include(<$1>)
+#error
+#endif" >/dev/null 2>&1; }
+
+use_conda_prefix() {
+  if [[ ! -d $conda_prefix/include || ${CPLUS_INCLUDE_PATH:-} == *"$conda_prefix"* ]]; then return; fi
+  export CPLUS_INCLUDE_PATH=${CPLUS_INCLUDE_PATH:+$CPLUS_INCLUDE_PATH:}$conda_prefix/include
+  export PKG_CONFIG_PATH=${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}$conda_prefix/lib/pkgconfig:$conda_prefix/share/pkgconfig
+}
+use_conda_prefix
+
+apt_install() {
+  local as_root=()
+  has apt-get || return 1
+  if ((EUID != 0)); then
+    has sudo && { sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }; } || return 1
+    as_root=(sudo)
+  fi
+  say "installing with apt: $*"
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+conda_install() {
+  local conda verb=create
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  if [[ -d $conda_prefix/conda-meta ]]; then verb=install; fi
+  say "installing from conda-forge into $conda_prefix: $*"
+  "$conda" "$verb" -y -q -p "$conda_prefix" --override-channels -c conda-forge "$@" >/dev/null && use_conda_prefix
+}
+
+# pip_install FOLDER PACKAGE...
+pip_install() {
+  local folder=$1
+  shift
+  if [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]]; then return; fi
+  say "installing from PyPI into $folder: $*"
+  if [[ ! -x $folder/bin/pip ]]; then
+    python3 -m venv "$folder" >/dev/null || { apt_install python3-venv && python3 -m venv "$folder"; } || return 1
+  fi
+  "$folder/bin/pip" install -q --disable-pip-version-check "$@" && echo "$*" >"$folder/installed"
+}
+
+# Each need is "command or <header>, Debian package, conda-forge package or -, what it is for".
+is_met() {
+  local probe=${1%%,*}
+  if [[ $probe == "<"* ]]; then has_header "${probe:1:-1}"; else has "$probe"; fi
+}
+
+# missing FIELD NEED... prints that field of each need that is not met.
+missing() {
+  local need
+  for need in "${@:2}"; do
+    is_met "$need" || cut -d, -f"$1" <<<"$need" | sed -e 's/^ //' -e '/^-$/d'
+  done
+}
+
+install_needs() {
+  local packages
+  mapfile -t packages < <(missing 2 "$@")
+  if ((${#packages[@]} == 0)) || apt_install "${packages[@]}"; then return; fi
+  mapfile -t packages < <(missing 3 "$@")
+  if ((${#packages[@]} > 0)); then conda_install "${packages[@]}" || true; fi
+}
+
+# Names what could not be installed. Meson leaves the parts that need it off.
+install_optional() {
+  local need
+  install_needs "$@"
+  for need in "$@"; do
+    is_met "$need" || say "missing$(cut -d, -f2 <<<"$need"), so going on without${need##*,}"
+  done
+}
+
+install_for_library() {
+  local needs=("${CXX:-c++}, g++, cxx-compiler" "meson, meson, meson" "ninja, ninja-build, ninja") absent
+  install_needs "${needs[@]}"
+  if ! has meson || ! has ninja; then pip_install "$cache/build-tools" meson ninja || true; fi
+  absent=$(missing 2 "${needs[@]}" | xargs)
+  [[ -z $absent ]] || fail "cannot build without: $absent"
+  install_optional \
+    "pkg-config, pkg-config, pkg-config, finding libraries" \
+    "<xxhash.h>, libxxhash-dev, xxhash, the ssd tier" \
+    "<liburing.h>, liburing-dev, -, io_uring"
+}
+
+install_for_tool() {
+  install_for_library
+  install_optional \
+    "<nlohmann/json.hpp>, nlohmann-json3-dev, nlohmann_json, safetensors and the embshard command" \
+    "<CLI/CLI.hpp>, libcli11-dev, cli11, the embshard command"
+}
+
+install_for_tests() {
+  local boost="<boost/test/included/unit_test.hpp>, libboost-dev, libboost-headers"
+  install_for_tool
+  install_needs "$boost"
+  is_met "$boost" || fail "cannot test without Boost's headers (libboost-dev)"
+}
+
+install_peers() {
+  pip_install "$peers" torch==2.13.0 numpy safetensors huggingface_hub tokenizers matplotlib ||
+    fail "cannot install PyTorch, the peer"
+}
+
+torch_dir() { "$peers/bin/python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'; }
