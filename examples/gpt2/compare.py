@@ -4,6 +4,7 @@ Run it with `./dev gpt2`. Each paragraph of a text is one bag of token ids.
 """
 
 import argparse
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -27,11 +28,11 @@ def tokenize(text: str) -> tuple[torch.Tensor, torch.Tensor]:
     return indices, torch.tensor([0, *accumulate(len(bag) for bag in bags)])
 
 
-def look_up(tool: str, checkpoint: str, indices: torch.Tensor, offsets: torch.Tensor, place: str) -> torch.Tensor:
+def look_up(tool: list[str], checkpoint: str, indices: torch.Tensor, offsets: torch.Tensor, place: str) -> torch.Tensor:
     with tempfile.TemporaryDirectory() as folder:
         batch, out = f"{folder}/batch.safetensors", f"{folder}/out.safetensors"
         save_file({"indices": indices, "offsets": offsets}, batch)
-        command = [tool, "lookup", checkpoint, "--tensor", TENSOR, "--precision", "int4", "--place", place]
+        command = [*tool, "lookup", checkpoint, "--tensor", TENSOR, "--precision", "int4", "--place", place]
         if subprocess.run([*command, "--batch", batch, "--out", out], check=False).returncode != 0:
             sys.exit("The lookup failed. Without a GPU, pass --place cpu:40%,ssd:60%")
         return load_file(out)["output"].clone()
@@ -51,12 +52,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool", help="the embshard command")
     parser.add_argument("--place", default="hbm:10%,cpu:30%,ssd:60%")
+    parser.add_argument("--wrapper", default="", help="a command to run it under, such as compute-sanitizer")
     parser.add_argument("--text", type=Path, default=Path(__file__).parents[2] / "LICENSE")
     arguments = parser.parse_args()
 
     checkpoint = hf_hub_download(MODEL, "model.safetensors")
     indices, offsets = tokenize(arguments.text.read_text(encoding="utf-8-sig"))
-    ours = look_up(arguments.tool, checkpoint, indices, offsets, arguments.place)
+    ours = look_up([*shlex.split(arguments.wrapper), arguments.tool], checkpoint, indices, offsets, arguments.place)
 
     with safe_open(checkpoint, "pt") as file:
         packed = torch.ops.quantized.embedding_bag_4bit_prepack(file.get_tensor(TENSOR))

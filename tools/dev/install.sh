@@ -117,7 +117,7 @@ install_for_tests() {
 }
 
 install_peers() {
-  pip_install "$peers" torch==2.13.0 numpy safetensors huggingface_hub tokenizers matplotlib ||
+  pip_install "$peers" torch==2.13.0 numpy safetensors huggingface_hub 'tokenizers<1' matplotlib ||
     fail "cannot install PyTorch, the peer"
 }
 

@@ -37,7 +37,7 @@ class atomic_file {
 
  private:
   /// A rename would replace even a device such as /dev/null.
-  static const std::string& checked(const std::string& path) {
+  static std::string checked(const std::string& path) {
     if (system::is_special(path)) fail(errc::io, "cannot write '", path, "': it is not a regular file");
     return path;
   }

@@ -14,7 +14,7 @@ namespace embshard {
 template <class T>
 EMBSHARD_HOST_DEVICE inline T load_unaligned(const void* from) {
   T value;
-  memcpy(&value, from, sizeof(T));
+  memcpy(static_cast<void*>(&value), from, sizeof(T));
   return value;
 }
 
