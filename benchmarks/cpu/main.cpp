@@ -23,7 +23,7 @@ int main(int argc, char** argv) try {
   app.add_flag("--small-pages", options.small_pages, "Share PyTorch's memory, not our huge pages");
   app.add_flag_callback(
       "--avx2", [&] { options.instructions = instruction_set::avx2; },
-      "Use our AVX2 kernels; set FBGEMM_ENABLE_INSTRUCTIONS=AVX2 and ATEN_CPU_CAPABILITY=avx2 too");
+      "Use our AVX2 kernels, while the peers keep their best");
   app.add_option("--json", json_path, "Where to save the results");
   CLI11_PARSE(app, argc, argv);
 

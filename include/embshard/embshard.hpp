@@ -7,6 +7,8 @@
 #include "embshard/kernel/cpu/lookup.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/precision/builtin.hpp"
+#include "embshard/precision/fp8.hpp"
+#include "embshard/precision/greedy.hpp"
 #include "embshard/serving/table.hpp"
 #include "embshard/sharding/strategies.hpp"
 #include "embshard/tier/cpu.hpp"

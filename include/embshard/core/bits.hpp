@@ -41,6 +41,10 @@ EMBSHARD_HOST_DEVICE constexpr std::size_t round_up(std::size_t value, std::size
   return ceil_div(value, step) * step;
 }
 
+EMBSHARD_HOST_DEVICE inline std::uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
 /// `std::lcm`, which nvcc cannot evaluate at compile time.
 constexpr std::size_t lcm(std::size_t a, std::size_t b) { return a / std::gcd(a, b) * b; }
 

@@ -135,5 +135,20 @@ struct lookup {
   id_resolver resolver;
 };
 
+/// A gather of rows that stay encoded, whose output has the right size.
+struct encoded_lookup {
+  encoded_lookup(index_span listed, std::span<std::byte> into, row_layout layout, const id_rules& rules,
+                 std::uint64_t rows, row_size size)
+      : ids(listed), resolver(rules, rows, false) {
+    const row_geometry geometry(layout, size, ids.size());
+    geometry.check_output(into.size());
+    out = geometry.slots(into.data());
+  }
+
+  index_span ids;
+  row_slots out;
+  id_resolver resolver;
+};
+
 }  // namespace detail
 }  // namespace embshard

@@ -63,6 +63,20 @@ struct basic_rows {
 using host_rows = basic_rows<memory_space::host>;
 using device_rows = basic_rows<memory_space::device>;
 
+/// Evenly spaced places that encoded rows are written to.
+struct row_slots {
+  std::byte* codes = nullptr;
+  std::size_t code_stride = 0;
+  std::byte* params = nullptr;
+  std::size_t param_stride = 0;
+
+  [[nodiscard]] EMBSHARD_HOST_DEVICE std::byte* codes_of(std::size_t row) const { return codes + row * code_stride; }
+  [[nodiscard]] EMBSHARD_HOST_DEVICE std::byte* params_of(std::size_t row) const { return params + row * param_stride; }
+  [[nodiscard]] row_slots from(std::size_t row) const {
+    return {codes_of(row), code_stride, params_of(row), param_stride};
+  }
+};
+
 /// Where scale and bias sit, relative to the codes.
 enum class params_place : std::uint8_t {
   after,   ///< At the end of each row, as in PyTorch's prepacked weights.
@@ -112,6 +126,17 @@ class row_geometry {
   [[nodiscard]] basic_rows<Space> view(const std::byte* buffer) const {
     if (count_ == 0) return {};
     return {buffer + code_offset_, code_stride_, buffer + param_offset_, param_stride_, count_};
+  }
+
+  [[nodiscard]] row_slots slots(std::byte* buffer) const {
+    if (count_ == 0) return {};
+    return {buffer + code_offset_, code_stride_, buffer + param_offset_, param_stride_};
+  }
+
+  /// Throws unless a buffer of `size` bytes is just right for the rows.
+  void check_output(std::size_t size) const {
+    if (size == bytes_) return;
+    fail(errc::size_mismatch, "the output holds ", size, " bytes, but ", count_, " encoded rows need ", bytes_);
   }
 
   /// Copies `rows` into `buffer`, the first of them to row `first`.

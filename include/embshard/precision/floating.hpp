@@ -1,6 +1,7 @@
 // FP32, FP16 and BF16 rows: plain values, with no scale.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -57,14 +58,17 @@ struct floating_rows {
   using vector_decoder = std::conditional_t<std::same_as<T, bfloat16>, typename V::bfloat_codes, widening_decoder<V>>;
 
   template <class V>
-  EMBSHARD_ALWAYS_INLINE static bool try_encode(std::span<const float> row, std::byte* codes, std::byte* /*params*/) {
-    if (row.size() < V::lanes) return false;
+  EMBSHARD_ALWAYS_INLINE static bool try_encode(const plain_block& rows, const row_slots& out) {
+    if (rows.dim < V::lanes) return false;
     const auto zero = V::splat(0);
     auto poison = zero;  // Turns NaN in a lane that ever holds a NaN or an infinity.
-    for (std::size_t next = 0; next < row.size(); next += V::lanes) {
-      const std::size_t column = next + V::lanes <= row.size() ? next : row.size() - V::lanes;
-      V::template store<T>(codes + column * sizeof(T), V::template load<float>(&row[column]));
-      poison = V::fma(V::template load<T>(codes + column * sizeof(T)), zero, poison);
+    for (std::size_t row = 0; row < rows.rows; ++row) {
+      for (std::size_t next = 0; next < rows.dim; next += V::lanes) {
+        const std::size_t column = std::min(next, rows.dim - V::lanes);
+        std::byte* codes = out.codes_of(row) + column * sizeof(T);
+        V::template store<T>(codes, V::template load<float>(&rows[row][column]));
+        poison = V::fma(V::template load<T>(codes), zero, poison);
+      }
     }
     return !V::any_nan(poison);
   }

@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 
+#include "embshard/core/simd/portable.hpp"
 #include "embshard/precision/precision.hpp"
 
 namespace embshard {
@@ -51,15 +52,17 @@ struct integer_rows {
     }
   };
 
-  static grid grid_over(value_range range) {
+  /// `V` only lends its conversions to FP16 and back.
+  template <class V = simd::portable>
+  EMBSHARD_ALWAYS_INLINE static grid grid_over(value_range range) {
     if constexpr (Bits == 8) {
       const float width = range.high - range.low;
       return {{Param(width / top_code), Param(range.low)}, range.low, top_code / (width + 1e-8F)};
     } else {
-      const Param bias(range.low);
-      Param scale((range.high - static_cast<float>(bias)) / top_code);
-      if (static_cast<float>(scale) == 0) scale = Param(1.0F);
-      return {{scale, bias}, static_cast<float>(bias), 1 / static_cast<float>(scale)};
+      const float16 bias = V::to_half(range.low);
+      float16 scale = V::to_half((range.high - V::to_float(bias)) / top_code);
+      if ((scale.bits & 0x7fff) == 0) scale = V::to_half(1);
+      return {{scale, bias}, V::to_float(bias), 1 / V::to_float(scale)};
     }
   }
 
@@ -82,6 +85,8 @@ struct integer_rows {
   }
 
   EMBSHARD_HOST_DEVICE static affine<Param> params(const std::byte* params, std::size_t /*column*/) {
+    // Two floats are read one by one, so that each goes straight into a vector register.
+    if constexpr (std::same_as<Param, float>) return {load_unaligned<float>(params), load_unaligned<float>(params + 4)};
     return load_unaligned<affine<Param>>(params);
   }
 
@@ -98,39 +103,59 @@ struct integer_rows {
   template <class V>
   using vector_decoder = typename V::template unsigned_codes<Bits>;
 
+  /// Finding a row's grid is a long chain of dependent steps, so each step is taken for all the rows in turn.
   template <class V>
-  EMBSHARD_ALWAYS_INLINE static bool try_encode(std::span<const float> row, std::byte* codes, std::byte* params) {
-    if (row.size() < V::lanes) return false;
-    const auto zero = V::splat(0);
-    auto low = V::template load<float>(&row[row.size() - V::lanes]);
-    auto high = low;
-    auto poison = V::mul(low, zero);  // Turns NaN in a lane that ever holds a NaN or an infinity.
-    for (std::size_t column = 0; column + V::lanes < row.size(); column += V::lanes) {
-      const auto values = V::template load<float>(&row[column]);
-      low = V::min(values, low);
-      high = V::max(values, high);
-      poison = V::fma(values, zero, poison);
+  EMBSHARD_ALWAYS_INLINE static bool try_encode(const plain_block& block, const row_slots& slots) {
+    const plain_block rows = block;  // Copies that stores of bytes cannot alias.
+    const row_slots out = slots;
+    value_range ranges[plain_block::max_rows];
+    if (rows.dim < V::lanes || !find_ranges<V>(rows, ranges)) return false;
+    grid grids[plain_block::max_rows];
+    for (std::size_t row = 0; row < rows.rows; ++row) {
+      grids[row] = grid_over<V>(ranges[row].low == 0 ? range_of(rows[row]) : ranges[row]);
+      if (!fits(grids[row].stored.bias) || !fits(grids[row].stored.scale)) return false;
+      store_unaligned(out.params_of(row), grids[row].stored);
     }
-    if (V::any_nan(poison)) return false;
-    value_range range{V::lowest(low), V::highest(high)};
-    if (range.low == 0) range = range_of(row);
+    for (std::size_t row = 0; row < rows.rows; ++row) encode_vectors<V>(grids[row], rows[row], out.codes_of(row));
+    return true;
+  }
 
-    const grid steps = grid_over(range);
-    if (!fits(steps.stored.bias) || !fits(steps.stored.scale)) return false;
-    store_unaligned(params, steps.stored);
+ private:
+  static bool fits(float value) { return is_finite(value); }
+  static bool fits(float16 value) { return (value.bits & 0x7c00) != 0x7c00; }
+
+  /// Returns whether every value is finite.
+  template <class V>
+  EMBSHARD_ALWAYS_INLINE static bool find_ranges(const plain_block& rows, value_range* ranges) {
+    const auto zero = V::splat(0);
+    auto poison = zero;  // Turns NaN in a lane that ever holds a NaN or an infinity.
+    for (std::size_t row = 0; row < rows.rows; ++row) {
+      auto low = V::template load<float>(&rows[row][rows.dim - V::lanes]);
+      auto high = low;
+      auto own_poison = V::mul(low, zero);
+      for (std::size_t column = 0; column + V::lanes < rows.dim; column += V::lanes) {
+        const auto values = V::template load<float>(&rows[row][column]);
+        low = V::min(values, low);
+        high = V::max(values, high);
+        own_poison = V::fma(values, zero, own_poison);
+      }
+      poison = V::add(poison, own_poison);
+      ranges[row] = {V::lowest(low), V::highest(high)};
+    }
+    return !V::any_nan(poison);
+  }
+
+  template <class V>
+  EMBSHARD_ALWAYS_INLINE static void encode_vectors(const grid& steps, std::span<const float> row, std::byte* codes) {
     const auto origin = V::splat(steps.origin);
     const auto inverse_scale = V::splat(steps.inverse_scale);
     std::size_t column = 0;
     for (; column + V::lanes <= row.size(); column += V::lanes) {
       const auto exact = V::mul(V::sub(V::template load<float>(&row[column]), origin), inverse_scale);
-      V::template store_codes<Bits>(codes + column * Bits / 8, V::min(V::max(exact, zero), V::splat(top_code)));
+      V::template store_codes<Bits>(codes + column * Bits / 8, V::min(V::max(exact, V::splat(0)), V::splat(top_code)));
     }
     encode_columns(steps, row, column, codes);
-    return true;
   }
-
- private:
-  static bool fits(Param value) { return is_finite(static_cast<float>(value)); }
 
   /// Encodes from `first`, which starts a byte, to the end.
   static void encode_columns(const grid& steps, std::span<const float> row, std::size_t first, std::byte* codes) {

@@ -28,6 +28,17 @@ struct affine {
   T bias;
 };
 
+/// A few plain rows that lie one after another.
+struct plain_block {
+  static constexpr std::size_t max_rows = 16;
+
+  const float* values;
+  std::size_t rows;
+  std::size_t dim;
+
+  std::span<const float> operator[](std::size_t row) const { return {values + row * dim, dim}; }
+};
+
 namespace detail {
 
 template <class Params>
@@ -75,10 +86,10 @@ concept decodes = requires(const std::byte* bytes, std::size_t column) {
 ///     static void unpack_word(std::uint32_t word, float* codes);
 ///     // On the CPU, over the vector interface `V` of core/simd/portable.hpp. `load` decodes `vectors`
 ///     // registers of codes. If it leaves them out of order, or whole codes scaled by up to 2^30, the
-///     // optional `settle` undoes that in the sums.
+///     // optional `settle` undoes that in the sums; `load_settled` may do both at once for a single row.
 ///     template <class V> struct vector_decoder { vectors; load(codes, V::floats*); settle(V::floats*); };
-///     // Encodes as `encode` does, or returns false to leave the row to it. `row` may be non-finite.
-///     template <class V> static bool try_encode(std::span<const float> row, std::byte* codes, std::byte* params);
+///     // Encodes as `encode` does, or returns false to leave the rows to it. They may be non-finite.
+///     template <class V> static bool try_encode(const plain_block& rows, const row_slots& out);
 template <class P>
 concept precision = detail::states_its_size<P> && detail::encodes<P> && detail::decodes<P>;
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "embshard/kernel/cpu/reduce.hpp"
+#include "embshard/kernel/cpu/copy_rows.hpp"
 #include "embshard/serving/reader.hpp"
 #include "embshard/serving/row_fetcher.hpp"
 
@@ -28,43 +28,51 @@ class cpu_engine final : public engine {
     if (request.out.space != memory_space::host) {
       fail(errc::invalid_argument, "this reader runs on the CPU; make one with gpu_reader for output on a device");
     }
-    if (!is_resident_) return fetch_and_reduce(request);
-    for (const band& columns : table_.bands) reduce_in_place(columns, request);
-    return 0;
+    return for_each_band(request.bags.ids(), request.resolver, [&](const band& /*columns*/, const band_rows& rows) {
+      reduce_band(kernels_, request, rows, threads_);
+    });
+  }
+
+  std::size_t copy(const encoded_lookup& request) override {
+    return for_each_band(request.ids, request.resolver, [&](const band& columns, const band_rows& rows) {
+      copy_band(request, rows.resolve, table_.format.code_bytes(rows.first_column), columns.size, threads_);
+    });
   }
 
  private:
+  using band_work = function_ref<void(const band&, const band_rows&)>;
+
   void reserve(std::size_t ids) {
     fetcher_.reserve(ids);
     refs_.reserve(ids * table_.bands.size());
     staging_.reserve(fetcher_.staging_bytes(ids));
   }
 
-  /// With nothing to fetch, ids are resolved a block at a time, on the thread that reduces them.
-  void reduce_in_place(const band& columns, const lookup& request) const {
-    const index_span ids = request.bags.ids();
-    const auto resolve = [&](std::size_t first, std::size_t count, row_ref* refs) {
-      request.resolver.resolve(ids, first, count, refs, [&](std::uint64_t row) {
-        const slice& part = columns.slice_of(row);
-        return part.access.rows[row - part.rows.begin];
-      });
-      return refs;
-    };
-    const host_rows* only_shard = columns.slices.size() == 1 ? &columns.slices[0].access.rows : nullptr;
-    reduce_band(kernels_, request, {columns.columns.begin, columns.columns.size(), resolve, only_shard}, threads_);
+  /// Returns how many rows it fetched.
+  std::size_t for_each_band(index_span ids, const id_resolver& resolver, band_work work) {
+    if (!is_resident_) return fetch_bands(ids, resolver, work);
+    // With nothing to fetch, ids are resolved a block at a time, on the thread that uses them.
+    for (const band& columns : table_.bands) {
+      const auto resolve = [&](std::size_t first, std::size_t count, row_ref* refs) {
+        resolver.resolve(ids, first, count, refs, [&](std::uint64_t row) {
+          const slice& part = columns.slice_of(row);
+          return part.access.rows[row - part.rows.begin];
+        });
+        return refs;
+      };
+      const host_rows* only_shard = columns.slices.size() == 1 ? &columns.slices[0].access.rows : nullptr;
+      work(columns, {columns.columns.begin, columns.columns.size(), resolve, only_shard});
+    }
+    return 0;
   }
 
-  std::size_t fetch_and_reduce(const lookup& request) {
-    const index_span ids = request.bags.ids();
+  std::size_t fetch_bands(index_span ids, const id_resolver& resolver, band_work work) {
     reserve(ids.size());
-    const std::size_t rows =
-        fetcher_.fetch(ids, request.resolver, refs_.data(), {staging_.data(), staging_.data()}).rows;
+    const std::size_t rows = fetcher_.fetch(ids, resolver, refs_.data(), {staging_.data(), staging_.data()}).rows;
     const row_ref* refs = refs_.data();
+    const auto resolved = [&](std::size_t first, std::size_t /*count*/, row_ref* /*scratch*/) { return refs + first; };
     for (const band& columns : table_.bands) {
-      const auto resolved = [&](std::size_t first, std::size_t /*count*/, row_ref* /*scratch*/) {
-        return refs + first;
-      };
-      reduce_band(kernels_, request, {columns.columns.begin, columns.columns.size(), resolved, nullptr}, threads_);
+      work(columns, {columns.columns.begin, columns.columns.size(), resolved, nullptr});
       refs += ids.size();
     }
     return rows;

@@ -54,7 +54,7 @@ inline void encode_stream(const matrix_source& source, const row_format& format,
       values.data = reinterpret_cast<const std::byte*>(decoded.data());
     }
     const row_geometry geometry({}, size, count);
-    encode_rows(encoders, values, size, geometry, encoded.data(), threads);
+    encode_rows(encoders, values, size, geometry.slots(encoded.data()), threads);
     sink(first, geometry.view(encoded.data()));
   }
 }

@@ -86,6 +86,10 @@ class gpu_engine final : public engine {
     return rows_fetched;
   }
 
+  std::size_t copy(const encoded_lookup& /*request*/) override {
+    fail(errc::unsupported, "gather_encoded needs a reader on the CPU");
+  }
+
   void wait() override {
     finished_.wait();
     packet_sent_.wait();

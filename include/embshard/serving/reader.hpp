@@ -33,8 +33,9 @@ namespace detail {
 class engine {
  public:
   virtual ~engine() = default;
-  /// Returns how many rows it fetched.
+  /// Each returns how many rows it fetched.
   virtual std::size_t run(const lookup& request) = 0;
+  virtual std::size_t copy(const encoded_lookup& request) = 0;
   virtual void wait() {}
 };
 
@@ -58,6 +59,18 @@ class reader {
   /// Decodes the row of each id into `out`, which is `[ids, dim]`. Skipped ids give zeros.
   lookup_result gather(index_span ids, host_output out, const id_rules& rules = {}) {
     return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules);
+  }
+
+  /// Copies the row of each id into `out` as it is stored, for decoding elsewhere. `out` holds
+  /// `encoded_bytes<P>(ids.size(), dim, layout)`. Skipped ids give zero bytes.
+  lookup_result gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout = {},
+                               const id_rules& rules = {}) {
+    const detail::snapshot& table = *state_->table;
+    return detail::naming_table(table.name, [&] {
+      const detail::encoded_lookup request(ids, out, layout, rules, table.rows, table.format.size(table.dim));
+      const std::size_t rows_fetched = state_->engine->copy(request);
+      return lookup_result{request.resolver.settle(ids), rows_fetched};
+    });
   }
 
   /// As `pool`, for a reader on a GPU. The inputs are free again on return; `out` is ready in stream order.

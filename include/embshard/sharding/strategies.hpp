@@ -100,7 +100,8 @@ class split_along {
     if (shares_.empty()) return std::min(size, detail::ceil_div(steps, pieces) * (piece + 1) * step);
     const long double so_far = std::accumulate(shares_.data(), shares_.data() + piece + 1, 0.0L);
     const long double total = std::accumulate(shares_.begin(), shares_.end(), 0.0L);
-    return std::min(size, static_cast<std::uint64_t>(std::round(so_far / total * static_cast<long double>(steps))) * step);
+    return std::min(size,
+                    static_cast<std::uint64_t>(std::round(so_far / total * static_cast<long double>(steps))) * step);
   }
 
   std::size_t pieces_ = 0;

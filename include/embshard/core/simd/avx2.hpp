@@ -72,6 +72,12 @@ struct avx2 {
     }
   }
 
+  static float16 to_half(float value) {
+    const __m128i halves = _mm_cvtps_ph(_mm_set_ss(value), _MM_FROUND_TO_NEAREST_INT);
+    return bit_cast<float16>(static_cast<std::uint16_t>(_mm_cvtsi128_si32(halves)));
+  }
+  static float to_float(float16 value) { return _mm_cvtss_f32(pair_from_halves(value.bits).raw); }
+
   template <std::size_t Size>
   static void stage(std::byte (&to)[Size], const std::byte* from, std::size_t bytes) {
     if constexpr (Size == 32) {

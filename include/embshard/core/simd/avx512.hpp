@@ -93,6 +93,9 @@ struct avx512 {
     }
   }
 
+  static float16 to_half(float value) { return avx2::to_half(value); }
+  static float to_float(float16 value) { return avx2::to_float(value); }
+
   template <std::size_t Size>
   static void stage(std::byte (&to)[Size], const std::byte* from, std::size_t bytes) {
     if constexpr (Size == 64) {
@@ -135,10 +138,8 @@ struct avx512 {
       __m512i words;
       if constexpr (Bits == 2) {
         words = _mm512_set1_epi32(load_unaligned<std::int32_t>(codes));
-      } else if constexpr (Bits == 4) {
-        words = _mm512_set1_epi64(load_unaligned<std::int64_t>(codes));
       } else {
-        words = _mm512_broadcast_i32x4(avx2::load_16_bytes(codes));
+        words = _mm512_set1_epi64(load_unaligned<std::int64_t>(codes));
       }
       out[0] = _mm512_cvtepu32_ps(_mm512_and_epi64(words, _mm512_loadu_si512(order.mask_of_lane)));
     }
@@ -171,6 +172,34 @@ struct avx512 {
   template <int Index>
   static avx2::floats half(const floats& v) {
     return _mm512_extractf32x8_ps(v.raw, Index);
+  }
+};
+
+/// Eight words in both halves of a register. Vector `p` keeps byte `p` of each word in its lower half and
+/// byte `p + 2` in its upper half, so two vectors share a load.
+template <>
+struct avx512::unsigned_codes<8> {
+  static constexpr std::size_t vectors = 2;
+
+  static void load(const std::byte* codes, floats* out) {
+    const __m512i words = _mm512_broadcast_i32x8(avx2::load_32_bytes(codes));
+    const __m512i even = _mm512_mask_set1_epi32(_mm512_set1_epi32(0xff), 0xff00, 0xff0000);
+    out[0] = _mm512_cvtepu32_ps(_mm512_and_si512(words, even));
+    out[1] = _mm512_cvtepu32_ps(_mm512_and_si512(words, _mm512_slli_epi32(even, 8)));
+  }
+
+  static void load_settled(const std::byte* codes, floats* out) {
+    out[0] = _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(avx2::load_16_bytes(codes)));
+    out[1] = _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(avx2::load_16_bytes(codes + 16)));
+  }
+
+  static void settle(floats* v) {
+    const __m512i low = _mm512_setr_epi32(0, 16, 8, 24, 1, 17, 9, 25, 2, 18, 10, 26, 3, 19, 11, 27);
+    const __m512i high = _mm512_setr_epi32(4, 20, 12, 28, 5, 21, 13, 29, 6, 22, 14, 30, 7, 23, 15, 31);
+    const __m512 unscale = _mm512_setr4_ps(1, 0x1p-8F, 0x1p-16F, 0x1p-24F);
+    const __m512 even = v[0].raw;
+    v[0] = _mm512_mul_ps(_mm512_permutex2var_ps(even, low, v[1].raw), unscale);
+    v[1] = _mm512_mul_ps(_mm512_permutex2var_ps(even, high, v[1].raw), unscale);
   }
 };
 

@@ -60,6 +60,9 @@ struct neon {
     }
   }
 
+  static float16 to_half(float value) { return bit_cast<float16>(static_cast<__fp16>(value)); }
+  static float to_float(float16 value) { return bit_cast<__fp16>(value); }
+
   template <std::size_t Size>
   static void stage(std::byte (&to)[Size], const std::byte* from, std::size_t bytes) {
     portable::stage(to, from, bytes);

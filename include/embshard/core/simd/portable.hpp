@@ -20,7 +20,7 @@ namespace embshard::detail::simd {
 struct portable {
   static constexpr std::size_t lanes = 1;
   /// The most accumulators that a kernel keeps at once.
-  static constexpr std::size_t tile_vectors = 8;
+  static constexpr std::size_t tile_vectors = 4;
 
   using floats = float;
 
@@ -43,6 +43,9 @@ struct portable {
   static void store(void* to, floats value) {
     store_unaligned(to, T(value));
   }
+
+  static float16 to_half(float value) { return float16(value); }
+  static float to_float(float16 value) { return static_cast<float>(value); }
 
   /// Copies fewer than `Size` bytes and zeroes the rest, so that a whole-vector load stays in bounds.
   template <std::size_t Size>

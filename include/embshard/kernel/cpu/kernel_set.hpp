@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "embshard/core/half.hpp"
 #include "embshard/core/rows.hpp"
@@ -13,11 +12,11 @@ namespace embshard::detail {
 
 /// A block of short bags, for one tile of columns. Positions count from the start of the block.
 struct tile_job {
-  host_rows shard;         ///< Dense kernels read the rows of one shard
-  const std::byte* ids;    ///< by 64-bit ids, which they check.
-  const row_ref* refs;     ///< The others read rows that are already resolved.
-  std::size_t last_known;  ///< The last position whose id or reference may be read, for prefetching.
-  std::size_t lookahead;   ///< How many positions ahead to prefetch.
+  host_rows shard;           ///< Dense kernels read the rows of one shard
+  const std::byte* ids;      ///< by 64-bit ids, which they check.
+  const row_ref* refs;       ///< The others read rows that are already resolved.
+  std::size_t lookahead;     ///< How many positions ahead to prefetch,
+  std::size_t prefetch_end;  ///< from the positions below this.
   const float* weights;
   const std::uint16_t* lengths;
   std::size_t bags;
@@ -26,6 +25,7 @@ struct tile_job {
   std::size_t columns;      ///< Its width. Only the kernel for a ragged end needs telling.
   float* out;
   std::size_t out_stride;
+  bool is_sum;    ///< Whether a gather stands for sums of one row, which round differently.
   bool is_chunk;  ///< Whether max starts from minus infinity, as in a piece of a long bag.
 };
 
@@ -33,7 +33,7 @@ struct tile_job {
 using tile_kernel = bool (*)(const tile_job&);
 
 /// Sum, weighted sum and gather have a version with the resolver of one dense shard built in.
-enum class tile_op : std::uint8_t { dense_sum, dense_weighted_sum, dense_gather, weighted_sum, max, gather };
+enum class tile_op : std::uint8_t { weighted_sum, max, gather, dense_sum, dense_weighted_sum, dense_gather };
 inline constexpr std::size_t tile_op_count = 6;
 
 using tile_kernels = std::array<tile_kernel, tile_op_count>;
@@ -55,13 +55,11 @@ struct kernel_set {
   std::size_t bits;
   std::size_t group_columns;  ///< Tile `i` is `group_columns << i` wide.
   std::size_t start_step;     ///< A tile may be moved back to any multiple of this many columns; 0 if to none.
+  bool has_dense;
   std::size_t tile_sizes;
   std::array<tile_kernels, max_tile_sizes> tiles;
   tile_kernels ragged;  ///< For fewer columns than a group.
   row_kernels rows;
 };
-
-/// Encodes a row by a precision's fast path, or returns false.
-using fast_encoder = bool (*)(std::span<const float> row, std::byte* codes, std::byte* params);
 
 }  // namespace embshard::detail

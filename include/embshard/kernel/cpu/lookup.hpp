@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "embshard/kernel/cpu/copy_rows.hpp"
 #include "embshard/kernel/cpu/options.hpp"
 #include "embshard/kernel/cpu/reduce.hpp"
 #include "embshard/kernel/cpu/targets.hpp"
@@ -47,6 +48,17 @@ template <precision P>
 lookup_result gather(const table_view<P>& table, index_span ids, host_output out, const id_rules& rules = {},
                      const cpu_options& options = {}) {
   return detail::look_up(table, bag_batch::fixed(ids, 1), detail::reduction::gather, out, rules, options);
+}
+
+/// Copies the row of each id into `out` as it is stored, for decoding elsewhere. `out` holds
+/// `encoded_bytes<P>(ids.size(), dim, layout)`. Skipped ids give zero bytes, and padding is left as it was.
+template <precision P>
+lookup_result gather_encoded(const table_view<P>& table, index_span ids, std::span<std::byte> out,
+                             row_layout layout = {}, const id_rules& rules = {}, const cpu_options& options = {}) {
+  const row_size size = detail::row_size_of<P>(table.dim());
+  const detail::encoded_lookup request(ids, out, layout, rules, table.rows().count, size);
+  detail::copy_band(request, detail::shard_resolver{table.rows(), ids, request.resolver}, 0, size, options.threads);
+  return {.bad_ids = request.resolver.settle(ids)};
 }
 
 }  // namespace embshard

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "embshard/core/range.hpp"
 #include "embshard/kernel/cpu/lookup.hpp"
 
 namespace embshard {
@@ -39,26 +40,34 @@ inline void encode_checked(const encoder_set& encoders, std::span<const float> r
   }
 }
 
-/// Encodes `rows` into `out`. Of several bad rows, the first is reported, whatever the threads.
-inline void encode_rows(const encoder_set& encoders, const plain_rows& rows, row_size size,
-                        const row_geometry& geometry, std::byte* out, executor_ref threads) {
+/// Encodes the rows in `part` on this thread, a block at a time.
+inline void encode_part(const encoder_set& encoders, const plain_rows& rows, index_range part, row_size size,
+                        const row_slots& out) {
   const std::size_t row_bytes = rows.dim * size_of(rows.type);
+  const std::size_t block_rows =
+      std::clamp<std::size_t>(cpu_tuning::encode_block_values / rows.dim, 1, plain_block::max_rows);
+  std::vector<float> widened(rows.type == element_type::f32 ? 0 : block_rows * rows.dim);
+  for (std::size_t first = part.begin; first < part.end; first += block_rows) {
+    const std::byte* source = rows.data + first * row_bytes;
+    const plain_block block{widened.empty() ? reinterpret_cast<const float*>(source) : widened.data(),
+                            std::min<std::size_t>(block_rows, part.end - first), rows.dim};
+    if (!widened.empty()) encoders.rows.widen(rows.type, source, widened.data(), block.rows * block.dim);
+    if (encoders.try_encode(block, out.from(first))) continue;
+    for (std::size_t row = first; row < first + block.rows; ++row) {
+      encode_checked(encoders, block[row - first], rows.first_number + row, {out.codes_of(row), size.codes},
+                     out.params_of(row));
+    }
+  }
+}
+
+/// Encodes `rows` into `out`. Of several bad rows, the first is reported, whatever the threads.
+inline void encode_rows(const encoder_set& encoders, const plain_rows& rows, row_size size, const row_slots& out,
+                        executor_ref threads) {
   const std::size_t tasks = task_count(rows.count, 4 * rows.dim, threads);
   std::vector<std::exception_ptr> failures(tasks);
   threads.run(tasks, [&](std::size_t task) {
     try {
-      std::vector<float> widened(rows.type == element_type::f32 ? 0 : rows.dim);
-      const std::size_t end = rows.count * (task + 1) / tasks;
-      for (std::size_t row = rows.count * task / tasks; row < end; ++row) {
-        const std::byte* source = rows.data + row * row_bytes;
-        if (!widened.empty()) encoders.rows.widen(rows.type, source, widened.data(), rows.dim);
-        const std::span values(widened.empty() ? reinterpret_cast<const float*>(source) : widened.data(), rows.dim);
-        std::byte* codes = out + geometry.code_offset(row);
-        std::byte* params = out + geometry.param_offset(row);
-        if (!encoders.try_encode(values, codes, params)) {
-          encode_checked(encoders, values, rows.first_number + row, {codes, size.codes}, params);
-        }
-      }
+      encode_part(encoders, rows, {rows.count * task / tasks, rows.count * (task + 1) / tasks}, size, out);
     } catch (...) {
       failures[task] = std::current_exception();
     }
@@ -88,11 +97,9 @@ table_view<P> quantize(const Range& values, std::size_t dim, std::span<std::byte
                                 detail::whole_plain_rows(std::size(values), dim), dim};
   const row_size size = detail::row_size_of<P>(dim);
   const detail::row_geometry geometry(layout, size, rows.count);
-  if (out.size() != geometry.bytes()) {
-    detail::fail(errc::size_mismatch, "the output holds ", out.size(), " bytes, but ", rows.count, " ", P::name(),
-                 " rows of dim ", dim, " need ", geometry.bytes());
-  }
-  detail::encode_rows(detail::encoders_for<P>(options.instructions), rows, size, geometry, out.data(), options.threads);
+  geometry.check_output(out.size());
+  detail::encode_rows(detail::encoders_for<P>(options.instructions), rows, size, geometry.slots(out.data()),
+                      options.threads);
   return {geometry.view(out.data()), dim};
 }
 

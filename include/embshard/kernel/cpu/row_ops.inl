@@ -60,10 +60,9 @@ inline void max_into(float* totals, const float* values, std::size_t count) {
 inline constexpr row_kernels plain_row_kernels = {widen_ids, widen, narrow, divide, add_into, max_into};
 
 template <class P>
-[[gnu::flatten]] bool try_encode([[maybe_unused]] std::span<const float> row, [[maybe_unused]] std::byte* codes,
-                                 [[maybe_unused]] std::byte* params) {
-  if constexpr (V::lanes > 1 && requires { P::template try_encode<V>(row, codes, params); }) {
-    return P::template try_encode<V>(row, codes, params);
+[[gnu::flatten]] bool try_encode([[maybe_unused]] const plain_block& rows, [[maybe_unused]] const row_slots& out) {
+  if constexpr (V::lanes > 1 && requires { P::template try_encode<V>(rows, out); }) {
+    return P::template try_encode<V>(rows, out);
   } else {
     return false;
   }

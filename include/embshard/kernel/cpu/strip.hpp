@@ -34,9 +34,11 @@ class strip {
         band_(band),
         first_(first),
         columns_(columns),
-        lookahead_(cpu_tuning::lookahead(ceil_div(columns * kernels.bits, 8))),
-        is_dense_(band.only_shard != nullptr && band.only_shard->count != 0 && request.resolver.is_plain() &&
-                  request.op != reduction::max) {}
+        lookahead_(is_cached(band) ? 0 : cpu_tuning::lookahead(code_bytes())),
+        is_dense_(kernels.has_dense && band.only_shard != nullptr && band.only_shard->count != 0 &&
+                  request.resolver.is_plain() && request.op != reduction::max),
+        is_single_sum_(request.op != reduction::max && request.bags.weights().empty() &&
+                       request.bags.grouped_by() == bag_batch::grouping::fixed && request.bags.length(0) == 1) {}
 
   [[nodiscard]] const lookup& request() const { return request_; }
   [[nodiscard]] const row_kernels& row_ops() const { return kernels_.rows; }
@@ -57,7 +59,9 @@ class strip {
     const std::size_t known = std::min(bags.positions + lookahead_, request_.bags.ids().size() - bags.first_position);
     const bool is_weighted = !request_.bags.weights().empty();
     tile_job job{};
-    job.last_known = known - 1;
+    job.is_sum = op != reduction::gather;
+    if (is_single_sum_) op = reduction::gather;
+    job.prefetch_end = lookahead_ != 0 && known > lookahead_ ? known - lookahead_ : 0;
     job.lookahead = lookahead_;
     job.weights = is_weighted ? request_.bags.weights().data() + bags.first_position : unit_weights.data();
     job.lengths = bags.lengths;
@@ -69,6 +73,7 @@ class strip {
       std::int64_t widened[known_positions];
       job.shard = *band_.only_shard;
       job.ids = wide_ids(bags.first_position, known, widened);
+      if (bags.first_position == 0) warm_up(dense_rows(job), known);
       const tile_op dense_op = op == reduction::gather ? tile_op::dense_gather
                                : is_weighted           ? tile_op::dense_weighted_sum
                                                        : tile_op::dense_sum;
@@ -78,6 +83,7 @@ class strip {
     }
     row_ref refs[known_positions];
     job.refs = band_.resolve(bags.first_position, known, refs);
+    if (bags.first_position == 0) warm_up(resolved_rows(job), known);
     run_tiles(op == reduction::gather ? tile_op::gather
               : op == reduction::max  ? tile_op::max
                                       : tile_op::weighted_sum,
@@ -123,6 +129,23 @@ class strip {
     return ones;
   }();
 
+  static bool is_cached(const band_rows& band) {
+    return band.only_shard != nullptr &&
+           band.only_shard->count * band.only_shard->code_stride <= cpu_tuning::cached_table_bytes;
+  }
+
+  [[nodiscard]] std::size_t code_bytes() const { return ceil_div(columns_ * kernels_.bits, 8); }
+
+  /// Prefetches the first rows of a batch, which no position is far enough ahead of.
+  template <class Rows>
+  void warm_up(const Rows& rows, std::size_t known) const {
+    for (std::size_t position = 0; position < std::min(known, lookahead_); ++position) {
+      const row_address row = rows.address_at(position);
+      prefetch_bytes(row.codes + first_ * kernels_.bits / 8, code_bytes());
+      prefetch_line(row.params);
+    }
+  }
+
   const std::byte* wide_ids(std::size_t first, std::size_t count, std::int64_t* scratch) const {
     const std::byte* ids = request_.bags.ids().at(first);
     if (request_.bags.ids().is_wide()) return ids;
@@ -163,6 +186,7 @@ class strip {
   const band_rows& band_;
   std::size_t first_, columns_, lookahead_;
   bool is_dense_;
+  bool is_single_sum_;  ///< Sums of one row each take the shorter path of a gather.
 };
 
 }  // namespace embshard::detail

@@ -88,7 +88,7 @@ const kernel_set& kernels_for(instruction_set set) {
 
 /// What turns plain rows into rows of one precision.
 struct encoder_set {
-  fast_encoder try_encode;
+  bool (*try_encode)(const plain_block& rows, const row_slots& out);
   void (*encode)(std::span<const float> row, std::byte* codes, std::byte* params);
   row_kernels rows;
 };

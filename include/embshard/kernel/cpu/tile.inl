@@ -74,6 +74,7 @@ class tile {
   [[gnu::flatten]] static bool sum(const tile_job& shared_job) {
     const tile_job job = shared_job;  // A copy that stores to the output cannot alias.
     Rows rows(job);
+
     std::size_t position = 0;
     for (std::size_t bag = 0; bag < job.bags; ++bag) {
       floats sums[vectors];
@@ -84,7 +85,7 @@ class tile {
       for (std::size_t run = 0; run < Groups / run_groups; ++run) biases[run] = V::splat_pair(0);
 
       for (const std::size_t end = position + job.lengths[bag]; position != end; ++position) {
-        prefetch(rows.ahead_of(position));
+        prefetch_ahead(job, rows, position);
         row_ref row;
         if (rows.find(position, row)) [[likely]] {
           add_row<Weighted>(job, row, Weighted ? job.weights[position] : 1, sums, biases);
@@ -111,12 +112,13 @@ class tile {
   [[gnu::flatten]] static bool gather(const tile_job& shared_job) {
     const tile_job job = shared_job;
     Rows rows(job);
+
     for (std::size_t position = 0; position < job.bags; ++position) {
-      prefetch(rows.ahead_of(position));
+      prefetch_ahead(job, rows, position);
       row_ref row;
       if (rows.find(position, row)) [[likely]] {
         floats values[vectors];
-        decode_row(job, row, values);
+        decode_row<true>(job, row, values);
         store(job, position, values);
       } else {
         store_zeros(job, position);
@@ -128,6 +130,7 @@ class tile {
   [[gnu::flatten]] static bool max(const tile_job& shared_job) {
     const tile_job job = shared_job;
     resolved_rows rows(job);
+
     std::size_t position = 0;
     for (std::size_t bag = 0; bag < job.bags; ++bag) {
       floats best[vectors];
@@ -136,11 +139,11 @@ class tile {
       bool is_started = job.is_chunk;
 
       for (const std::size_t end = position + job.lengths[bag]; position != end; ++position) {
-        prefetch(rows.ahead_of(position));
+        prefetch_ahead(job, rows, position);
         row_ref row;
         if (!rows.find(position, row)) continue;
         floats values[vectors];
-        decode_row(job, row, values);
+        decode_row<false>(job, row, values);
         if (is_started) {
           EMBSHARD_UNROLL
           for (std::size_t v = 0; v < vectors; ++v) values[v] = V::max(values[v], best[v]);
@@ -155,8 +158,11 @@ class tile {
   }
 
  private:
-  /// Asks for every cache line that the tile may touch in a row, however it is aligned.
-  static void prefetch(row_address row) {
+  /// Asks for every cache line that the tile may touch in a later row, however it is aligned.
+  template <class Rows>
+  static void prefetch_ahead(const tile_job& job, const Rows& rows, std::size_t position) {
+    if (position >= job.prefetch_end) return;
+    const row_address row = rows.address_at(position + job.lookahead);
     constexpr std::size_t bytes = Groups * group_bytes;
     EMBSHARD_UNROLL
     for (std::size_t offset = 0; offset < bytes; offset += 64) prefetch_line(row.codes + offset);
@@ -164,13 +170,20 @@ class tile {
     if constexpr (is_scaled) prefetch_line(row.params + sizeof(params_of<P>) - 1);
   }
 
+  /// `Settled` codes are their true values in column order. Others are as the decoder finds cheapest.
+  template <bool Settled>
   static void load_codes(const tile_job& job, const row_ref& row, std::size_t group, floats* codes) {
+    const std::byte* from = row.codes + group * group_bytes;
+    [[maybe_unused]] std::byte staged[std::max(group_bytes, sizeof(floats))];
     if constexpr (Ragged) {
-      std::byte staged[std::max(group_bytes, sizeof(floats))];
-      V::stage(staged, row.codes, ceil_div(job.columns * P::bits, 8));
-      decoder::load(staged, codes);
+      V::stage(staged, from, ceil_div(job.columns * P::bits, 8));
+      from = staged;
+    }
+    if constexpr (Settled && requires { decoder::load_settled(from, codes); }) {
+      decoder::load_settled(from, codes);
     } else {
-      decoder::load(row.codes + group * group_bytes, codes);
+      decoder::load(from, codes);
+      if constexpr (Settled) settle(codes);
     }
   }
 
@@ -192,7 +205,7 @@ class tile {
         }
       }
       floats codes[group_vectors];
-      load_codes(job, row, group, codes);
+      load_codes<false>(job, row, group, codes);
       EMBSHARD_UNROLL
       for (std::size_t v = 0; v < group_vectors; ++v) {
         floats& total = sums[group * group_vectors + v];
@@ -205,21 +218,32 @@ class tile {
     }
   }
 
+  /// `scale * code + bias`, rounded once; or, if `MayBeSum` and the job says so, as a sum of one row is.
+  /// Adding -0 changes no value, so one sequence of instructions serves both.
+  template <bool MayBeSum>
   static void decode_row(const tile_job& job, const row_ref& row, floats* values) {
+    const bool is_sum = MayBeSum && job.is_sum;
     row_factors factors;
+    floats fused = V::splat(is_sum ? 0.0F : -0.0F);
+    floats after = fused;
     EMBSHARD_UNROLL
     for (std::size_t group = 0; group < Groups; ++group) {
-      if (group % run_groups == 0) load_factors(P::params(row.params, job.column + group * group_columns), factors);
+      if (group % run_groups == 0) {
+        load_factors(P::params(row.params, job.column + group * group_columns), factors);
+        if constexpr (is_biased) {
+          if (is_sum) {
+            after = V::second(V::add(factors.bias, V::splat_pair(0)));
+          } else {
+            fused = V::second(factors.bias);
+          }
+        }
+      }
       floats* codes = values + group * group_vectors;
-      load_codes(job, row, group, codes);
-      settle(codes);
+      load_codes<true>(job, row, group, codes);
       EMBSHARD_UNROLL
       for (std::size_t v = 0; v < group_vectors; ++v) {
-        if constexpr (is_biased) {
-          codes[v] = V::fma(factors.scale, codes[v], V::second(factors.bias));
-        } else if constexpr (is_scaled) {
-          codes[v] = V::mul(factors.scale, codes[v]);
-        }
+        if constexpr (is_scaled) codes[v] = V::fma(factors.scale, codes[v], fused);
+        if constexpr (MayBeSum && (is_biased || !is_scaled)) codes[v] = V::add(codes[v], after);
       }
     }
   }
@@ -240,23 +264,27 @@ class tile {
   }
 };
 
-/// In the order of `tile_op`.
+/// In the order of `tile_op`. Without vectors, dense kernels would gain too little for their time to compile.
 template <class Tile>
-inline constexpr tile_kernels kernels_of_tile = {Tile::template sum<dense_rows, false>,
-                                                 Tile::template sum<dense_rows, true>,
-                                                 Tile::template gather<dense_rows>,
-                                                 Tile::template sum<resolved_rows, true>,
-                                                 Tile::max,
-                                                 Tile::template gather<resolved_rows>};
+constexpr tile_kernels kernels_of_tile() {
+  tile_kernels made = {Tile::template sum<resolved_rows, true>, Tile::max, Tile::template gather<resolved_rows>};
+  if constexpr (V::lanes > 1) {
+    made[3] = Tile::template sum<dense_rows, false>;
+    made[4] = Tile::template sum<dense_rows, true>;
+    made[5] = Tile::template gather<dense_rows>;
+  }
+  return made;
+}
 
 template <class P, std::size_t... Size>
 constexpr kernel_set make_kernel_set(std::index_sequence<Size...> /*sizes*/) {
   return {.bits = P::bits,
           .group_columns = group_columns_of<P>,
           .start_step = scale_block_of<P> == 0 ? byte_columns_of<P> : 0,
+          .has_dense = V::lanes > 1,
           .tile_sizes = sizeof...(Size),
-          .tiles = {kernels_of_tile<tile<P, std::size_t{1} << Size>>...},
-          .ragged = kernels_of_tile<tile<P, 1, true>>,
+          .tiles = {kernels_of_tile<tile<P, std::size_t{1} << Size>>()...},
+          .ragged = kernels_of_tile<tile<P, 1, true>>(),
           .rows = plain_row_kernels};
 }
 

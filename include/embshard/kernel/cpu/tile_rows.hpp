@@ -1,7 +1,6 @@
 // The two ways in which a tile kernel finds the row at a position.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,19 +13,26 @@ struct row_address {
   std::uintptr_t codes, params;
 };
 
-inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
-
 EMBSHARD_ALWAYS_INLINE void prefetch_line(std::uintptr_t address) {
   __builtin_prefetch(bit_cast<const void*>(address));
+  asm volatile("");  // GCC takes a function that only prefetches for one without effect, and drops calls to it.
+}
+
+EMBSHARD_ALWAYS_INLINE void prefetch_bytes(std::uintptr_t start, std::size_t bytes) {
+  for (std::size_t offset = 0; offset < start % 64 + bytes; offset += 64) prefetch_line(start + offset);
+}
+
+/// Makes the compiler hold `pointer` in one register. Intel's cores split a vector instruction in two if
+/// its address is the sum of two.
+EMBSHARD_ALWAYS_INLINE const std::byte* in_register(const std::byte* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 /// The resolver of one dense shard, built into the kernel: a comparison and a multiplication an id.
 class dense_rows {
  public:
-  explicit dense_rows(const tile_job& job)
-      : shard_(job.shard), ids_(job.ids), lookahead_(job.lookahead), last_known_(job.last_known) {
-    shard_.codes += job.code_offset;
-  }
+  explicit dense_rows(const tile_job& job) : shard_(job.shard), ids_(job.ids) { shard_.codes += job.code_offset; }
 
   bool find(std::size_t position, row_ref& row) {
     const std::uint64_t id = id_at(position);
@@ -35,11 +41,12 @@ class dense_rows {
       return false;
     }
     row = shard_[id];
+    row.codes = in_register(row.codes);
     return true;
   }
 
-  [[nodiscard]] row_address ahead_of(std::size_t position) const {
-    const std::uint64_t id = id_at(std::min(position + lookahead_, last_known_));
+  [[nodiscard]] row_address address_at(std::size_t position) const {
+    const std::uint64_t id = id_at(position);
     return {address_of(shard_.codes) + id * shard_.code_stride, address_of(shard_.params) + id * shard_.param_stride};
   }
 
@@ -52,32 +59,29 @@ class dense_rows {
 
   host_rows shard_;
   const std::byte* ids_;
-  std::size_t lookahead_, last_known_;
   bool skipped_any_ = false;
 };
 
 /// Rows that were resolved beforehand, wherever they are.
 class resolved_rows {
  public:
-  explicit resolved_rows(const tile_job& job)
-      : refs_(job.refs), code_offset_(job.code_offset), lookahead_(job.lookahead), last_known_(job.last_known) {}
+  explicit resolved_rows(const tile_job& job) : refs_(job.refs), code_offset_(job.code_offset) {}
 
   bool find(std::size_t position, row_ref& row) const {
     if (!refs_[position].is_live()) return false;
-    row = {refs_[position].codes + code_offset_, refs_[position].params};
+    row = {in_register(refs_[position].codes + code_offset_), refs_[position].params};
     return true;
   }
 
-  [[nodiscard]] row_address ahead_of(std::size_t position) const {
-    const row_ref& row = refs_[std::min(position + lookahead_, last_known_)];
-    return {address_of(row.codes) + code_offset_, address_of(row.params)};
+  [[nodiscard]] row_address address_at(std::size_t position) const {
+    return {address_of(refs_[position].codes) + code_offset_, address_of(refs_[position].params)};
   }
 
   [[nodiscard]] static bool skipped_any() { return false; }
 
  private:
   const row_ref* refs_;
-  std::size_t code_offset_, lookahead_, last_known_;
+  std::size_t code_offset_;
 };
 
 }  // namespace embshard::detail

@@ -15,10 +15,17 @@ inline constexpr std::size_t strip_columns = 1024;
 /// FP32 results that wait to be narrowed, or to be added up as chunks of a long bag.
 inline constexpr std::size_t scratch_floats = 8192;
 
-inline constexpr std::size_t max_lookahead = 64;
+/// Rows are encoded in blocks that stay in the L1 cache between the pass for their range and that for their codes.
+inline constexpr std::size_t encode_block_values = 1024;
+
+inline constexpr std::size_t max_lookahead = 32;
 
 /// How many rows ahead to prefetch.
-inline std::size_t lookahead(std::size_t row_bytes) { return std::clamp<std::size_t>(4096 / row_bytes, 8, 32); }
+constexpr std::size_t lookahead(std::size_t row_bytes) {
+  return std::clamp<std::size_t>(4096 / row_bytes, 8, max_lookahead);
+}
+/// A table this small stays in the L2 cache, where prefetching costs more than it saves.
+inline constexpr std::size_t cached_table_bytes = std::size_t{512} << 10;
 
 /// The least work that pays for handing it to another thread, in positions times columns: about 10 us.
 inline constexpr std::size_t min_task_work = std::size_t{1} << 18;
