@@ -43,7 +43,7 @@ class golden_case {
     es::matrix_source source = file_.matrix("weight");
     bytes packed(es::encoded_bytes<P>(source.rows, source.dim));
     if (setting("quantizer") == "greedy") {
-      packed = file_.read("packed");
+      if constexpr (P::bits < 8) es::quantize<es::greedy<P>>(tensor<float>("weight"), source.dim, packed);
       source = file_.matrix<P>("packed", source.dim);
     } else {
       es::quantize<P>(tensor<float>("weight"), source.dim, packed);

@@ -23,10 +23,12 @@ cpu_suites = [
   'core/half',
   'core/thread_pool',
   'io/npy',
+  'kernel/copy_rows',
+  'kernel/huge_table',
   'kernel/lookup',
   'kernel/quantize',
   'kernel/threads',
-  'precision/integer',
+  'precision/greedy',
   'serving/table',
   'sharding/strategies',
 ]
@@ -37,19 +39,45 @@ if xxhash.found()
   cpu_suites += ['io/table_file', 'storage/direct_file']
 endif
 
+openmp = dependency('openmp', required: false)
+if openmp.found()
+  cpu_suites += 'core/openmp_executor'
+endif
+tbb = dependency('tbb', required: false)
+if tbb.found()
+  cpu_suites += 'core/tbb_executor'
+endif
+
 cpu_sources = ['support/allocations.cpp']
 foreach suite : cpu_suites
   cpu_sources += suite + '_test.cpp'
 endforeach
+
+# These build kernels of their own, so they keep the project's options.
+format_suites = ['precision/fp8', 'precision/integer', 'precision/user']
+format_sources = []
+foreach suite : format_suites
+  format_sources += suite + '_test.cpp'
+endforeach
+formats = static_library('formats', format_sources, dependencies: tests_dep)
+
 cpu_tests = executable(
   'cpu_tests',
   cpu_sources,
+  link_whole: formats,
   link_with: [boost_main, support],
-  dependencies: [tests_dep, kernels_dep],
+  dependencies: [tests_dep, kernels_dep, openmp, tbb],
   override_options: quick_to_compile,
 )
-foreach suite : cpu_suites
-  test(suite, cpu_tests, args: '--run_test=' + suite.underscorify(), suite: 'cpu', timeout: 300)
+foreach suite : cpu_suites + format_suites
+  is_kernel = suite.startswith('kernel/') or suite.startswith('precision/')
+  test(
+    suite,
+    cpu_tests,
+    args: '--run_test=' + suite.underscorify(),
+    suite: ['cpu', is_kernel ? 'kernels' : 'around_kernels'],
+    timeout: 900,
+  )
 endforeach
 
 if get_option('golden_dir') != '' and json.found() and xxhash.found()

@@ -1,6 +1,7 @@
 // Summed bags over the whole grid, beside the faster peer and beside the limit that memory sets.
 #include <stdexcept>
 
+#include "cpu/limit.hpp"
 #include "cpu/peers.hpp"
 #include "cpu/suite.hpp"
 #include "cpu/tables.hpp"
@@ -12,26 +13,6 @@ namespace {
 
 constexpr std::size_t batch_bags = 256;
 constexpr std::size_t run_ids = 25'600;
-
-/// Reads a byte of every cache line of every row, and writes the output. `ahead` is a prefetch distance.
-contender touching(const packed_table& table, std::size_t ahead) {
-  return {"limit", [rows = table.bytes.data(), size = table.row_bytes, dim = table.dim, ahead](const sum_batch& batch) {
-            const auto row_at = [&](std::size_t i) { return rows + static_cast<std::size_t>(batch.ids[i]) * size; };
-            std::size_t i = 0;
-            for (std::size_t bag = 0; bag + 1 < batch.offsets.size(); ++bag) {
-              std::byte seen{};
-              for (const auto end = static_cast<std::size_t>(batch.offsets[bag + 1]); i < end; ++i) {
-                if (ahead != 0 && i + ahead < batch.ids.size()) {
-                  for (std::size_t at = 0; at < size; at += 64) __builtin_prefetch(row_at(i + ahead) + at, 0, 2);
-                  __builtin_prefetch(row_at(i + ahead) + size - 1, 0, 2);
-                }
-                for (std::size_t at = 0; at < size; at += 64) seen ^= row_at(i)[at];
-                seen ^= row_at(i)[size - 1];
-              }
-              std::memset(&batch.out[bag * dim], static_cast<int>(seen), dim * sizeof(float));
-            }
-          }};
-}
 
 /// One cell of the grid: its ids, and the batches that they make.
 class cell {
@@ -45,7 +26,8 @@ class cell {
 
   measurement measure(const contender& ours, const std::vector<contender>& peers, const packed_table& our_rows,
                       int rounds) {
-    std::vector<contender> field = {ours, touching(our_rows, 0), touching(our_rows, 8), touching(our_rows, 32)};
+    std::vector<contender> field = {ours};
+    for (const std::size_t ahead : {0U, 8U, 32U, 96U}) field.push_back(touching(our_rows, ahead));
     const std::size_t first_peer = field.size();
     for (const contender& peer : peers) check_agreement(ours, field.emplace_back(peer));
 

@@ -1,5 +1,5 @@
 #include "prebuilt/kernels.hpp"
-#include "support/back_ends.hpp"
+#include "support/every_path.hpp"
 
 BOOST_AUTO_TEST_SUITE(precision_integer)
 using namespace testing;
@@ -39,6 +39,18 @@ BOOST_AUTO_TEST_CASE(odd_widths_and_unaligned_parameters_decode) {
     CHECK_BITS(result_of(int8, 3, {ids{1}, ids{0, 1}}, es::sum), {-1, 0, 126.5});
     CHECK_BITS(result_of(int4, 3, {ids{0}, ids{0, 1}}, es::sum), {1, 2, 3});
   }
+}
+
+BOOST_AUTO_TEST_CASE(fbgemms_table_batched_layout_is_read_in_place) {
+  // Scale 0.5 and bias -1 in FP16, three codes, and padding up to 8 bytes.
+  const bytes rows = bytes_of({0, 0, 0, 0, 0, 0, 0, 0xee, 0x00, 0x38, 0x00, 0xbc, 0, 2, 255, 0xee});
+  const es::row_layout layout{es::params_place::before, 8};
+  CHECK_BITS(result_of(on_view(es::table_view<es::int8_half>(rows, 3, layout)), 3, {ids{1}, ids{0, 1}}, es::sum),
+             {-1, 0, 126.5});
+  CHECK_BITS(result_of(on_view(es::table_view<es::int4>(rows, 6, layout)), 6, {ids{1}, ids{0, 1}}, es::sum),
+             {-1, -1, 0, -1, 6.5, 6.5});
+  check_packs_to<es::int8_half>({-1, 0, 126.5}, bytes_of({0, 2, 255, 0x00, 0x38, 0x00, 0xbc}));
+  check_every_path<es::int8_half>(40);
 }
 
 using integer_precisions = std::tuple<es::int8, es::int4, es::int2>;

@@ -2,6 +2,7 @@
 
 #include "prebuilt/kernels.hpp"
 #include "support/allocations.hpp"
+#include "support/encoded_gathers.hpp"
 #include "support/worked_cases.hpp"
 
 BOOST_AUTO_TEST_SUITE(serving_table)
@@ -73,6 +74,10 @@ BOOST_AUTO_TEST_CASE_TEMPLATE(any_plan_matches_the_reference, P, standard_precis
         random.one_in(2) ? es::matrix("t", rows.view) : es::matrix("t", rows.values, rows.dim);
     es::reader reader = two_tiers<P, es::plan>(source, layout, {random_layout(random)}, {}).reader();
     for (int round = 0; round < 3; ++round) random_lookup(random, rows.reference).check(on_reader(reader));
+    check_encoded_gather(random, rows,
+                         [&](const ids& listed, bytes& out, es::row_layout arranged, const es::id_rules& rules) {
+                           return reader.gather_encoded(listed, out, arranged, rules);
+                         });
   }
 }
 

@@ -65,7 +65,12 @@ struct random_table {
         values(random_values(random, rows, dim)),
         packed(es::encoded_bytes<P>(rows, dim)),
         view(es::quantize<P>(values, dim, packed)),
-        reference(P::name(), packed, rows, dim) {}
+        reference(P::name(), packed, rows, dim, own_parser()) {}
+
+  static reference_table::parser own_parser() {
+    if constexpr (requires { P::parse; }) return P::parse;
+    return nullptr;
+  }
 };
 
 /// One call, with no choice left open. A gather's `bags` are of one id each.

@@ -48,8 +48,19 @@ inline float stored_float(const std::string& type, const std::byte* at, std::siz
   return type == "fp16" ? small_float(bits, 5, 10, 15) : small_float(bits, 8, type == "fp32" ? 23 : 7, 127);
 }
 
+/// The name is fp8_fbgemm_EXPONENTBITS_BIAS, or fp8_e4m3_SCALETYPE with _BLOCK if there are blocks.
+inline term parse_fp8(const std::string& name, const std::byte* row, std::size_t dim, std::size_t column) {
+  const auto code = static_cast<unsigned>(row[column]);
+  if (name.starts_with("fp8_fbgemm"))
+    return {small_float(code, name[11] - '0', '7' - name[11], std::stoi(name.substr(13)))};
+  const std::size_t end = name.find('_', 9);
+  const std::size_t block = end == std::string::npos ? dim : std::stoul(name.substr(end + 1));
+  return {small_float(code, 4, 3, 7), stored_float(name.substr(9, end - 9), row + dim, column / block)};
+}
+
 /// Reads a column of a row that has its parameters after its codes.
 inline term parse_term(const std::string& precision, const std::byte* row, std::size_t dim, std::size_t column) {
+  if (precision.starts_with("fp8_")) return parse_fp8(precision, row, dim, column);
   if (!precision.starts_with("int")) return {stored_float(precision, row, column)};
   const auto bits = static_cast<std::size_t>(precision[3] - '0');
   const auto code = (static_cast<unsigned>(row[column * bits / 8]) >> (column * bits % 8)) % (1U << bits);
@@ -62,10 +73,15 @@ struct reference_table {
   std::size_t dim;
   std::vector<term> terms;
 
-  reference_table(const std::string& precision, std::span<const std::byte> packed, std::size_t rows, std::size_t width)
+  using parser = term (*)(const std::byte* row, std::size_t dim, std::size_t column);
+
+  /// `parse` is for a precision that `parse_term` does not know.
+  reference_table(const std::string& precision, std::span<const std::byte> packed, std::size_t rows, std::size_t width,
+                  parser parse = nullptr)
       : dim(width) {
     for (std::size_t i = 0; i < rows * dim; ++i) {
-      terms.push_back(parse_term(precision, &packed[i / dim * (packed.size() / rows)], dim, i % dim));
+      const std::byte* row = &packed[i / dim * (packed.size() / rows)];
+      terms.push_back(parse != nullptr ? parse(row, dim, i % dim) : parse_term(precision, row, dim, i % dim));
     }
   }
 

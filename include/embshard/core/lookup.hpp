@@ -28,24 +28,22 @@ constexpr reduction reduction_of(pooling mode) {
   return mode == pooling::sum ? reduction::sum : mode == pooling::mean ? reduction::mean : reduction::max;
 }
 
-/// Whether `values` rises by `step` each time. Stretches of a fixed length let compilers use vectors.
+/// Whether `values` are 0, `step`, `2 * step` and so on. Stretches of a fixed length let compilers use vectors.
 template <class Index>
 bool rises_evenly(const std::byte* values, std::size_t count, Index step) {
-  const auto deviation = [=](std::size_t i) {
-    const std::byte* pair = values + i * sizeof(Index);
-    return static_cast<Index>(load_unaligned<Index>(pair + sizeof(Index)) - load_unaligned<Index>(pair) - step);
-  };
   constexpr std::size_t stretch = 64;
+  Index expected = 0;
+  Index deviations = 0;
   std::size_t i = 0;
-  for (; i + stretch < count; i += stretch) {
-    Index deviations = 0;
-    for (std::size_t j = 0; j < stretch; ++j) deviations |= deviation(i + j);
-    if (deviations != 0) return false;
+  const auto compare = [&](std::size_t index) {
+    deviations |= load_unaligned<Index>(values + index * sizeof(Index)) ^ expected;
+    expected += step;
+  };
+  for (; i + stretch <= count && deviations == 0; i += stretch) {
+    for (std::size_t j = 0; j < stretch; ++j) compare(i + j);
   }
-  for (; i + 1 < count; ++i) {
-    if (deviation(i) != 0) return false;
-  }
-  return true;
+  for (; i < count && deviations == 0; ++i) compare(i);
+  return deviations == 0;
 }
 
 /// Checks the offsets. Bags of one size are common and cheaper to walk, so they come back as fixed.

@@ -62,6 +62,10 @@ class tile {
   static constexpr std::size_t group_bytes = group_columns * P::bits / 8;
   static constexpr std::size_t vectors = Groups * group_vectors;
 
+  /// On AMD's cores, conversions share their ports with additions and not with FMAs. A narrow tile would only
+  /// feel an FMA's longer latency.
+  static constexpr bool adds_by_fma = P::bits < 32 && vectors >= 4;
+
   /// A run of groups that share their parameters. Tiles of a blocked precision start at a multiple of their
   /// own width, so a block that is a power-of-two multiple of a group is never entered halfway.
   static constexpr std::size_t block_groups = scale_block_of<P> / group_columns;
@@ -74,7 +78,7 @@ class tile {
   [[gnu::flatten]] static bool sum(const tile_job& shared_job) {
     const tile_job job = shared_job;  // A copy that stores to the output cannot alias.
     Rows rows(job);
-
+    const float one = rounded(1);  // Hidden from the compiler, which would turn an FMA by it back into an addition.
     std::size_t position = 0;
     for (std::size_t bag = 0; bag < job.bags; ++bag) {
       floats sums[vectors];
@@ -88,7 +92,7 @@ class tile {
         prefetch_ahead(job, rows, position);
         row_ref row;
         if (rows.find(position, row)) [[likely]] {
-          add_row<Weighted>(job, row, Weighted ? job.weights[position] : 1, sums, biases);
+          add_row<Weighted>(job, row, Weighted ? job.weights[position] : one, sums, biases);
         }
       }
 
@@ -161,7 +165,10 @@ class tile {
   /// Asks for every cache line that the tile may touch in a later row, however it is aligned.
   template <class Rows>
   static void prefetch_ahead(const tile_job& job, const Rows& rows, std::size_t position) {
-    if (position >= job.prefetch_end) return;
+    // Likely only in the sense that a loop which prefetches waits for memory, and has time for a jump.
+    if (position >= job.prefetch_end) [[likely]] {
+      return;
+    }
     const row_address row = rows.address_at(position + job.lookahead);
     constexpr std::size_t bytes = Groups * group_bytes;
     EMBSHARD_UNROLL
@@ -198,7 +205,8 @@ class tile {
     for (std::size_t group = 0; group < Groups; ++group) {
       if (group % run_groups == 0) {
         load_factors(P::params(row.params, job.column + group * group_columns), factors);
-        if constexpr (Weighted) factors.scale = is_scaled ? V::mul(V::splat(weight), factors.scale) : V::splat(weight);
+        if constexpr (!is_scaled) factors.scale = V::splat(weight);
+        if constexpr (is_scaled && Weighted) factors.scale = V::mul(V::splat(weight), factors.scale);
         if constexpr (is_biased) {
           V::pair& bias = biases[group / run_groups];
           bias = Weighted ? V::fma(V::splat_pair(weight), factors.bias, bias) : V::add(factors.bias, bias);
@@ -209,7 +217,7 @@ class tile {
       EMBSHARD_UNROLL
       for (std::size_t v = 0; v < group_vectors; ++v) {
         floats& total = sums[group * group_vectors + v];
-        if constexpr (is_scaled || Weighted) {
+        if constexpr (is_scaled || Weighted || adds_by_fma) {
           total = V::fma(factors.scale, codes[v], total);
         } else {
           total = V::add(codes[v], total);

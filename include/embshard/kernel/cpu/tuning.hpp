@@ -18,11 +18,11 @@ inline constexpr std::size_t scratch_floats = 8192;
 /// Rows are encoded in blocks that stay in the L1 cache between the pass for their range and that for their codes.
 inline constexpr std::size_t encode_block_values = 1024;
 
-inline constexpr std::size_t max_lookahead = 32;
+inline constexpr std::size_t max_lookahead = 64;
 
 /// How many rows ahead to prefetch.
 constexpr std::size_t lookahead(std::size_t row_bytes) {
-  return std::clamp<std::size_t>(4096 / row_bytes, 8, max_lookahead);
+  return std::clamp<std::size_t>(8192 / row_bytes, 16, max_lookahead);
 }
 /// A table this small stays in the L2 cache, where prefetching costs more than it saves.
 inline constexpr std::size_t cached_table_bytes = std::size_t{512} << 10;
