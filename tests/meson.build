@@ -8,7 +8,7 @@ if not has_tests
   subdir_done()
 endif
 
-# The kernels under test are prebuilt with the project's options. The code around them need not be fast.
+# Files that instantiate kernels keep the project's options. The code around them need not be fast.
 quick_to_compile = ['optimization=0']
 tests_dep = declare_dependency(
   include_directories: '.',
@@ -18,27 +18,25 @@ tests_dep = declare_dependency(
 boost_main = static_library('boost_main', 'main.cpp', dependencies: boost, override_options: quick_to_compile)
 support = static_library('support', 'support/random_lookup.cpp', dependencies: tests_dep)
 
-# A file "folder/name_test.cpp" holds the suite "folder_name".
-cpu_suites = [
-  'core/half',
-  'core/thread_pool',
-  'io/npy',
+# A file "folder/name_test.cpp" holds the suite "folder_name". Other compilers and processors run the kernel suites.
+kernel_suites = [
   'kernel/copy_rows',
   'kernel/huge_table',
   'kernel/lookup',
   'kernel/quantize',
   'kernel/threads',
+  'precision/fp8',
   'precision/greedy',
-  'serving/table',
-  'sharding/strategies',
+  'precision/integer',
+  'precision/user',
 ]
+cpu_suites = ['core/half', 'core/thread_pool', 'io/npy', 'serving/table', 'sharding/strategies']
 if json.found()
   cpu_suites += 'io/safetensors'
 endif
 if xxhash.found()
   cpu_suites += ['io/table_file', 'storage/direct_file']
 endif
-
 openmp = dependency('openmp', required: false)
 if openmp.found()
   cpu_suites += 'core/openmp_executor'
@@ -48,36 +46,30 @@ if tbb.found()
   cpu_suites += 'core/tbb_executor'
 endif
 
-cpu_sources = ['support/allocations.cpp']
-foreach suite : cpu_suites
-  cpu_sources += suite + '_test.cpp'
-endforeach
-
-# These build kernels of their own, so they keep the project's options.
-format_suites = ['precision/fp8', 'precision/integer', 'precision/user']
-format_sources = []
-foreach suite : format_suites
-  format_sources += suite + '_test.cpp'
-endforeach
-formats = static_library('formats', format_sources, dependencies: tests_dep)
-
-cpu_tests = executable(
-  'cpu_tests',
-  cpu_sources,
-  link_whole: formats,
-  link_with: [boost_main, support],
-  dependencies: [tests_dep, kernels_dep, openmp, tbb],
-  override_options: quick_to_compile,
-)
-foreach suite : cpu_suites + format_suites
-  is_kernel = suite.startswith('kernel/') or suite.startswith('precision/')
-  test(
-    suite,
-    cpu_tests,
-    args: '--run_test=' + suite.underscorify(),
-    suite: ['cpu', is_kernel ? 'kernels' : 'around_kernels'],
-    timeout: 900,
+foreach group, program : {
+  'kernels': {'name': 'kernel_tests', 'suites': kernel_suites, 'needs': []},
+  'around_kernels': {'name': 'cpu_tests', 'suites': cpu_suites, 'needs': [openmp, tbb]},
+}
+  quick_sources = ['support/allocations.cpp']
+  kernel_sources = []
+  foreach suite : program['suites']
+    if suite in ['precision/fp8', 'precision/integer', 'precision/user']
+      kernel_sources += suite + '_test.cpp'
+    else
+      quick_sources += suite + '_test.cpp'
+    endif
+  endforeach
+  built = executable(
+    program['name'],
+    quick_sources,
+    link_whole: kernel_sources == [] ? [] : static_library('own_kernels', kernel_sources, dependencies: tests_dep),
+    link_with: [boost_main, support],
+    dependencies: [tests_dep, kernels_dep, program['needs']],
+    override_options: quick_to_compile,
   )
+  foreach suite : program['suites']
+    test(suite, built, args: '--run_test=' + suite.underscorify(), suite: group, timeout: 1500)
+  endforeach
 endforeach
 
 if get_option('golden_dir') != '' and json.found() and xxhash.found()

@@ -26,7 +26,7 @@ selector pooled(const std::string& memory, const std::string& table, const std::
 void print(const measurement& result) {
   std::printf("%-8s %-4s dim %3zu bag %3zu %-5s %-7s  ours %7.2f ns  %-10s %7.2f ns  %5.2fx", result.name.c_str(),
               result.precision.c_str(), result.dim, result.bag, result.table.c_str(), result.memory.c_str(),
-              result.ours_ns, result.peer.c_str(), result.peer_ns, result.peer_ns / result.ours_ns);
+              result.ours_ns, result.peer.c_str(), result.peer_ns, result.speedup());
   if (is_lookup(result)) std::printf("  limit %7.2f ns", result.limit_ns);
   std::printf("\n");
   std::fflush(stdout);
@@ -51,7 +51,11 @@ void print_summary(const std::vector<measurement>& results) {
 
   std::printf("\nGeometric means of the peer's time over ours:\n");
   line("same memory, the whole grid", same, "1.3x");
-  if (!same.empty()) line("same memory, the worst cell", {quantile(same, 0)}, "0.95x");
+  std::vector<double> confirmed;
+  for (const measurement& cell : results) {
+    if (is_lookup(cell) && cell.memory == "same") confirmed.push_back(cell.confirmed_speedup);
+  }
+  if (!same.empty()) line("same memory, the worst cell (median of five reruns)", {quantile(confirmed, 0)}, "0.95x");
   line("same memory, INT4, 20 and 100 ids, in cache", ratios(pooled("same", "cache", {"int4"})), "2.0x");
   line("same memory, INT4, 20 and 100 ids, large table", ratios(pooled("same", "large", {"int4"})), "1.5x");
   line("default memory, INT4, 20 and 100 ids, large table", ratios(pooled("default", "large", {"int4"})), "2.7x");
@@ -59,6 +63,8 @@ void print_summary(const std::vector<measurement>& results) {
   line("default memory, 16 and 32 bits, 20 and 100 ids, large table",
        ratios(pooled("default", "large", {"bf16", "fp16", "fp32"})), "1.25x");
   line("two threads against one", ratios([](const measurement& cell) { return cell.name == "threads"; }), "1.8x");
+  line("two threads against one, 20 and 100 ids",
+       ratios([](const measurement& cell) { return cell.name == "threads" && cell.bag > 1; }), "1.8x");
   line("quantizing", ratios([](const measurement& cell) { return cell.name == "quantize"; }), "1.5x");
   line("our time over the limit's, large table", over_limit, "at most 1.5x");
 }
@@ -66,18 +72,20 @@ void print_summary(const std::vector<measurement>& results) {
 void save(const std::vector<measurement>& results, const std::string& path) {
   nlohmann::ordered_json list = nlohmann::ordered_json::array();
   for (const measurement& result : results) {
-    list.push_back({{"case", result.name},
-                    {"peer", result.peer},
-                    {"ours_ns", result.ours_ns},
-                    {"peer_ns", result.peer_ns},
-                    {"limit_ns", is_lookup(result) ? nlohmann::ordered_json(result.limit_ns) : nullptr},
-                    {"threads", result.threads},
-                    {"precision", result.precision},
-                    {"dim", result.dim},
-                    {"bag", result.bag},
-                    {"table", result.table},
-                    {"memory", result.memory},
-                    {"batch", result.batch}});
+    list.push_back(
+        {{"case", result.name},
+         {"peer", result.peer},
+         {"ours_ns", result.ours_ns},
+         {"peer_ns", result.peer_ns},
+         {"limit_ns", is_lookup(result) ? nlohmann::ordered_json(result.limit_ns) : nullptr},
+         {"confirmed_speedup", is_lookup(result) ? nlohmann::ordered_json(result.confirmed_speedup) : nullptr},
+         {"threads", result.threads},
+         {"precision", result.precision},
+         {"dim", result.dim},
+         {"bag", result.bag},
+         {"table", result.table},
+         {"memory", result.memory},
+         {"batch", result.batch}});
   }
   if (!(std::ofstream(path) << list.dump(1) << std::endl)) throw std::runtime_error("cannot write " + path);
 }

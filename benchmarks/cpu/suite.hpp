@@ -40,7 +40,10 @@ struct measurement {
   std::string peer = {};
   double ours_ns = 0;
   double peer_ns = 0;
-  double limit_ns = 0;  ///< 0 where none was measured.
+  double limit_ns = 0;           ///< 0 where none was measured.
+  double confirmed_speedup = 0;  ///< For a lookup that lost, the median of five reruns.
+
+  [[nodiscard]] double speedup() const { return peer_ns / ours_ns; }
 };
 
 void print(const measurement& result);

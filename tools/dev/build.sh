@@ -13,8 +13,8 @@ configure() {
   fi
   if [[ ${CI:-} == true ]]; then options+=(-Dwerror=true); fi
 
-  state="${options[*]} $(command -v nvcc pkg-config aarch64-linux-gnu-g++ qemu-aarch64 || true)"
-  for header in xxhash.h liburing.h nlohmann/json.hpp CLI/CLI.hpp boost/version.hpp tbb/version.h simde/x86/avx512.h; do
+  state="${options[*]} $(command -v nvcc pkg-config || true)"
+  for header in xxhash.h liburing.h nlohmann/json.hpp CLI/CLI.hpp boost/version.hpp tbb/version.h; do
     if has_header $header; then state+=" $header"; fi
   done
 

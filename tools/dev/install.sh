@@ -112,6 +112,7 @@ install_for_tool() {
 install_for_tests() {
   local boost="<boost/test/included/unit_test.hpp>, libboost-dev, libboost-headers"
   install_for_tool
+  install_optional "<tbb/version.h>, libtbb-dev, tbb-devel, the test of the oneTBB executor"
   install_needs "$boost"
   is_met "$boost" || fail "cannot test without Boost's headers (libboost-dev)"
 }

@@ -1,0 +1,52 @@
+# shellcheck shell=bash disable=SC2154  # build.sh sets $build.
+# Other builds of the tests, so that no kernel ships unexecuted: other compilers, processors and sanitizers.
+
+default_variants() {
+  echo gcc-O0 clang-O0 clang-O2 sanitized arm-O0 arm-O2
+  grep -qw avx512bw /proc/cpuinfo || echo simde-O0 simde-O2
+}
+
+# test_variant NAME returns 77 if something that it needs cannot be installed.
+test_variant() {
+  local folder=$build/variants/$1 compiler=${CXX:-c++} needs=() suites=(--suite kernels) targets=(tests/kernel_tests)
+  local options=(-Dcuda=disabled -Dtools=disabled -Dexamples=disabled -Dwerror=true "-Doptimization=${1##*-O}")
+  case $1 in
+    gcc-O[0-3]) compiler=g++ ;;
+    clang-O[0-3]) compiler=clang++ needs=("clang++, clang, -") ;;
+    arm-O[0-3])
+      needs=("aarch64-linux-gnu-g++, g++-aarch64-linux-gnu, -" "qemu-aarch64, qemu-user, -")
+      options+=(--cross-file tools/dev/arm.ini)
+      ;;
+    simde-O[0-3])
+      needs=("<simde/x86/avx512.h>, libsimde-dev, simde")
+      options+=("-Dcpp_args=-mavx2 -mfma -mf16c -Wno-psabi -I$PWD/include -include $PWD/tests/support/emulated_avx512.hpp")
+      ;;
+    sanitized)
+      options[-1]=-Doptimization=1
+      options+=("-Db_sanitize=address,undefined" -Dwerror=false -Dcpp_args=-fno-sanitize-recover=all)
+      suites+=(--suite around_kernels) targets+=(tests/cpu_tests)
+      ;;
+    *) fail "there is no variant '$1'; there are gcc-O2, clang-O2, arm-O2, simde-O2, the same with -O0, and sanitized" ;;
+  esac
+  install_needs "${needs[@]}"
+  if [[ -n $(missing 2 "${needs[@]}") ]]; then
+    say "skipping $1, which needs $(missing 2 "${needs[@]}" | xargs)"
+    return 77
+  fi
+  { [[ -f $folder/build.ninja ]] || CXX=$compiler meson setup "$folder" "${options[@]}" >/dev/null; } &&
+    meson compile -C "$folder" "${targets[@]}" &&
+    meson test -C "$folder" --no-rebuild --print-errorlogs "${suites[@]}"
+}
+
+# Exits with 77 if none failed but one was skipped.
+dev_variants() {
+  local name names=("$@") status=0 failed=()
+  if (($# == 0)); then read -ra names <<<"$(default_variants | xargs)"; fi
+  install_for_tests
+  for name in "${names[@]}"; do
+    say "testing $name"
+    test_variant "$name" || if (($? == 77)); then status=77; else failed+=("$name"); fi
+  done
+  ((${#failed[@]} == 0)) || fail "these variants failed: ${failed[*]}"
+  return $status
+}
