@@ -2,6 +2,8 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -37,20 +39,43 @@ class error : public std::runtime_error {
 
 namespace detail {
 
-inline void append_text(std::string& text, std::string_view part) { text += part; }
-inline void append_text(std::string& text, std::integral auto part) { text += std::to_string(part); }
+/// A string or an integer in a message. One type for all, so that messages share their code.
+struct text_part {
+  text_part(const char* words) : text(words) {}
+  text_part(std::string_view words) : text(words) {}
+  text_part(const std::string& words) : text(words) {}
+  template <std::integral T>
+  text_part(T value) : number(static_cast<std::uint64_t>(value)), is_number(true), is_signed(std::signed_integral<T>) {}
+
+  std::string_view text;
+  std::uint64_t number = 0;
+  bool is_number = false;
+  bool is_signed = false;
+};
+
+[[gnu::cold, gnu::noinline]] inline std::string joined(std::initializer_list<text_part> parts) {
+  std::string text;
+  for (const text_part& part : parts) {
+    text += part.text;
+    if (part.is_number)
+      text += part.is_signed ? std::to_string(static_cast<std::int64_t>(part.number)) : std::to_string(part.number);
+  }
+  return text;
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(errc code, std::initializer_list<text_part> parts) {
+  throw error(code, joined(parts));
+}
 
 /// Joins strings and integers.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::string text;
-  (append_text(text, parts), ...);
-  return text;
+  return joined({parts...});
 }
 
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(errc code, const Parts&... parts) {
-  throw error(code, concat(parts...));
+  throw_error(code, {parts...});
 }
 
 /// Runs `work`, and puts the table's name in front of any error from it.

@@ -7,6 +7,7 @@
 #include "embshard/core/batch.hpp"
 #include "embshard/core/id_rules.hpp"
 #include "embshard/core/output.hpp"
+#include "embshard/core/simd/target.hpp"
 
 namespace embshard {
 
@@ -28,7 +29,8 @@ constexpr reduction reduction_of(pooling mode) {
   return mode == pooling::sum ? reduction::sum : mode == pooling::mean ? reduction::mean : reduction::max;
 }
 
-/// Whether `values` are 0, `step`, `2 * step` and so on. Stretches of a fixed length let compilers use vectors.
+/// Whether `values` are 0, `step`, `2 * step` and so on. For bags of one id this is a good part of a lookup, so it
+/// has stretches of a fixed length, which compilers turn into vectors, and a version for wider ones.
 template <class Index>
 bool rises_evenly(const std::byte* values, std::size_t count, Index step) {
   constexpr std::size_t stretch = 64;
@@ -46,6 +48,24 @@ bool rises_evenly(const std::byte* values, std::size_t count, Index step) {
   return deviations == 0;
 }
 
+inline bool rises_evenly(index_span values, std::size_t step) {
+  return values.is_wide() ? rises_evenly<std::uint64_t>(values.at(0), values.size(), step)
+                          : rises_evenly(values.at(0), values.size(), static_cast<std::uint32_t>(step));
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx2"), gnu::flatten]] inline bool rises_evenly_on_avx2(index_span values, std::size_t step) {
+  return rises_evenly(values, step);
+}
+#endif
+
+inline bool has_bags_of(index_span offsets, std::size_t size) {
+#ifdef __x86_64__
+  if (is_supported(instruction_set::avx2)) return rises_evenly_on_avx2(offsets, size);
+#endif
+  return rises_evenly(offsets, size);
+}
+
 /// Checks the offsets. Bags of one size are common and cheaper to walk, so they come back as fixed.
 inline bag_batch checked_offsets(const bag_batch& bags) {
   const index_span offsets = bags.bounds();
@@ -56,12 +76,11 @@ inline bag_batch checked_offsets(const bag_batch& bags) {
   }
   if (offsets[0] != 0) fail(errc::bad_offsets, "offsets[0] is ", offsets[0], ", but must be 0");
   const bool ends_right = offsets[bags.size()] == static_cast<std::int64_t>(ids);
-  if (ends_right && ids != 0 && ids % bags.size() == 0) {
-    const std::size_t step = ids / bags.size();
-    if (offsets.is_wide() ? rises_evenly<std::uint64_t>(offsets.at(0), offsets.size(), step)
-                          : rises_evenly(offsets.at(0), offsets.size(), static_cast<std::uint32_t>(step))) {
-      return bag_batch::fixed(bags.ids(), step, bags.weights());
-    }
+  if (ends_right && ids != 0) {
+    const auto first_size = static_cast<std::size_t>(offsets[1]);
+    const bool could_be_even = first_size <= ids && first_size * bags.size() == ids;
+    if (could_be_even && has_bags_of(offsets, first_size))
+      return bag_batch::fixed(bags.ids(), first_size, bags.weights());
   }
   for (std::size_t i = 1; i < offsets.size(); ++i) {
     if (offsets[i] < offsets[i - 1]) {

@@ -67,7 +67,7 @@ struct snapshot {
 using shard_factory = function_ref<std::unique_ptr<any_shard>(std::size_t tier, const shard_info& info)>;
 
 /// Checks the plan, and then makes an empty shard for each of its rectangles in each band.
-inline void make_bands(snapshot& table, const table_shape& shape, shard_factory make_shard) {
+[[gnu::cold]] inline void make_bands(snapshot& table, const table_shape& shape, shard_factory make_shard) {
   const std::vector<std::uint64_t> cuts = column_cuts(table.layout, shape);
   std::vector<std::vector<shard>> pieces;
   for (std::size_t i = 1; i < cuts.size(); ++i) {

@@ -43,7 +43,7 @@ concept sharding = requires(const S& strategy, const table_shape& shape) {
 
 namespace detail {
 
-inline void check_shard(const shard& piece, std::size_t index, const table_shape& shape) {
+[[gnu::cold]] inline void check_shard(const shard& piece, std::size_t index, const table_shape& shape) {
   const std::string name =
       concat("shard ", index, " (rows ", to_string(piece.rows), ", columns ", to_string(piece.columns), ")");
   if (piece.rows.begin > piece.rows.end || piece.rows.end > shape.rows || piece.columns.begin > piece.columns.end ||
@@ -60,7 +60,7 @@ inline void check_shard(const shard& piece, std::size_t index, const table_shape
 }
 
 /// The shards of `layout` that reach into `columns`, trimmed to them and in row order.
-inline std::vector<shard> checked_band(const plan& layout, index_range columns, std::uint64_t rows) {
+[[gnu::cold]] inline std::vector<shard> checked_band(const plan& layout, index_range columns, std::uint64_t rows) {
   std::vector<shard> band;
   for (const shard& piece : layout.shards) {
     if (!piece.rows.empty() && piece.columns.contains(columns.begin)) band.push_back({piece.rows, columns, piece.tier});
@@ -80,7 +80,7 @@ inline std::vector<shard> checked_band(const plan& layout, index_range columns, 
 }
 
 /// Every column at which a shard starts or ends, in order.
-inline std::vector<std::uint64_t> column_cuts(const plan& layout, const table_shape& shape) {
+[[gnu::cold]] inline std::vector<std::uint64_t> column_cuts(const plan& layout, const table_shape& shape) {
   std::vector<std::uint64_t> cuts = {0, shape.dim};
   for (std::size_t index = 0; index < layout.shards.size(); ++index) {
     const shard& piece = layout.shards[index];

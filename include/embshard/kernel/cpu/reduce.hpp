@@ -80,7 +80,7 @@ inline strip::block next_block(const bag_batch& bags, bag_cursor at, std::size_t
   if (bags.grouped_by() == bag_batch::grouping::fixed) {
     const std::size_t length = bags.length(0);
     if (length > chunk_positions) return block;
-    block.bags = std::min(most, cpu_tuning::block_positions / length);
+    block.bags = most * length <= cpu_tuning::block_positions ? most : cpu_tuning::block_positions / length;
     block.positions = block.bags * length;
     return block;
   }
@@ -103,7 +103,7 @@ inline bool reduce_bags(const strip& columns, bag_cursor at, std::size_t end_bag
       is_direct ? cpu_tuning::block_bags : std::min(cpu_tuning::block_bags, cpu_tuning::scratch_floats / width);
   alignas(64) float scratch[cpu_tuning::scratch_floats];
   std::uint16_t lengths[cpu_tuning::block_bags];
-  if (request.bags.grouped_by() == bag_batch::grouping::fixed) {
+  if (request.bags.grouped_by() == bag_batch::grouping::fixed && !columns.is_one_row_each()) {
     std::fill_n(lengths, cpu_tuning::block_bags, static_cast<std::uint16_t>(request.bags.length(0)));
   }
 
@@ -120,7 +120,7 @@ inline bool reduce_bags(const strip& columns, bag_cursor at, std::size_t end_bag
     float* results = is_direct ? reinterpret_cast<float*>(columns.output_of(at.bag)) : scratch;
     const std::size_t stride = is_direct ? request.out.stride : width;
     columns.reduce(block, request.op, results, stride);
-    if (request.op == reduction::mean) {
+    if (request.op == reduction::mean && !columns.is_one_row_each()) {
       for (std::size_t bag = 0, position = at.position; bag < block.bags; position += lengths[bag++]) {
         columns.average(results + bag * stride, position, lengths[bag]);
       }

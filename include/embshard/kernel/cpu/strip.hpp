@@ -37,12 +37,15 @@ class strip {
         lookahead_(is_cached(band) ? 0 : cpu_tuning::lookahead(code_bytes())),
         is_dense_(kernels.has_dense && band.only_shard != nullptr && band.only_shard->count != 0 &&
                   request.resolver.is_plain() && request.op != reduction::max),
-        is_single_sum_(request.op != reduction::max && request.bags.weights().empty() &&
-                       request.bags.grouped_by() == bag_batch::grouping::fixed && request.bags.length(0) == 1) {}
+        is_one_row_each_(request.op != reduction::max && request.bags.weights().empty() &&
+                         request.bags.grouped_by() == bag_batch::grouping::fixed && request.bags.length(0) == 1) {}
 
   [[nodiscard]] const lookup& request() const { return request_; }
   [[nodiscard]] const row_kernels& row_ops() const { return kernels_.rows; }
   [[nodiscard]] std::size_t columns() const { return columns_; }
+
+  /// Whether each result is one unweighted row, which takes the short path of a gather and needs no lengths.
+  [[nodiscard]] bool is_one_row_each() const { return is_one_row_each_; }
 
   /// Consecutive bags, or consecutive chunks of one long bag.
   struct block {
@@ -58,20 +61,27 @@ class strip {
     // The next block's first rows are resolved too, so that prefetching runs on across the boundary.
     const std::size_t known = std::min(bags.positions + lookahead_, request_.bags.ids().size() - bags.first_position);
     const bool is_weighted = !request_.bags.weights().empty();
-    tile_job job{};
-    job.is_sum = op != reduction::gather;
-    if (is_single_sum_) op = reduction::gather;
-    job.prefetch_end = lookahead_ != 0 && known > lookahead_ ? known - lookahead_ : 0;
-    job.lookahead = lookahead_;
-    job.weights = is_weighted ? request_.bags.weights().data() + bags.first_position : unit_weights.data();
-    job.lengths = bags.lengths;
-    job.bags = bags.bags;
-    job.out_stride = out_stride;
-    job.is_chunk = bags.is_chunk;
+    // Every member is named, because zeroing the rest would take a slow string instruction.
+    tile_job job{.shard = is_dense_ ? *band_.only_shard : host_rows{},
+                 .ids = nullptr,
+                 .refs = nullptr,
+                 .lookahead = lookahead_,
+                 .prefetch_end = lookahead_ != 0 && known > lookahead_ ? known - lookahead_ : 0,
+                 .weights = is_weighted ? request_.bags.weights().data() + bags.first_position : unit_weights.data(),
+                 .lengths = bags.lengths,
+                 .bags = bags.bags,
+                 .code_offset = 0,
+                 .column = 0,
+                 .columns = 0,
+                 .out = out,
+                 .out_stride = out_stride,
+                 .is_sum = op != reduction::gather,
+                 .is_chunk = bags.is_chunk};
+    if (is_one_row_each_) op = reduction::gather;
 
     if (is_dense_) {
       std::int64_t widened[known_positions];
-      job.shard = *band_.only_shard;
+
       job.ids = wide_ids(bags.first_position, known, widened);
       if (bags.first_position == 0) warm_up(dense_rows(job), known);
       const tile_op dense_op = op == reduction::gather ? tile_op::dense_gather
@@ -186,7 +196,7 @@ class strip {
   const band_rows& band_;
   std::size_t first_, columns_, lookahead_;
   bool is_dense_;
-  bool is_single_sum_;  ///< Sums of one row each take the shorter path of a gather.
+  bool is_one_row_each_;
 };
 
 }  // namespace embshard::detail
