@@ -3,19 +3,22 @@ if not examples_option.allowed()
 endif
 
 if has_cuda
-  demo = static_library(
-    'demo',
-    'demo.cu',
-    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), 'demo', 'demo.cu')],
-    dependencies: programs_dep,
-  )
-  demo_program = executable(
-    'demo',
-    objects: demo.extract_all_objects(recursive: false),
-    link_with: kernel_libraries['int4'],
-    dependencies: [programs_dep, cudart],
-    link_language: 'cpp',
-  )
+  foreach name : ['demo', 'own_kernel']
+    compiled = static_library(
+      name,
+      name + '.cu',
+      cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, name + '.cu')],
+      dependencies: programs_dep,
+    )
+    program = executable(
+      name,
+      objects: compiled.extract_all_objects(recursive: false),
+      link_with: kernel_libraries['int4'],
+      dependencies: [programs_dep, cudart],
+      link_language: 'cpp',
+    )
+    set_variable(name + '_program', program)
+  endforeach
 else
   demo_program = executable('demo', 'demo.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
 endif

@@ -92,29 +92,43 @@ else
   golden = []
 endif
 
-cuda_suites = ['tier/hbm']
+cuda_suites = [
+  'kernel/cuda/fast_math',
+  'kernel/cuda/formats',
+  'kernel/cuda/lookup',
+  'kernel/cuda/quantize',
+  'serving/gpu_reader',
+  'serving/table_batch',
+  'sharding/routing',
+  'tier/cached',
+  'tier/hbm',
+]
 if has_cuda
-  cuda_objects = [golden]
+  needs_gpu = static_library('needs_gpu', 'support/needs_gpu.cpp', dependencies: [boost, cudart], override_options: quick_to_compile)
+  cuda_parts = is_variable('golden_test') ? {'golden': golden} : {}
   foreach suite : cuda_suites
     name = suite.underscorify()
-    cuda_objects += static_library(
-      name,
-      suite + '_test.cu',
-      cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, name + '_test.cu')],
-      dependencies: tests_dep,
-    )
+    depfile = cuda_depfile.format(meson.current_build_dir(), name, name + '_test.cu')
+    cuda_parts += {
+      suite: static_library(
+        name,
+        suite + '_test.cu',
+        cuda_args: ['-MD', '-MF', depfile] + (suite.endswith('fast_math') ? ['--use_fast_math'] : []),
+        dependencies: tests_dep,
+        override_options: quick_to_compile,
+      ),
+    }
   endforeach
-  cuda_tests = executable(
-    'cuda_tests',
-    'support/needs_gpu.cpp',
-    link_whole: cuda_objects,
-    link_with: [boost_main, support],
-    dependencies: [tests_dep, any_table_dep],
-    link_language: 'cpp',
-    override_options: quick_to_compile,
-  )
-  foreach suite : cuda_suites + (is_variable('golden_test') ? ['golden'] : [])
-    test(suite + ' on a GPU', cuda_tests, args: '--run_test=' + suite.underscorify(), suite: 'cuda', timeout: 900)
+  # A program each, so that no suite runs kernels that another compiled with other flags.
+  foreach suite, part : cuda_parts
+    program = executable(
+      'gpu_' + suite.underscorify(),
+      link_whole: [part, needs_gpu],
+      link_with: [boost_main, support],
+      dependencies: [tests_dep, any_table_dep],
+      link_language: 'cpp',
+    )
+    test(suite + ' on a GPU', program, suite: 'cuda', timeout: 1500)
   endforeach
 else
   foreach suite : cuda_suites
@@ -146,4 +160,7 @@ if examples_option.allowed()
   prints = find_program('compile/prints.sh')
   test('README example', prints, args: ['[3, 33] [1, 16]', readme_example], suite: 'cpu')
   test('demo', prints, args: ['Error against FP32: 6.', demo_program], suite: 'cpu', timeout: 120)
+  if has_cuda
+    test('own kernel on a GPU', prints, args: ['Scores: 21 58 0', own_kernel_program], suite: 'cuda')
+  endif
 endif

@@ -56,6 +56,11 @@ BOOST_FIXTURE_TEST_CASE(a_malformed_header_is_refused, checkpoint) {
   CHECK_FAILS(with_entry(R"({"dtype":"F32","shape":[2],"data_offsets":[8,0]})"), bad_file, "rising");
   CHECK_FAILS(with_entry(R"({"dtype":"F32","shape":[4611686018427387905,2],"data_offsets":[0,8]})"), bad_file,
               "8 bytes");
+  CHECK_FAILS(with_entry(R"({"dtype":"F32","shape":[1],"data_offsets":[0,4]})"), bad_file, "4 bytes follow");
+  CHECK_FAILS(
+      with_entry(
+          R"({"dtype":"F32","shape":[2],"data_offsets":[0,8]},"x":{"dtype":"F32","shape":[1],"data_offsets":[4,8]})"),
+      bad_file, "'x' overlaps");
   CHECK_FAILS(open(raw(std::vector<std::uint64_t>{4'000'000'000}) + "{}"), bad_file, "limit");
 }
 

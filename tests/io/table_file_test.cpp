@@ -1,4 +1,7 @@
+#include <filesystem>
+
 #include "embshard/io/table_file.hpp"
+#include "embshard/storage/direct_file.hpp"
 #include "prebuilt/kernels.hpp"
 #include "prebuilt/temporary_directory.hpp"
 #include "support/back_ends.hpp"
@@ -31,6 +34,23 @@ BOOST_AUTO_TEST_CASE(the_committed_version_1_file_opens) {
   const es::table_file file(EMBSHARD_TEST_DATA "/version1.embshard");
   BOOST_TEST(file.info().precision == "int4");
   CHECK_BITS(values_of(file.matrix()), values);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_first_shard_does_not_pass_for_its_table, saved_table) {
+  using two_files = es::table<es::fp32, es::row_wise, es::ssd<es::direct_file>>;
+  const two_files table(es::matrix("t", floats(8), 2), es::row_wise::even(2), {.path = folder.path()});
+  CHECK_FAILS(es::table_file(folder / "t.fp32.r0-2.c0-2.embshard").matrix(), unsupported, "[0, 2)", "4 rows");
+}
+
+BOOST_FIXTURE_TEST_CASE(replacing_a_file_keeps_its_links_and_permissions, saved_table) {
+  namespace fs = std::filesystem;
+  write_file(path, "old");
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_symlink(path, folder / "link");
+  es::save_table<es::fp32>(es::matrix("t", floats(8), 2), folder / "link");
+  BOOST_TEST(fs::is_symlink(folder / "link"));
+  BOOST_TEST(es::table_file(path).info().rows.size() == 4U);
+  BOOST_TEST((fs::status(path).permissions() == (fs::perms::owner_read | fs::perms::owner_write)));
 }
 
 BOOST_FIXTURE_TEST_CASE(damage_is_named, saved_table) {

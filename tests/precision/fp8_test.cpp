@@ -89,6 +89,7 @@ BOOST_AUTO_TEST_CASE(fbgemm_rounds_ties_to_even_and_saturates) {
 BOOST_AUTO_TEST_CASE(a_scale_that_overflows_is_refused_by_row) {
   bytes packed(6);
   CHECK_FAILS(es::quantize<per_24>(floats{1, 3e7}, 1, packed), bad_value, "row 1", "scale overflows fp16");
+  CHECK_FAILS(es::quantize<per_32>(floats{1, 1, 3.4028e38F}, 1, packed), bad_value, "row 2", "infinity");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -35,6 +35,15 @@ BOOST_AUTO_TEST_CASE(the_search_ends_where_a_step_moves_nothing) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(the_first_of_two_zeros_is_the_bias) {
+  floats row(16, 1);
+  row[0] = -0.0F;
+  row[8] = 0.0F;
+  bytes packed(12);
+  es::quantize<es::greedy<es::int4>>(row, 16, packed);
+  BOOST_TEST(static_cast<int>(packed[11]) == 0x80);
+}
+
 BOOST_AUTO_TEST_CASE(overflow_is_refused_by_row) {
   CHECK_FAILS(squared_error<es::greedy<es::int4>>({0, 1, -3e38F, 3e38F}, 2), bad_value, "row 1", "overflows");
 }

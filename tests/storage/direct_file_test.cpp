@@ -54,7 +54,7 @@ BOOST_AUTO_TEST_CASE(each_backend_and_depth_matches_the_reference) {
 
 BOOST_AUTO_TEST_CASE(damage_and_truncation_fail_only_the_batches_that_meet_them) {
   const es::tools::temporary_directory drive;
-  const std::string path = drive / "t.r0-1000.c0-16.embshard";
+  const std::string path = drive / "t.fp32.r0-1000.c0-16.embshard";
   for (const es::io_backend backend : usable_backends()) {
     es::reader reader = on_ssd<es::fp32>(es::matrix("t", floats(16'000, 1), 16), {}, {drive.path(), backend}).reader();
     const auto pooled = [&](const ids& listed) {
@@ -87,7 +87,7 @@ BOOST_AUTO_TEST_CASE(a_failed_build_leaves_the_old_file_and_nothing_else) {
 BOOST_AUTO_TEST_CASE(a_table_name_cannot_leave_the_directory) {
   const es::tools::temporary_directory drive;
   const on_ssd<es::fp32> table(es::matrix("../a b", small_table, 2), {}, {drive.path()});
-  BOOST_TEST(files_in(drive.path()) == std::vector<std::string>{"%2E.%2Fa%20b.r0-4.c0-2.embshard"});
+  BOOST_TEST(files_in(drive.path()) == std::vector<std::string>{"%2E.%2Fa%20b.fp32.r0-4.c0-2.embshard"});
 }
 
 BOOST_AUTO_TEST_CASE(a_reserved_reader_allocates_nothing) {

@@ -69,6 +69,12 @@ inline void write_file(const std::string& path, const std::string& contents) {
 }
 
 template <class T>
+bytes bytes_in(const std::vector<T>& values) {
+  const auto* start = reinterpret_cast<const std::byte*>(values.data());
+  return {start, start + values.size() * sizeof(T)};
+}
+
+template <class T>
 std::string raw(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }

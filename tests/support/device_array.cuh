@@ -39,19 +39,32 @@ class device_array {
   std::size_t size_;
 };
 
+struct counting_device_memory : es::device_memory_resource {
+  std::size_t allocations = 0;
+  std::size_t held = 0;
+  std::size_t limit = ~std::size_t{0};
+
+  void* allocate(std::size_t size) override {
+    if (held + size > limit) throw std::bad_alloc();
+    ++allocations;
+    held += size;
+    return es::cuda_memory()->allocate(size);
+  }
+
+  void deallocate(void* block, std::size_t size) noexcept override {
+    held -= size;
+    es::cuda_memory()->deallocate(block, size);
+  }
+};
+
 /// A stream that does not wait for the default one, so that a missing dependency shows.
 class own_stream {
  public:
-  own_stream() { REQUIRE_CUDA(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); }
-  own_stream(const own_stream&) = delete;
-  own_stream& operator=(const own_stream&) = delete;
-  ~own_stream() { cudaStreamDestroy(stream_); }
-
-  operator cudaStream_t() const { return stream_; }
-  void wait() const { REQUIRE_CUDA(cudaStreamSynchronize(stream_)); }
+  operator cudaStream_t() const { return stream_.get(); }
+  void wait() const { REQUIRE_CUDA(cudaStreamSynchronize(stream_.get())); }
 
  private:
-  cudaStream_t stream_ = nullptr;
+  es::detail::owned_stream stream_{0};
 };
 
 }  // namespace testing

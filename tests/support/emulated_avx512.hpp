@@ -7,11 +7,10 @@
 
 #include <cstring>
 
-#define __m512 emulated_m512
-#define __m512i emulated_m512i
-#define __m512d emulated_m512d
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
+#define __m512 simde__m512
+#define __m512i simde__m512i
 
 #define __builtin_cpu_supports(feature) true
 #include "embshard/core/simd/target.hpp"

@@ -35,6 +35,10 @@ inline void check_worked_cases(const back_end& run) {
   const ids mapping = {3, -1, 0, 7};
   CHECK_BITS(pooled({0, 1, 2}, {0, 3}, es::sum, {.pruning = mapping}), {5, 50});
 
+  const es::id_hash_map hashed(ids{500}, ids{1});
+  CHECK_BITS(pooled({500, 7}, {0, 2}, es::mean, {.pruning = hashed}), {1, 10});
+
+  CHECK_FAILS(pooled({500}, {0, 1}, es::sum, {.padding_idx = -1, .pruning = hashed}), invalid_argument, "hash map");
   CHECK_FAILS(pooled({0, 4, 9}, {0, 3}, es::sum), bad_id, "id 4 at position 1", "[0, 4)");
   CHECK_FAILS(gathered({0, 1, -1}), bad_id, "id -1 at position 2");
   CHECK_FAILS(gathered({3}, {.pruning = mapping}), bad_id, "id 3 at position 0", "row 7");

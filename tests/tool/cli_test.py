@@ -73,7 +73,7 @@ class ToolTest(unittest.TestCase):
                 self.assertEqual(self.lookup(*options), [3, 33, 1, 16])
         self.assertEqual({path.name for path in self.folder.iterdir()}, {"model", "batch", "out"})
         self.lookup("--place", "ssd", "--ssd-dir", "kept")
-        self.assertEqual(self.lookup(file="kept/weight.r0-4.c0-2.embshard"), [3, 33, 1, 16])
+        self.assertEqual(self.lookup(file="kept/weight.fp32.r0-4.c0-2.embshard"), [3, 33, 1, 16])
 
     def test_convert_inspect_verify(self):
         self.run_tool("convert", "model", "table", "--precision", "int4")
@@ -105,6 +105,8 @@ class ToolTest(unittest.TestCase):
         self.assertIn("cpu:nan", self.refusal("--place", "cpu:nan", status=2))
         self.assertIn("int3", self.refusal("--precision", "int3", status=2))
         self.assertIn("--threads", self.refusal("--threads", "0", status=2))
+        self.assertIn("whole number", self.refusal("--padding-idx", "0x1", status=2))
+        self.assertIn("padding_idx 10 ", self.refusal("--padding-idx", "010"))
         self.assertIn("replace", self.run_tool("convert", "model", "./model", status=2))
         self.assertIn("command", self.run_tool(status=2))
         self.assertIn("lookup", self.run_tool("--help"))

@@ -86,12 +86,12 @@ batch_file read_batch(const std::string& path, bool is_pooled) {
   return batch;
 }
 
-void write_output(const std::string& path, std::span<const float> values, std::size_t dim) {
+void write_output(detail::atomic_file& file, std::span<const float> values, std::size_t dim) {
   std::string header = detail::concat(R"({"output":{"dtype":"F32","shape":[)", values.size() / dim, ",", dim,
                                       R"(],"data_offsets":[0,)", values.size_bytes(), "]}}");
   header.resize(detail::round_up(header.size(), 8), ' ');
   const std::uint64_t header_bytes = header.size();
-  detail::atomic_file file(path);
+
   file.append(std::as_bytes(std::span(&header_bytes, 1)));
   file.append(std::as_bytes(std::span(header)));
   file.append(std::as_bytes(values));

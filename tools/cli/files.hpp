@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "embshard/core/atomic_file.hpp"
 #include "embshard/serving/matrix_source.hpp"
 
 namespace embshard::tools {
@@ -25,7 +26,7 @@ struct batch_file {
 batch_file read_batch(const std::string& path, bool is_pooled);
 
 /// Writes a safetensors file with the one FP32 tensor "output", whole or not at all.
-void write_output(const std::string& path, std::span<const float> values, std::size_t dim);
+void write_output(detail::atomic_file& file, std::span<const float> values, std::size_t dim);
 
 /// Throws if writing `output` would replace one of `inputs`.
 void check_not_an_input(const std::string& output, std::initializer_list<std::string> inputs);

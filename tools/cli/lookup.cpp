@@ -46,6 +46,7 @@ void run_lookup(const lookup_arguments& arguments) {
     detail::fail(cause.code(), "batch '", arguments.batch, "' for table '", source.name, "': ", cause.what());
   }
 
+  detail::atomic_file result(arguments.out);
   // Beside the output, because the system's temporary directory is often in memory.
   std::optional<temporary_directory> scratch;
   if (places.uses(ssd_tier) && arguments.ssd_directory.empty()) {
@@ -58,6 +59,7 @@ void run_lookup(const lookup_arguments& arguments) {
   const lease table =
       make_table(source, {precision, layout, scratch ? scratch->path() : arguments.ssd_directory, {threads}});
 
+  scratch.reset();  // The shards stay open, and now vanish however the process ends.
   std::vector<float> output(bags.size() * source.dim);
   reader rows = table.reader({.cpu = {threads}});
   if (is_pooled) {
@@ -65,7 +67,7 @@ void run_lookup(const lookup_arguments& arguments) {
   } else {
     rows.gather(batch.indices, output, rules);
   }
-  write_output(arguments.out, output, source.dim);
+  write_output(result, output, source.dim);
 }
 
 }  // namespace embshard::tools

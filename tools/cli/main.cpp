@@ -1,5 +1,6 @@
 // The command line of the tool. It exits with 0, with 1 for a failure, or with 2 for a wrong call.
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <iostream>
 #include <new>
 
@@ -12,12 +13,22 @@ namespace {
 
 constexpr const char* file_help = "A safetensors, npy or embshard table file";
 
+/// CLI11 alone would read a leading zero as octal.
+std::string in_decimal(const std::string& text) {
+  std::int64_t value = 0;
+  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (status != std::errc{} || end != text.data() + text.size())
+    throw CLI::ValidationError("'" + text + "' is not a whole number");
+  return std::to_string(value);
+}
+
 void add_table_options(CLI::App& command, table_arguments& table) {
   command.add_option("FILE", table.file, file_help)->required();
   command.add_option("--tensor", table.tensor, "The tensor to use; by default 'weight', or the only matrix");
   command.add_option("--precision", table.precision, "How rows are stored; by default as in the file")
       ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int4", "int2"}));
   command.add_option("--threads", table.threads, "Threads to work on")
+      ->transform(in_decimal)
       ->check(CLI::Range(std::size_t{1}, thread_pool::max_threads))
       ->capture_default_str();
 }
@@ -32,7 +43,7 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
   command.add_option("--pooling", arguments.pooling, "How a bag's rows become one")
       ->check(CLI::IsMember({"sum", "mean", "max", "none"}))
       ->capture_default_str();
-  command.add_option("--padding-idx", arguments.padding_idx, "An id that pooling skips");
+  command.add_option("--padding-idx", arguments.padding_idx, "An id that pooling skips")->transform(in_decimal);
   command.add_option("--place", arguments.place, "Shares of the table by tier, as in hbm:10%,cpu:30%,ssd:60%")
       ->capture_default_str();
   command.add_option("--sharding", arguments.sharding, "The axis that --place cuts")

@@ -26,16 +26,14 @@ json describe(const std::string& path) {
   }
   if (kind == detail::file_kind::npy) {
     const matrix_source only = npy_matrix(path);
-    add(only.name, only.format.name, {only.rows, only.dim});
+    add(only.name, detail::concat("float", 8 * detail::npy_array(path).element_bytes()), {only.rows, only.dim});
     return {{"format", "npy"}, {"tensors", tensors}};
   }
   const shard_info held = table_file(path).info();
   add(held.table, held.precision, {held.rows.size(), held.columns.size()});
-  return {{"format", "embshard"},
-          {"first_row", held.rows.begin},
-          {"first_column", held.columns.begin},
-          {"row_bytes", held.size.total()},
-          {"tensors", tensors}};
+  return {{"format", "embshard"},           {"table_rows", held.table_rows},
+          {"first_row", held.rows.begin},   {"first_column", held.columns.begin},
+          {"row_bytes", held.size.total()}, {"tensors", tensors}};
 }
 
 }  // namespace
@@ -66,7 +64,7 @@ void run_inspect(const std::string& path, bool as_json) {
 
 void run_verify(const std::string& path) {
   if (describe(path)["format"] != "embshard") {
-    std::cout << printable(path) << ": the header and the size agree; this format has no checksums\n";
+    std::cout << printable(path) << ": the header is sound and all its data is there; this format has no checksums\n";
     return;
   }
   table_file(path).verify();

@@ -21,6 +21,14 @@ endforeach
 kernels_dep = declare_dependency(link_with: all_kernels, dependencies: programs_dep)
 
 if has_cuda
+  gpu_kernels = static_library(
+    'gpu_kernels',
+    'gpu_kernels.cu',
+    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), 'gpu_kernels', 'gpu_kernels.cu')],
+    dependencies: programs_dep,
+    build_by_default: false,
+  )
+  gpu_kernels_dep = declare_dependency(link_with: gpu_kernels, dependencies: [kernels_dep, cudart])
   any_table = static_library(
     'any_table',
     'any_table.cu',
@@ -31,4 +39,4 @@ if has_cuda
 else
   any_table = static_library('any_table', 'any_table.cpp', dependencies: programs_dep, build_by_default: false)
 endif
-any_table_dep = declare_dependency(link_with: any_table, dependencies: [kernels_dep] + (has_cuda ? [cudart] : []))
+any_table_dep = declare_dependency(link_with: any_table, dependencies: has_cuda ? gpu_kernels_dep : kernels_dep)

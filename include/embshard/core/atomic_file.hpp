@@ -10,12 +10,16 @@
 
 namespace embshard::detail {
 
-/// A file written under a temporary name beside its path. Dropped before `publish`, it leaves nothing.
+/// A file that gets its name when it is whole. Dropped before `publish`, it leaves nothing; nor does a process that
+/// is killed, where the file system has nameless files. It replaces what a link points to, and keeps its permissions.
 class atomic_file {
  public:
   explicit atomic_file(const std::string& path)
-      : draft_path_(concat(checked(path), ".", system::random_word() >> 32, ".tmp")),
-        file_(system::file::create(draft_path_, path)) {}
+      : target_(checked(path)),
+        draft_path_(concat(target_, ".", system::random_word() >> 32, ".tmp")),
+        file_(system::file::create_draft(directory(), draft_path_, path)) {
+    file_.take_permissions_of(target_);
+  }
 
   atomic_file(const atomic_file&) = delete;
   atomic_file& operator=(const atomic_file&) = delete;
@@ -28,10 +32,10 @@ class atomic_file {
   /// Makes the file durable under its path. The handle stays on these contents, whoever publishes next.
   system::file publish() {
     file_.sync();
-    system::rename(draft_path_, file_.path());
+    file_.name_if_nameless(draft_path_);
+    system::rename(draft_path_, target_);
     draft_path_.clear();
-    const std::size_t slash = file_.path().rfind('/');
-    system::file::sync_directory(slash == std::string::npos ? "." : file_.path().substr(0, slash + 1));
+    system::file::sync_directory(directory());
     return std::move(file_);
   }
 
@@ -39,9 +43,15 @@ class atomic_file {
   /// A rename would replace even a device such as /dev/null.
   static std::string checked(const std::string& path) {
     if (system::is_special(path)) fail(errc::io, "cannot write '", path, "': it is not a regular file");
-    return path;
+    return system::without_links(path);
   }
 
+  [[nodiscard]] std::string directory() const {
+    const std::size_t slash = target_.rfind('/');
+    return slash == std::string::npos ? "." : target_.substr(0, slash + 1);
+  }
+
+  std::string target_;
   std::string draft_path_;
   system::file file_;
 };

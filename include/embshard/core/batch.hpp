@@ -21,6 +21,11 @@ using element_of = std::remove_pointer_t<decltype(std::data(std::declval<Range&>
 template <class T>
 concept index_type = std::signed_integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
 
+inline std::size_t whole_bags(std::size_t ids, std::size_t bag_size) {
+  if (bag_size == 0 || ids % bag_size != 0) fail(errc::bad_offsets, ids, " ids do not make whole bags of ", bag_size);
+  return ids / bag_size;
+}
+
 }  // namespace detail
 
 /// A view of 32- or 64-bit signed integers in host memory. It converts from a vector, span or array.
@@ -70,12 +75,9 @@ class bag_batch {
 
   /// Every bag is the next `bag_size` ids. Throws unless `bag_size` is positive and divides `ids.size()`.
   static bag_batch fixed(index_span ids, std::size_t bag_size, std::span<const float> weights = {}) {
-    if (bag_size == 0 || ids.size() % bag_size != 0) {
-      detail::fail(errc::bad_offsets, ids.size(), " ids do not make whole bags of ", bag_size);
-    }
     bag_batch bags(ids, {}, weights);
     bags.grouping_ = grouping::fixed;
-    bags.size_ = ids.size() / bag_size;
+    bags.size_ = detail::whole_bags(ids.size(), bag_size);
     bags.bag_size_ = bag_size;
     return bags;
   }

@@ -45,11 +45,31 @@ EMBSHARD_HOST_DEVICE inline std::uintptr_t address_of(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
 }
 
+/// The `Bits` bits of `word` from bit `Shift`, which is below 16. A GPU converts integers slowly. But under the right
+/// exponent, bits that are masked where they lie read as a power of two plus their value, which takes one logic
+/// operation and one exact subtraction.
+template <unsigned Bits, unsigned Shift>
+EMBSHARD_HOST_DEVICE inline float masked_code(std::uint32_t word) {
+  constexpr std::uint32_t mask = ((1U << Bits) - 1) << Shift;
+  constexpr std::uint32_t power = (150 - Shift) << 23;
+#ifdef __CUDA_ARCH__
+  float code;
+  asm("{ .reg .b32 sum; lop3.b32 sum, %1, %2, %3, 0xea; sub.rn.f32 %0, sum, %4.0; }"
+      : "=f"(code)
+      : "r"(word), "n"(mask), "n"(power), "n"(1U << (23 - Shift)));
+  return code;
+#else
+  return bit_cast<float>((word & mask) | power) - bit_cast<float>(power);
+#endif
+}
+
 /// `std::lcm`, which nvcc cannot evaluate at compile time.
 constexpr std::size_t lcm(std::size_t a, std::size_t b) { return a / std::gcd(a, b) * b; }
 
 /// Tests bits, because `-ffast-math` folds `std::isfinite` to true.
-inline bool is_finite(float value) { return (bit_cast<std::uint32_t>(value) & 0x7f800000U) != 0x7f800000U; }
+EMBSHARD_HOST_DEVICE inline bool is_finite(float value) {
+  return (bit_cast<std::uint32_t>(value) & 0x7f800000U) != 0x7f800000U;
+}
 
 /// Keeps the compiler from fusing the product that made `value` into a later addition.
 inline float rounded(float value) {

@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <cstddef>
+#include <exception>
 #include <memory_resource>
 #include <new>
 #include <utility>
@@ -79,6 +80,12 @@ inline int checked_device(int device) {
   return device;
 }
 
+inline int current_device() {
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "find the current GPU");
+  return device;
+}
+
 /// Makes a device current for a scope, and then gives the caller's back.
 class device_scope {
  public:
@@ -141,6 +148,17 @@ class device_buffer {
   std::size_t size_ = 0;
 };
 
+inline void upload_and_wait(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream), "copy to the GPU");
+  check_cuda(cudaStreamSynchronize(stream), "copy to the GPU");
+}
+
+/// If the stream is bad, the next call on it says so.
+inline bool is_capturing(cudaStream_t stream) noexcept {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  return cudaStreamIsCapturing(stream, &status) == cudaSuccess && status != cudaStreamCaptureStatusNone;
+}
+
 /// A point in a stream. Its destructor waits, so declare it after the memory that the work uses.
 class cuda_event {
  public:
@@ -152,22 +170,63 @@ class cuda_event {
   cuda_event(const cuda_event&) = delete;
   cuda_event& operator=(const cuda_event&) = delete;
   ~cuda_event() {
-    if (is_pending_) cudaEventSynchronize(event_);
+    try_wait();
     cudaEventDestroy(event_);
   }
 
-  void record(cudaStream_t stream) {
-    check_cuda(cudaEventRecord(event_, stream), "record an event");
-    is_pending_ = true;
+  /// In a capture it is recorded by each launch of the graph.
+  cudaError_t try_record(cudaStream_t stream) const noexcept {
+    return cudaEventRecordWithFlags(event_, stream,
+                                    is_capturing(stream) ? cudaEventRecordExternal : cudaEventRecordDefault);
   }
 
-  void wait() {
-    if (std::exchange(is_pending_, false)) check_cuda(cudaEventSynchronize(event_), "finish a lookup");
+  void record(cudaStream_t stream) const { check_cuda(try_record(stream), "record an event"); }
+  void try_wait() const noexcept { cudaEventSynchronize(event_); }
+  void wait() const { check_cuda(cudaEventSynchronize(event_), "finish a lookup"); }
+
+  /// Holds back later work on `stream`, or in a capture each launch of the graph.
+  void hold(cudaStream_t stream) const {
+    check_cuda(cudaStreamWaitEvent(stream, event_, is_capturing(stream) ? cudaEventWaitExternal : cudaEventWaitDefault),
+               "order two streams");
   }
 
  private:
   cudaEvent_t event_ = nullptr;
-  bool is_pending_ = false;
+};
+
+class owned_stream {
+ public:
+  explicit owned_stream(int device) {
+    const device_scope scope(device);
+    check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
+  }
+
+  owned_stream(const owned_stream&) = delete;
+  owned_stream& operator=(const owned_stream&) = delete;
+  ~owned_stream() { cudaStreamDestroy(stream_); }
+
+  [[nodiscard]] cudaStream_t get() const { return stream_; }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+};
+
+/// Records an event after the work of a scope, also if only part of that was enqueued.
+class record_on_exit {
+ public:
+  record_on_exit(const cuda_event& event, cudaStream_t stream) : event_(event), stream_(stream) {}
+  record_on_exit(const record_on_exit&) = delete;
+  record_on_exit& operator=(const record_on_exit&) = delete;
+
+  ~record_on_exit() noexcept(false) {
+    const cudaError_t status = event_.try_record(stream_);
+    if (std::uncaught_exceptions() == exceptions_) check_cuda(status, "record an event");
+  }
+
+ private:
+  const cuda_event& event_;
+  cudaStream_t stream_;
+  int exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace detail

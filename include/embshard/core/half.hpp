@@ -79,9 +79,13 @@ struct bfloat16 {
   bfloat16() = default;
 
   EMBSHARD_HOST_DEVICE explicit bfloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const auto wide = detail::bit_cast<std::uint32_t>(value);
     const bool is_nan = (wide & 0x7fffffffU) > 0x7f800000U;
     bits = static_cast<std::uint16_t>(is_nan ? 0x7fc0U : detail::shift_to_nearest(wide, 16));
+#endif
   }
 
   EMBSHARD_HOST_DEVICE explicit operator float() const {
@@ -94,6 +98,23 @@ template <class T>
 concept element = std::same_as<T, float> || std::same_as<T, float16> || std::same_as<T, bfloat16>;
 
 namespace detail {
+
+/// The two 16-bit values of a word, the low one first.
+template <class T>
+EMBSHARD_HOST_DEVICE inline void widen_pair(std::uint32_t word, float* values) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::same_as<T, float16>) {
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(values[0]), "=f"(values[1])
+        : "r"(word));
+  } else {
+    asm("shl.b32 %0, %2, 16; and.b32 %1, %2, 0xffff0000;" : "=f"(values[0]), "=f"(values[1]) : "r"(word));
+  }
+#else
+  values[0] = static_cast<float>(bit_cast<T>(static_cast<std::uint16_t>(word)));
+  values[1] = static_cast<float>(bit_cast<T>(static_cast<std::uint16_t>(word >> 16)));
+#endif
+}
 
 enum class element_type : std::uint8_t { f32, f16, bf16 };
 

@@ -13,7 +13,7 @@ namespace embshard {
 namespace detail {
 
 /// Fibonacci hashing into `2^(64 - shift)` slots.
-constexpr std::size_t hash_slot(std::uint64_t key, int shift) {
+EMBSHARD_HOST_DEVICE constexpr std::size_t hash_slot(std::uint64_t key, int shift) {
   return ((key ^ key >> 32) * 0x9e3779b97f4a7c15ULL) >> shift;
 }
 
@@ -41,6 +41,10 @@ class id_hash_map {
 
   /// The row of `id`, or -1 if it was pruned.
   [[nodiscard]] std::int64_t find(std::int64_t id) const { return slots_[slot_of(id)].row; }
+
+  /// For a copy on a GPU: each slot's id and row, and the shift of `hash_slot`.
+  [[nodiscard]] std::span<const std::byte> slots() const { return std::as_bytes(std::span(slots_)); }
+  [[nodiscard]] int shift() const { return shift_; }
 
  private:
   struct entry {

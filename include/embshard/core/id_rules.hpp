@@ -30,6 +30,25 @@ struct id_rules {
 
 namespace detail {
 
+/// The id that `padding_idx` names.
+inline std::uint64_t padding_id(std::int64_t index, std::uint64_t id_count) {
+  if (index < 0 && id_count >> 63 != 0)
+    fail(errc::invalid_argument, "padding_idx ", index, " counts from the end, and a hash map's ids have none");
+  const std::uint64_t id = static_cast<std::uint64_t>(index) + (index < 0 ? id_count : 0);
+  if (id >= id_count)
+    fail(errc::invalid_argument, "padding_idx ", index, " is out of range: there are ", id_count, " ids");
+  return id;
+}
+
+inline error bad_id_error(std::int64_t id, std::size_t position, std::uint64_t id_count) {
+  return {errc::bad_id, concat("id ", id, " at position ", position, " is out of range [0, ", id_count, ")")};
+}
+
+inline error bad_mapping_error(std::int64_t id, std::size_t position, std::int64_t row, std::uint64_t rows) {
+  return {errc::bad_id,
+          concat("id ", id, " at position ", position, " is mapped to row ", row, ", but there are ", rows, " rows")};
+}
+
 /// Applies `id_rules` for one lookup, from any number of threads.
 ///
 /// Bad ids are only noted on the way. `settle` then goes back for them, so what is reported does not
@@ -42,11 +61,7 @@ class id_resolver {
   id_resolver(const id_rules& rules, std::uint64_t rows, bool is_pooled)
       : pruning_(rules.pruning), rows_(rows), id_count_(pruning_.id_count(rows)), policy_(rules.bad_ids) {
     if (!rules.padding_idx) return;
-    const std::int64_t index = *rules.padding_idx;
-    const std::uint64_t id = static_cast<std::uint64_t>(index) + (index < 0 ? id_count_ : 0);
-    if (id >= id_count_) {
-      fail(errc::invalid_argument, "padding_idx ", index, " is out of range: there are ", id_count_, " ids");
-    }
+    const std::uint64_t id = padding_id(*rules.padding_idx, id_count_);
     if (is_pooled) padding_ = id;
   }
 
@@ -68,14 +83,17 @@ class id_resolver {
     return policy_ == on_bad_id::row_zero && rows_ != 0 ? 0 : skipped;
   }
 
+  /// The reference for `skipped` or `padded`.
+  EMBSHARD_HOST_DEVICE static row_ref ref_for(std::int64_t no_row) {
+    return no_row == padded ? row_ref::padding() : row_ref::skip();
+  }
+
   /// Fills `refs` for `count` positions from `first`. `locate` gives the reference of a row number.
   template <class Locate>
   void resolve(index_span ids, std::size_t first, std::size_t count, row_ref* refs, Locate locate) const {
     for (std::size_t i = 0; i < count; ++i) {
       const std::int64_t row = row_of(ids[first + i]);
-      refs[i] = row >= 0        ? locate(static_cast<std::uint64_t>(row))
-                : row == padded ? row_ref::padding()
-                                : row_ref::skip();
+      refs[i] = row >= 0 ? locate(static_cast<std::uint64_t>(row)) : ref_for(row);
     }
   }
 
@@ -107,11 +125,8 @@ class id_resolver {
   }
 
   [[noreturn]] void raise(std::int64_t id, std::size_t position) const {
-    const std::string culprit = concat("id ", id, " at position ", position);
-    if (static_cast<std::uint64_t>(id) < id_count_) {
-      fail(errc::bad_id, culprit, " is mapped to row ", pruning_.row_of(id), ", but there are ", rows_, " rows");
-    }
-    fail(errc::bad_id, culprit, " is out of range [0, ", id_count_, ")");
+    if (static_cast<std::uint64_t>(id) < id_count_) throw bad_mapping_error(id, position, pruning_.row_of(id), rows_);
+    throw bad_id_error(id, position, id_count_);
   }
 
   id_map pruning_;

@@ -14,7 +14,7 @@ namespace embshard {
 /// What a lookup met.
 struct lookup_result {
   std::size_t bad_ids = 0;       ///< Ids that named no row, under a policy that does not raise.
-  std::size_t rows_fetched = 0;  ///< Distinct rows of shards that were read from storage or sent to the GPU.
+  std::size_t rows_fetched = 0;  ///< Rows that were read from storage or sent to the GPU, and found in no cache.
 };
 
 namespace detail {
@@ -24,6 +24,8 @@ namespace detail {
 inline constexpr std::size_t chunk_positions = 256;
 
 enum class reduction : std::uint8_t { sum, mean, max, gather };
+
+constexpr bool is_sum(reduction op) { return op == reduction::sum || op == reduction::mean; }
 
 constexpr reduction reduction_of(pooling mode) {
   return mode == pooling::sum ? reduction::sum : mode == pooling::mean ? reduction::mean : reduction::max;
@@ -110,13 +112,14 @@ inline void check_lengths(const bag_batch& bags) {
   }
 }
 
+inline void check_weights(std::size_t weights, std::size_t ids, reduction op) {
+  if (weights == 0) return;
+  if (op == reduction::max) fail(errc::invalid_argument, "max pooling takes no weights");
+  if (weights != ids) fail(errc::size_mismatch, "there are ", weights, " weights for ", ids, " ids");
+}
+
 inline bag_batch checked_bags(const bag_batch& bags, reduction op) {
-  if (!bags.weights().empty()) {
-    if (op == reduction::max) fail(errc::invalid_argument, "max pooling takes no weights");
-    if (bags.weights().size() != bags.ids().size()) {
-      fail(errc::size_mismatch, "there are ", bags.weights().size(), " weights for ", bags.ids().size(), " ids");
-    }
-  }
+  check_weights(bags.weights().size(), bags.ids().size(), op);
   if (bags.grouped_by() == bag_batch::grouping::lengths) check_lengths(bags);
   return bags.grouped_by() == bag_batch::grouping::offsets ? checked_offsets(bags) : bags;
 }

@@ -20,6 +20,11 @@ template <class T>
 struct device_span {
   T* pointer = nullptr;
   std::size_t count = 0;
+
+  template <std::same_as<const T> Constant>
+  operator device_span<Constant>() const {
+    return {pointer, count};
+  }
 };
 
 template <class T>

@@ -34,7 +34,7 @@ struct row_size {
   std::size_t codes = 0;
   std::size_t params = 0;
 
-  [[nodiscard]] constexpr std::size_t total() const { return codes + params; }
+  [[nodiscard]] EMBSHARD_HOST_DEVICE constexpr std::size_t total() const { return codes + params; }
 };
 
 /// The memory that a pointer belongs to. Views of the two are different types.

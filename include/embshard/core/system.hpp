@@ -12,9 +12,11 @@
 #endif
 
 #include <cerrno>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <span>
 #include <string>
 #include <system_error>
@@ -70,6 +72,12 @@ inline bool is_special(const std::string& path) {
   return ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
 }
 
+/// The file that `path` leads to, or `path` if there is none yet.
+inline std::string without_links(const std::string& path) {
+  char resolved[PATH_MAX];
+  return ::realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+}
+
 inline void make_directories(const std::string& path) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
@@ -93,15 +101,25 @@ class file {
     return {path, O_RDONLY, "open", path};
   }
 
-  /// Creates `path`, which must not exist yet. Errors speak of `shown_as`.
-  static file create(const std::string& path, const std::string& shown_as) {
+  /// Creates a file with no name in `directory`, or if it cannot, `path`. Errors speak of `shown_as`.
+  static file create_draft([[maybe_unused]] const std::string& directory, const std::string& path,
+                           const std::string& shown_as) {
+#ifdef O_TMPFILE
+    if (::access("/proc/self/fd", X_OK) == 0) {
+      const int descriptor = ::open(directory.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0666);
+      if (descriptor >= 0) return {descriptor, shown_as};
+    }
+#endif
     return {path, O_RDWR | O_CREAT | O_EXCL, "create", shown_as};
   }
 
   /// Makes the names in a directory durable.
   static void sync_directory(const std::string& path) { file(path, O_RDONLY, "open", path).sync(); }
 
-  file(file&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+  file(file&& other) noexcept
+      : descriptor_(std::exchange(other.descriptor_, -1)),
+        path_(std::move(other.path_)),
+        is_nameless_(other.is_nameless_) {}
   file& operator=(file&&) = delete;
   ~file() {
     if (descriptor_ >= 0) ::close(descriptor_);
@@ -144,6 +162,19 @@ class file {
     }
   }
 
+  /// If there is a file at `path`.
+  void take_permissions_of(const std::string& path) const {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) == 0) ::fchmod(descriptor_, status.st_mode & 0777);
+  }
+
+  void name_if_nameless(const std::string& path) const {
+    if (!is_nameless_) return;
+    const std::string self = concat("/proc/self/fd/", descriptor_);
+    if (::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) != 0)
+      fail_with(errno, "publish", path_);
+  }
+
   void sync() const {
     if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_with(errno, "sync", path_);
   }
@@ -167,8 +198,11 @@ class file {
     if (descriptor_ < 0) fail_with(errno, action, path_);
   }
 
+  file(int nameless, std::string shown_as) : descriptor_(nameless), path_(std::move(shown_as)), is_nameless_(true) {}
+
   int descriptor_;
   std::string path_;
+  bool is_nameless_ = false;
 };
 
 #ifdef __linux__

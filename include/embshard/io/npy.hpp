@@ -37,6 +37,7 @@ class npy_array {
 
   [[nodiscard]] std::uint64_t rows() const { return shape_[0]; }
   [[nodiscard]] std::size_t dim() const { return shape_[1]; }
+  [[nodiscard]] std::size_t element_bytes() const { return element_bytes_; }
   [[nodiscard]] bool is_half() const { return element_bytes_ == 2; }
 
   /// Fills `out` with little-endian rows of FP16, or else of FP32.

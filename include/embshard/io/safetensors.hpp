@@ -148,6 +148,20 @@ class safetensors_file {
         if (value.is_string()) metadata_[key] = value.get<std::string>();
       }
     }
+    check_tiling(data_offset, file_bytes);
+  }
+
+  /// The format leaves no byte to two tensors, or to none.
+  void check_tiling(std::uint64_t data_offset, std::uint64_t file_bytes) const {
+    std::multimap<std::pair<std::uint64_t, std::uint64_t>, std::string_view> by_place;
+    for (const auto& [name, info] : tensors_) by_place.emplace(std::pair(info.offset, info.bytes), name);
+    std::uint64_t end = data_offset;
+    for (const auto& [place, name] : by_place) {
+      if (place.first != end)
+        refuse("is damaged: tensor '", name, "' ", place.first < end ? "overlaps another" : "follows a gap");
+      end += place.second;
+    }
+    if (end != file_bytes) refuse("is damaged: ", file_bytes - end, " bytes follow its last tensor");
   }
 
   [[nodiscard]] tensor_info parse_tensor(const std::string& name, const nlohmann::json& entry,

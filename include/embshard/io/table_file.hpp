@@ -22,9 +22,13 @@ template <precision P>
 void save_table(const matrix_source& source, const std::string& path, const cpu_options& options = {}) {
   detail::naming_table(source.name, [&] {
     detail::check_dim(source.dim);
-    detail::table_writer writer(
-        path,
-        {source.name, P::name(), source.dim, {0, source.rows}, {0, source.dim}, detail::row_size_of<P>(source.dim)});
+    detail::table_writer writer(path, {source.name,
+                                       P::name(),
+                                       source.dim,
+                                       {0, source.rows},
+                                       {0, source.dim},
+                                       detail::row_size_of<P>(source.dim),
+                                       source.rows});
     detail::encode_stream(source, format_of<P>(), detail::encoders_for<P>(options.instructions), options.threads,
                           [&](std::uint64_t /*first*/, const host_rows& rows) { writer.append(rows); });
     writer.publish();
@@ -50,9 +54,10 @@ class table_file {
   [[nodiscard]] matrix_source matrix() const {
     const shard_info held = info();
     const std::string name = detail::concat("'", contents_->file.path(), "'");
-    if (held.rows.begin != 0 || held.columns.size() != held.dim) {
+    if (held.rows.size() != held.table_rows || held.columns.size() != held.dim) {
       detail::fail(errc::unsupported, name, " is not a whole table: it holds rows ", to_string(held.rows),
-                   " and columns ", to_string(held.columns), " of '", held.table, "'");
+                   " and columns ", to_string(held.columns), " of '", held.table, "', which has ", held.table_rows,
+                   " rows of dim ", held.dim);
     }
     const row_size size = detail::row_size_of<P>(held.dim);
     if (held.precision != P::name() || held.size.codes != size.codes || held.size.params != size.params) {

@@ -40,8 +40,7 @@ struct floating_rows {
     if constexpr (std::same_as<T, float>) {
       codes[0] = bit_cast<float>(word);
     } else {
-      codes[0] = static_cast<float>(bit_cast<T>(static_cast<std::uint16_t>(word)));
-      codes[1] = static_cast<float>(bit_cast<T>(static_cast<std::uint16_t>(word >> 16)));
+      widen_pair<T>(word, codes);
     }
   }
 

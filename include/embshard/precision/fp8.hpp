@@ -136,6 +136,9 @@ struct fp8_e4m3 : detail::byte_floats<4, 7, true> {
     }
     if (!detail::is_finite(static_cast<float>(scale)))
       detail::fail(errc::bad_value, "its scale overflows ", scale_name);
+    const std::byte top = nearest_code(largest / static_cast<float>(scale), 0x7e);
+    if (!detail::is_finite(static_cast<float>(scale) * code(&top, 0)))
+      detail::fail(errc::bad_value, "its largest value rounds to infinity");
     return scale;
   }
 };

@@ -29,7 +29,8 @@ struct greedy : P {
   static constexpr float least_bins = 168;
 
   static detail::value_range best_range(std::span<const float> row) {
-    detail::value_range range = detail::range_of(row);
+    // Of tied zeros, this search of PyTorch's takes the first.
+    detail::value_range range{*std::min_element(row.begin(), row.end()), *std::max_element(row.begin(), row.end())};
     const float step = (range.high - range.low) / bins;
     const float least_width = detail::rounded(least_bins * step);
     float loss = loss_over(range, row);

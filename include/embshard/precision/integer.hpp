@@ -90,14 +90,10 @@ struct integer_rows {
     return load_unaligned<affine<Param>>(params);
   }
 
-  /// A GPU converts integers slowly. Under the right exponent, a code masked where it lies reads as a power
-  /// of two plus the code, which costs one logic operation and one exact subtraction.
+  template <unsigned Bit = 0>
   EMBSHARD_HOST_DEVICE static void unpack_word(std::uint32_t word, float* codes) {
-    for (std::uint32_t bit = 0; bit < 32; bit += Bits) {
-      const std::uint32_t half = bit < 16 ? word : word >> 16;
-      const std::uint32_t power = (150 - bit % 16) << 23;
-      codes[bit / Bits] = bit_cast<float>((half & top_code << bit % 16) | power) - bit_cast<float>(power);
-    }
+    *codes = masked_code<Bits, Bit % 16>(Bit < 16 ? word : word >> 16);
+    if constexpr (Bit + Bits < 32) unpack_word<Bit + Bits>(word, codes + 1);
   }
 
   template <class V>

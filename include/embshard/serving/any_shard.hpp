@@ -12,17 +12,23 @@ namespace embshard::detail {
 class any_session {
  public:
   virtual ~any_session() = default;
+  /// No `submit` has more requests than this was last given.
+  virtual void reserve(std::size_t /*requests*/) {}
   virtual void submit(std::span<const row_request> requests) = 0;
   virtual void wait() = 0;
 };
+
+struct cache_view;
 
 enum class shard_place : std::uint8_t { host, device, storage };
 
 /// How a sealed shard gives its rows.
 struct shard_access {
   shard_place place;
-  host_rows rows = {};  ///< Addresses in the memory of `place`. Nothing on the host reads those of a device.
-  int device = -1;
+  host_rows rows = {};     ///< Addresses in the memory of `place`. Nothing on the host reads those of a device.
+  int device = -1;         ///< That holds the rows or their cache, or is to read them.
+  bool is_pinned = false;  ///< Whether GPUs can read these host rows.
+  const cache_view* cache = nullptr;
 };
 
 class any_shard {
@@ -57,13 +63,13 @@ class erased_shard final : public any_shard {
 
   shard_access seal() override {
     shard_.seal();
-    if constexpr (in_host_memory<shard_type>) {
-      return {shard_place::host, shard_.rows()};
-    } else if constexpr (in_device_memory<shard_type>) {
-      return {shard_place::device, bit_cast<host_rows>(shard_.rows()), shard_.device()};
-    } else {
-      return {shard_place::storage};
-    }
+    shard_access access{shard_place::storage};
+    if constexpr (in_host_memory<shard_type>) access = {shard_place::host, shard_.rows()};
+    if constexpr (in_device_memory<shard_type>) access = {shard_place::device, bit_cast<host_rows>(shard_.rows())};
+    if constexpr (names_a_gpu<shard_type>) access.device = shard_.device();
+    if constexpr (requires { shard_type::is_pinned; }) access.is_pinned = shard_type::is_pinned;
+    if constexpr (requires { shard_.gpu_cache(); }) access.cache = shard_.gpu_cache();
+    return access;
   }
 
   [[nodiscard]] std::unique_ptr<any_session> open() const override {

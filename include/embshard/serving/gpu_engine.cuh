@@ -1,155 +1,149 @@
 // Runs lookups on a GPU, for any plan. Rows from host memory and storages cross the bus still encoded.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <memory>
+#include <utility>
 
 #include "embshard/kernel/cuda/reduce.cuh"
-#include "embshard/serving/row_fetcher.hpp"
+#include "embshard/kernel/cuda/table_view.cuh"
+#include "embshard/serving/gpu_resolver.cuh"
 #include "embshard/serving/table.hpp"
 
 namespace embshard {
 namespace detail {
 
-/// Everything that a lookup sends to the GPU lies in one pinned packet, which goes up in one copy.
-struct packet_layout {
-  std::size_t offsets, weights, rows;  ///< In bytes; the references come first.
-
-  packet_layout(std::size_t bands, std::size_t ids, std::size_t bag_count, bool is_weighted)
-      : offsets(bands * ids * sizeof(row_ref)),
-        weights(offsets + (bag_count + 1) * sizeof(std::uint64_t)),
-        rows(round_up(weights + (is_weighted ? ids * sizeof(float) : 0), 32)) {}
-};
-
-inline bool is_aligned_for_words(const band& columns) {
-  const auto is_multiple = [](const std::byte* start, std::size_t stride, std::size_t step) {
-    return (address_of(start) | stride) % step == 0;
-  };
-  return std::all_of(columns.slices.begin(), columns.slices.end(), [&](const slice& part) {
-    const host_rows& rows = part.access.rows;
-    const bool has_words = columns.size.params != 0 && columns.size.params % 4 == 0;
-    if (part.access.place != shard_place::device) return !has_words || columns.size.codes % 4 == 0;
-    return is_multiple(rows.codes, rows.code_stride, 16) &&
-           (!has_words || is_multiple(rows.params, rows.param_stride, 4));
-  });
-}
-
-template <class P>
 class gpu_engine final : public engine {
  public:
-  gpu_engine(const snapshot& table, int device, const reader_options& options)
+  gpu_engine(const snapshot& table, const gpu_kernel& kernel, int device, const reader_options& options)
       : table_(table),
-        stream_(options.stream),
-        packet_(options.pinned_memory != nullptr ? options.pinned_memory : pinned_memory()),
-        device_packet_(device, options.device_memory),
-        device_output_(device, options.device_memory),
-        fetcher_(table, shard_place::device, options.memory),
-        packet_sent_(device),
-        finished_(device) {
-    for (const band& columns : table.bands) {
-      for (const slice& part : columns.slices) {
-        if (part.access.place == shard_place::device && part.access.device != device) {
-          fail(errc::unsupported, "it has rows on GPU ", part.access.device, ", but the reader runs on GPU ", device);
-        }
-      }
-    }
-    const device_scope scope(device);
-    fetcher_.reserve(options.max_ids);
-    reserve(packet_layout(table.bands.size(), options.max_ids, options.max_bags, true), options.max_ids,
-            options.max_bags * table.dim * sizeof(float));
+        kernel_(kernel),
+        lookups_(device, options.stream, options.device_memory),
+        access_(table, device, options),
+        resolver_(table, access_, lookups_, options),
+        output_(device, options.device_memory) {
+    output_.reserve(options.max_bags * table.dim * sizeof(float));
   }
 
-  std::size_t run(const lookup& request) override {
-    const bag_batch& bags = request.bags;
-    if (bags.size() == 0) return 0;
-    const device_scope scope(device_packet_.device());
-    const std::size_t ids = bags.ids().size();
-    const bool is_to_host = request.out.space == memory_space::host;
+  ~gpu_engine() override { lookups_.finished().try_wait(); }
+
+  lookup_result run(const lookup& request) override {
+    if (request.bags.size() == 0) return {};
+    const auto reduce_into = [&](const output_matrix& out) {
+      return resolver_.from_host(request.bags, request.resolver,
+                                 [&](const ready_bags& ready) { reduce(ready, request.op, out); });
+    };
+    if (request.out.space == memory_space::device) {
+      lookup_result result;
+      lookups_.enqueue([&] { result.rows_fetched = reduce_into(request.out); });
+      return result;
+    }
     const std::size_t row_bytes = table_.dim * size_of(request.out.type);
-    const packet_layout layout(table_.bands.size(), ids, request.op == reduction::gather ? 0 : bags.size(),
-                               !bags.weights().empty());
-    reserve(layout, ids, is_to_host ? bags.size() * row_bytes : 0);
-
-    const std::size_t rows_fetched = send_packet(request, layout);
-    output_matrix out = request.out;
-    if (is_to_host) out = {device_output_.data(), 0, table_.dim, out.type, memory_space::device};
-    launch(request, layout, out);
-    if (is_to_host) {
-      check_cuda(cudaMemcpy2DAsync(request.out.data, request.out.stride * size_of(out.type), out.data, row_bytes,
-                                   row_bytes, bags.size(), cudaMemcpyDeviceToHost, stream_),
-                 "copy the output");
-    }
-    finished_.record(stream_);
-    if (is_to_host) wait();
-    return rows_fetched;
+    return to_host(request.bags.size() * row_bytes, [&] {
+      const std::size_t fetched = reduce_into({output_.data(), 0, table_.dim, request.out.type, memory_space::device});
+      download(request.out.data, request.out.stride * size_of(request.out.type), output_.data(), row_bytes,
+               request.bags.size());
+      return fetched;
+    });
   }
 
-  std::size_t copy(const encoded_lookup& /*request*/) override {
-    fail(errc::unsupported, "gather_encoded needs a reader on the CPU");
+  lookup_result copy(const encoded_lookup& request) override {
+    const std::size_t ids = request.ids.size();
+    if (ids == 0) return {};
+    const row_size size = table_.format.size(table_.dim);
+    const row_geometry geometry({params_place::apart}, size, ids);
+    return to_host(geometry.bytes(), [&] {
+      const row_slots out = geometry.slots(output_.data());
+      const std::size_t fetched = resolver_.from_host(bag_batch::fixed(request.ids, 1), request.resolver,
+                                                      [&](const ready_bags& ready) { copy_rows(ready, out); });
+      download(request.out.codes, request.out.code_stride, out.codes, size.codes, ids);
+      if (size.params != 0) download(request.out.params, request.out.param_stride, out.params, size.params, ids);
+      return fetched;
+    });
   }
 
-  void wait() override {
-    finished_.wait();
-    packet_sent_.wait();
+  void run_on_device(const device_lookup& request) override {
+    const auto resolver =
+        device_resolver::from(request.rules, table_.rows, request.op != reduction::gather, lookups_.record());
+    if (request.bags.size == 0) return;
+    lookups_.enqueue([&] {
+      fetched_since_wait_ += resolver_.from_device(
+          request.bags, resolver, [&](const ready_bags& ready) { reduce(ready, request.op, request.out); });
+    });
+  }
+
+  lookup_result fetch(const bag_batch& bags, const id_resolver& resolver, cuda_stream stream) override {
+    const device_scope scope(lookups_.device());
+    return {.rows_fetched = resolver_.fetch(bags, resolver, stream)};
+  }
+
+  void decode(reduction op, const output_matrix& out) override {
+    const device_bag_batch bags = resolver_.fetched_bags(op);
+    const output_matrix checked = checked_output(out, bags.size, table_.dim);
+    lookups_.enqueue(
+        [&] { resolver_.from_fetched(bags, [&](const ready_bags& ready) { reduce(ready, op, checked); }); });
+  }
+
+  lookup_result wait() override {
+    const std::size_t fetched = std::exchange(fetched_since_wait_, 0);
+    lookup_result result = lookups_.wait();
+    result.rows_fetched += fetched;
+    return result;
   }
 
  private:
-  void reserve(const packet_layout& layout, std::size_t ids, std::size_t output_bytes) {
-    const std::size_t bytes = layout.rows + fetcher_.staging_bytes(ids);
-    if (bytes > packet_.size() || bytes > device_packet_.size() || output_bytes > device_output_.size()) wait();
-    packet_.reserve(bytes);
-    device_packet_.reserve(bytes);
-    device_output_.reserve(output_bytes);
+  void reduce(const ready_bags& ready, reduction op, const output_matrix& out) const {
+    kernel_.launch_one(access_.segment_of(ready.band, ready.rows), ready.batch, op, out, lookups_.stream(),
+                       ready.bags.begin, ready.bags.size());
   }
 
-  std::size_t send_packet(const lookup& request, const packet_layout& layout) {
-    const bag_batch& bags = request.bags;
-    packet_sent_.wait();
-    const row_fetcher::fetched rows =
-        fetcher_.fetch(bags.ids(), request.resolver, reinterpret_cast<row_ref*>(packet_.data()),
-                       {&packet_[layout.rows], device_packet_.data() + layout.rows});
-    if (request.op != reduction::gather) {
-      auto* offsets = reinterpret_cast<std::uint64_t*>(&packet_[layout.offsets]);
-      offsets[0] = 0;
-      for (std::size_t bag = 0; bag < bags.size(); ++bag) offsets[bag + 1] = offsets[bag] + bags.length(bag);
-    }
-    if (!bags.weights().empty())
-      std::memcpy(&packet_[layout.weights], bags.weights().data(), bags.weights().size_bytes());
-    check_cuda(cudaMemcpyAsync(device_packet_.data(), packet_.data(), layout.rows + rows.bytes, cudaMemcpyHostToDevice,
-                               stream_),
-               "copy a batch to the GPU");
-    packet_sent_.record(stream_);
-    return rows.rows;
+  void copy_rows(const ready_bags& ready, row_slots out) const {
+    const band& columns = table_.bands[ready.band];
+    out.codes += table_.format.code_bytes(columns.columns.begin);
+    for_each_item<cuda_tuning::warp_lanes>(
+        ready.bags.size(), lookups_.stream(),
+        copy_positions{ready.rows, ready.batch.ids, columns.size, out, ready.bags.begin});
   }
 
-  void launch(const lookup& request, const packet_layout& layout, const output_matrix& out) const {
-    const std::byte* packet = device_packet_.data();
-    device_job job{};
-    job.refs = reinterpret_cast<const row_ref*>(packet);
-    job.offsets = reinterpret_cast<const std::uint64_t*>(packet + layout.offsets);
-    job.weights = request.bags.weights().empty() ? nullptr : reinterpret_cast<const float*>(packet + layout.weights);
-    job.bags = request.bags.size();
-    job.op = request.op;
-    job.out = out;
-    for (const band& columns : table_.bands) {
-      job.first_column = static_cast<unsigned>(columns.columns.begin);
-      job.columns = static_cast<unsigned>(columns.columns.size());
-      launch_reduce<P>(job, is_aligned_for_words(columns), stream_);
-      job.refs += request.bags.ids().size();
-    }
+  /// Runs `work`, which fills `bytes` of the output buffer and downloads them, and waits.
+  template <class Work>
+  lookup_result to_host(std::size_t bytes, Work work) {
+    if (bytes > output_.size()) lookups_.finished().wait();
+    output_.reserve(bytes);
+    lookups_.enqueue([&] { fetched_since_wait_ += work(); });
+    return wait();
+  }
+
+  void download(std::byte* to, std::size_t stride, const std::byte* from, std::size_t row_bytes,
+                std::size_t rows) const {
+    check_cuda(stride == row_bytes
+                   ? cudaMemcpyAsync(to, from, rows * row_bytes, cudaMemcpyDeviceToHost, lookups_.stream())
+                   : cudaMemcpy2DAsync(to, stride, from, row_bytes, row_bytes, rows, cudaMemcpyDeviceToHost,
+                                       lookups_.stream()),
+               "copy the output");
   }
 
   const snapshot& table_;
-  cudaStream_t stream_;
-  buffer<std::byte> packet_;
-  device_buffer device_packet_;
-  device_buffer device_output_;
-  row_fetcher fetcher_;
-  cuda_event packet_sent_;
-  cuda_event finished_;
+  gpu_kernel kernel_;
+  checked_stream lookups_;
+  gpu_access access_;
+  gpu_resolver resolver_;
+  device_buffer output_;
+  std::size_t fetched_since_wait_ = 0;
 };
+
+template <class P>
+struct gpu_engine_maker {
+  static std::unique_ptr<engine> make(const snapshot& table, int device, const reader_options& options) {
+    return std::make_unique<gpu_engine>(table, gpu_kernel_for<P>(), device, options);
+  }
+};
+
+template <class P>
+void check_precision_of(const lease& table) {
+  if (table.format().name == P::name()) return;
+  fail(errc::invalid_argument, "table '", table.name(), "' is ", table.format().name, ", not ", P::name());
+}
 
 }  // namespace detail
 
@@ -157,7 +151,22 @@ class gpu_engine final : public engine {
 template <class P, class Sharding, class... Tiers>
 reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, const reader_options& options = {}) {
   return rows.reader_with(
-      [&](const detail::snapshot& loaded) { return std::make_unique<detail::gpu_engine<P>>(loaded, device, options); });
+      [&](const detail::snapshot& loaded) { return detail::gpu_engine_maker<P>::make(loaded, device, options); });
+}
+
+/// The rows of a table that is one `hbm` or `pinned` shard, for kernels of your own. Keep `table` while they run.
+template <precision P>
+device_table_view<P> device_view(const lease& table) {
+  detail::check_precision_of<P>(table);
+  const std::vector<detail::band>& bands = table.loaded().bands;
+  if (table.rows() == 0) return {device_rows{}, table.dim()};
+  const detail::shard_access& access = bands[0].slices[0].access;
+  if (bands.size() != 1 || bands[0].slices.size() != 1 ||
+      (access.place != detail::shard_place::device && !access.is_pinned)) {
+    detail::fail(errc::unsupported, "table '", table.name(),
+                 "' has no device view, because it is not one hbm or pinned shard");
+  }
+  return {detail::bit_cast<device_rows>(access.rows), table.dim()};
 }
 
 }  // namespace embshard

@@ -33,12 +33,15 @@ class lease {
   [[nodiscard]] const embshard::plan& plan() const { return table_->layout; }
   [[nodiscard]] std::string_view tier_name(std::size_t tier) const { return table_->tier_names.at(tier); }
 
-  /// A reader that reduces on the GPU if any rows are there, and otherwise on the CPU.
+  /// A reader that reduces on the GPU if a tier with rows names one, and otherwise on the CPU.
   [[nodiscard]] embshard::reader reader(const reader_options& options = {}) const {
     return reader_with([&](const detail::snapshot& table) { return make_engine_(table, options); });
   }
 
-  /// A reader on an engine of the library's that `make_engine` builds. Not for users.
+  // The rest is for the library.
+
+  [[nodiscard]] const detail::snapshot& loaded() const { return *table_; }
+
   template <class MakeEngine>
   [[nodiscard]] embshard::reader reader_with(MakeEngine make_engine) const {
     return {table_, detail::naming_table(name(), [&] { return make_engine(*table_); })};

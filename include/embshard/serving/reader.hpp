@@ -3,50 +3,24 @@
 
 #include <cstddef>
 #include <memory>
-#include <memory_resource>
 #include <utility>
 
-#include "embshard/core/lookup.hpp"
-#include "embshard/core/memory.hpp"
-#include "embshard/kernel/cpu/options.hpp"
+#include "embshard/serving/engine.hpp"
 #include "embshard/serving/snapshot.hpp"
 
 namespace embshard {
-
-/// Whatever these refer to must outlive the reader. Null resources mean the library's defaults.
-struct reader_options {
-  /// The largest batch to reserve scratch for. Up to it a lookup allocates nothing; past it, scratch grows.
-  std::size_t max_ids = 0;
-  std::size_t max_bags = 0;  ///< For a gather, as many as there are ids.
-  cpu_options cpu = {};
-  std::pmr::memory_resource* memory = nullptr;
-
-  // For readers that reduce on a GPU:
-  cuda_stream stream = nullptr;
-  std::pmr::memory_resource* pinned_memory = nullptr;
-  device_memory_resource* device_memory = nullptr;
-};
-
-namespace detail {
-
-/// Fetches and reduces, on the CPU or on a GPU.
-class engine {
- public:
-  virtual ~engine() = default;
-  /// Each returns how many rows it fetched.
-  virtual std::size_t run(const lookup& request) = 0;
-  virtual std::size_t copy(const encoded_lookup& request) = 0;
-  virtual void wait() {}
-};
-
-}  // namespace detail
 
 /// Looks up one table, and owns all the scratch for it. Use one for each thread or stream.
 ///
 /// It keeps the table's rows alive, and its type says nothing of precision, tiers or CUDA, so any source
 /// file can use it. A lookup throws `error` for bad ids, offsets or sizes and for failed reads. The output
-/// is then unspecified, and the reader stays usable.
+/// is then unspecified, and the reader stays usable. It must outlive any graph that captured it.
 class reader {
+  template <class Work>
+  decltype(auto) named(Work work) const {
+    return detail::naming_table(state_->table->name, work);
+  }
+
  public:
   reader(std::shared_ptr<const detail::snapshot> table, std::unique_ptr<detail::engine> engine)
       : state_(new state{std::move(table), std::move(engine)}) {}
@@ -66,10 +40,9 @@ class reader {
   lookup_result gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout = {},
                                const id_rules& rules = {}) {
     const detail::snapshot& table = *state_->table;
-    return detail::naming_table(table.name, [&] {
+    return named([&] {
       const detail::encoded_lookup request(ids, out, layout, rules, table.rows, table.format.size(table.dim));
-      const std::size_t rows_fetched = state_->engine->copy(request);
-      return lookup_result{request.resolver.settle(ids), rows_fetched};
+      return settled(state_->engine->copy(request), request.resolver, ids);
     });
   }
 
@@ -83,9 +56,45 @@ class reader {
     return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules);
   }
 
-  /// Waits for this reader's asynchronous lookups. So does its destructor.
-  void wait() {
-    detail::naming_table(state_->table->name, [&] { state_->engine->wait(); });
+  /// With the batch in device memory, which must stay as it is until the lookup has run. Bad ids and offsets show at
+  /// the next `wait`. If the GPU can read every row, this waits for nothing and can be captured in a graph.
+  void pool_async(const device_bag_batch& bags, pooling mode, device_output out, const device_id_rules& rules = {}) {
+    named([&] { state_->engine->run_on_device({bags, detail::reduction_of(mode), out.matrix(), rules, dim()}); });
+  }
+
+  void gather_async(device_index_span ids, device_output out, const device_id_rules& rules = {}) {
+    named([&] {
+      state_->engine->run_on_device(
+          {device_bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, dim()});
+    });
+  }
+
+  /// The host's half of a lookup on a GPU: reads the batch's rows into this reader's pinned staging, and sends them on
+  /// `stream`, which may be a side stream. They stay until the reader's next batch, whatever any cache evicts.
+  lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules = {}) {
+    return fetch(bags, stream, rules, true);
+  }
+
+  /// For a gather.
+  lookup_result fetch(index_span ids, cuda_stream stream, const id_rules& rules = {}) {
+    return fetch(bag_batch::fixed(ids, 1), stream, rules, false);
+  }
+
+  /// The GPU's half: pools the fetched bags on the reader's stream. It can be captured in a graph, each launch of which
+  /// pools the batch that was fetched last. Those then have the same number of bags, and up to `max_ids` ids.
+  void decode_async(pooling mode, device_output out) {
+    named([&] { state_->engine->decode(detail::reduction_of(mode), out.matrix()); });
+  }
+
+  /// For a gather.
+  void decode_async(device_output out) {
+    named([&] { state_->engine->decode(detail::reduction::gather, out.matrix()); });
+  }
+
+  /// Waits for this reader's asynchronous lookups. Throws for the first fault that the GPU has found since the last
+  /// wait, and otherwise returns what it has counted. A lookup into host memory is a wait too.
+  lookup_result wait() {
+    return named([&] { return state_->engine->wait(); });
   }
 
  private:
@@ -95,13 +104,27 @@ class reader {
     std::unique_ptr<detail::engine> engine;
   };
 
+  [[nodiscard]] std::size_t dim() const { return state_->table->dim; }
+
+  static lookup_result settled(lookup_result result, const detail::id_resolver& resolver, index_span ids) {
+    result.bad_ids += resolver.settle(ids);
+    return result;
+  }
+
   lookup_result run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
                     const id_rules& rules) {
     const detail::snapshot& table = *state_->table;
-    return detail::naming_table(table.name, [&] {
+    return named([&] {
       const detail::lookup request(bags, op, out, rules, table.rows, table.dim);
-      const std::size_t rows_fetched = state_->engine->run(request);
-      return lookup_result{request.resolver.settle(bags.ids()), rows_fetched};
+      return settled(state_->engine->run(request), request.resolver, bags.ids());
+    });
+  }
+
+  lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules, bool is_pooled) {
+    return named([&] {
+      const detail::id_resolver resolver(rules, state_->table->rows, is_pooled);
+      return settled(state_->engine->fetch(detail::checked_bags(bags, detail::reduction::sum), resolver, stream),
+                     resolver, bags.ids());
     });
   }
 

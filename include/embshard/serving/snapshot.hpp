@@ -53,11 +53,16 @@ struct snapshot {
   std::vector<std::string_view> tier_names;
   std::vector<band> bands;
 
-  /// The first GPU that holds any rows, or -1.
+  [[nodiscard]] bool is_in_host_memory() const {
+    return std::all_of(bands.begin(), bands.end(),
+                       [](const band& columns) { return columns.is_all_in(shard_place::host); });
+  }
+
+  /// The first GPU that a shard names, or -1.
   [[nodiscard]] int device() const {
     for (const band& columns : bands) {
       for (const slice& part : columns.slices) {
-        if (part.access.place == shard_place::device) return part.access.device;
+        if (part.access.device >= 0) return part.access.device;
       }
     }
     return -1;
@@ -70,16 +75,23 @@ using shard_factory = function_ref<std::unique_ptr<any_shard>(std::size_t tier, 
 [[gnu::cold]] inline void make_bands(snapshot& table, const table_shape& shape, shard_factory make_shard) {
   const std::vector<std::uint64_t> cuts = column_cuts(table.layout, shape);
   std::vector<std::vector<shard>> pieces;
+  std::vector<double> tier_bytes(shape.tiers);
+  const auto bytes_of = [](const shard& piece, const band& columns) {
+    return static_cast<double>(piece.rows.size()) * static_cast<double>(columns.size.total());
+  };
   for (std::size_t i = 1; i < cuts.size(); ++i) {
     const index_range columns{cuts[i - 1], cuts[i]};
     pieces.push_back(checked_band(table.layout, columns, table.rows));
     table.bands.push_back(
         {columns, {table.format.code_bytes(columns.size()), table.format.size(table.dim).params}, {}});
+    for (const shard& piece : pieces.back()) tier_bytes[piece.tier] += bytes_of(piece, table.bands.back());
   }
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     band& columns = table.bands[i];
     for (const shard& piece : pieces[i]) {
-      const shard_info info{table.name, table.format.name, table.dim, piece.rows, piece.columns, columns.size};
+      const shard_info info{
+          table.name,    table.format.name, table.dim,  piece.rows,
+          piece.columns, columns.size,      table.rows, bytes_of(piece, columns) / tier_bytes[piece.tier]};
       columns.slices.push_back({piece.rows, {}, make_shard(piece.tier, info)});
     }
   }

@@ -14,12 +14,17 @@ namespace detail {
 
 /// Defined by <embshard/cuda.cuh>, which a table with a GPU tier needs.
 template <class P>
-class gpu_engine;
+struct gpu_engine_maker;
 
-template <class P, bool MayUseGpu>
+/// Only the engines that the tiers can need are compiled.
+template <class P, class... Shards>
 std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options& options) {
-  if constexpr (MayUseGpu) {
-    if (table.device() >= 0) return std::make_unique<gpu_engine<P>>(table, table.device(), options);
+  if constexpr ((names_a_gpu<Shards> || ...)) {
+    if (table.device() >= 0) return gpu_engine_maker<P>::make(table, table.device(), options);
+  }
+  if constexpr ((opens_sessions<Shards> || ...)) {
+    if (!table.is_in_host_memory())
+      return std::make_unique<fetching_cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
   }
   return std::make_unique<cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
 }
@@ -52,7 +57,7 @@ class table : public lease {
   table(const cpu_options& loading, const matrix_source& source, const Sharding& strategy,
         const typename Tiers::options&... tiers)
       : lease(detail::naming_table(source.name, [&] { return load(loading, source, strategy, tiers...); }),
-              detail::make_engine<P, (detail::in_device_memory<typename Tiers::shard> || ...)>) {}
+              detail::make_engine<P, typename Tiers::shard...>) {}
 
   table(table&&) noexcept = default;
   table& operator=(table&&) noexcept = default;

@@ -22,7 +22,7 @@ namespace embshard {
 class direct_file {
  public:
   struct options {
-    /// The directory for the files, made if it is missing. Each is named after its table, rows and columns,
+    /// The directory for the files, made if it is missing. Each is named after its table, precision, rows and columns,
     /// replaces an older one of that name, and stays when the table is gone.
     std::string path = {};
     io_backend backend = io_backend::automatic;
@@ -56,7 +56,7 @@ class direct_file {
   /// Bytes that could be trouble in a file name are written as %XX, so different tables get different files.
   static std::string file_name(const shard_info& shard) {
     std::string name;
-    for (const char letter : shard.table) {
+    for (const char letter : detail::concat(shard.table, ".", shard.precision)) {
       const auto byte = static_cast<unsigned char>(letter);
       if (byte > ' ' && letter != '/' && letter != '%' && (letter != '.' || !name.empty())) {
         name += letter;

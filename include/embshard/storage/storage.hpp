@@ -20,6 +20,8 @@ struct shard_info {
   index_range rows;
   index_range columns;
   row_size size;  ///< The codes of these columns, and the parameters of the whole row.
+  std::uint64_t table_rows = rows.end;
+  double tier_share = 1;  ///< Its part of the bytes that the table has on this tier.
 };
 
 /// One row to read.

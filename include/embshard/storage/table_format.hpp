@@ -48,7 +48,8 @@ struct table_header {
   std::uint32_t reserved;
   std::array<char, 64> precision;
   std::array<char, 1024> table;
-  std::array<std::byte, 2936> unused;
+  std::uint64_t table_rows;
+  std::array<std::byte, 2928> unused;
   std::uint64_t checksum;
 
   [[nodiscard]] std::size_t row_bytes() const { return std::size_t{code_bytes} + param_bytes; }
@@ -79,11 +80,12 @@ struct table_header {
             dim,
             {first_row, first_row + rows},
             {first_column, std::uint64_t{first_column} + columns},
-            {code_bytes, param_bytes}};
+            {code_bytes, param_bytes},
+            table_rows};
   }
 
   [[nodiscard]] bool is_sane() const {
-    return rows <= max_rows && first_row <= ~std::uint64_t{0} - rows && dim <= max_dim && columns >= 1 &&
+    return rows <= max_rows && rows <= table_rows && first_row <= table_rows - rows && dim <= max_dim && columns >= 1 &&
            columns <= dim && first_column <= dim - columns && code_bytes >= 1 && row_bytes() <= max_row_bytes &&
            block_bytes % sector_bytes == 0 && block_bytes >= row_bytes() + checksum_bytes &&
            block_bytes <= max_row_bytes + page_bytes;
@@ -122,6 +124,7 @@ inline table_header make_header(const shard_info& shard) {
   header.file_id = system::random_word();
   header.first_row = shard.rows.begin;
   header.rows = shard.rows.size();
+  header.table_rows = shard.table_rows;
   header.first_column = static_cast<std::uint32_t>(shard.columns.begin);
   header.columns = static_cast<std::uint32_t>(shard.columns.size());
   header.dim = static_cast<std::uint32_t>(shard.dim);

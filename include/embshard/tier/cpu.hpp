@@ -23,7 +23,7 @@ struct cpu {
    public:
     shard(const options& settings, const shard_info& info)
         : geometry_(settings.layout, info.size, info.rows.size()), bytes_(settings.memory) {
-      bytes_.reserve(geometry_.bytes());
+      bytes_.reserve(detail::round_up(geometry_.bytes(), 16));  // A GPU reads pinned rows 16 bytes at a time.
     }
 
     void append(const host_rows& rows) {

@@ -15,9 +15,13 @@ concept in_host_memory = requires(const Shard& shard) {
 };
 
 template <class Shard>
-concept in_device_memory = requires(const Shard& shard) {
-  { shard.rows() } -> std::same_as<device_rows>;
+concept names_a_gpu = requires(const Shard& shard) {
   { shard.device() } -> std::same_as<int>;
+};
+
+template <class Shard>
+concept in_device_memory = names_a_gpu<Shard> && requires(const Shard& shard) {
+  { shard.rows() } -> std::same_as<device_rows>;
 };
 
 template <class T>
@@ -50,6 +54,10 @@ concept gives_rows = in_host_memory<Shard> || in_device_memory<Shard> || opens_s
 template <class T>
 concept tier = detail::names_its_parts<T> && detail::fillable<typename T::shard, typename T::options> &&
                detail::gives_rows<typename T::shard>;
+
+/// The rows of the tier `Slow`, with those most used also on the tier `Fast`. cuda.cuh defines `cached<hbm, Slow>`.
+template <class Fast, class Slow>
+struct cached;
 
 namespace detail {
 

@@ -1,125 +1,152 @@
-// What one GPU thread does with one row: load its share of the columns, decode them in registers, pool them.
+// What one GPU thread does with the rows of a bag: load its share of their columns, decode them, pool them.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 
-#include "embshard/core/output.hpp"
-#include "embshard/kernel/cuda/arithmetic.cuh"
-#include "embshard/precision/precision.hpp"
+#include "embshard/kernel/cuda/decode.cuh"
+#include "embshard/kernel/cuda/round.cuh"
 
 namespace embshard::detail {
 
-/// One vector load a row. Needs codes that start on 16 bytes and parameters that start on 4.
+/// The columns that one thread looks after, and their running results.
 template <class P>
-struct word_decoder {
-  static constexpr unsigned word_columns = 32 / P::bits;
-  /// 16 bytes, unless that would take more than 32 accumulators or reach into a second scale block.
-  static constexpr unsigned columns =
-      std::gcd(std::size_t{4 * word_columns < 32 ? 4 * word_columns : 32}, scale_block_of<P>);
-  static constexpr unsigned words = columns / word_columns;
+class lane {
+  using decoder = decoder_for<P>;
+  using params = params_of<P>;
 
-  __device__ static void load(const std::byte* codes, unsigned first, unsigned /*count*/, float (&values)[columns]) {
-    const std::byte* from = codes + first / word_columns * 4;
-    std::uint32_t loaded[words];
-    if constexpr (words == 4) {
-      store_unaligned(loaded, __ldg(reinterpret_cast<const uint4*>(from)));
-    } else if constexpr (words == 2) {
-      store_unaligned(loaded, __ldg(reinterpret_cast<const uint2*>(from)));
-    } else {
-      loaded[0] = __ldg(reinterpret_cast<const std::uint32_t*>(from));
+ public:
+  /// A run is the columns of one load. 16-bit rows take two, or finding a row would cost as much as adding it.
+  static constexpr unsigned run_columns = decoder::columns;
+  static constexpr unsigned runs = P::bits == 16 && unpacks_words<P> ? 2 : 1;
+  static constexpr unsigned columns = runs * run_columns;
+
+  float results[runs][run_columns] = {};
+
+  /// Where a lane's runs are. One that lies past the end reads the band's first columns, which spares the row loop a
+  /// test.
+  struct place {
+    unsigned first[runs];
+    unsigned band_start, band_columns;
+    bool is_aligned;
+  };
+
+  /// Adds as many of the first rows as can be in flight together, and drops them from the list.
+  __device__ void add_batches(row_list& rows, const place& own) {
+    if constexpr (unpacks_words<P>) {
+      if (own.is_aligned) rows.is_weighted ? add_aligned<true>(rows, own) : add_aligned<false>(rows, own);
     }
-#pragma unroll
-    for (unsigned word = 0; word < words; ++word) P::unpack_word(loaded[word], values + word * word_columns);
   }
 
-  __device__ static auto params(const std::byte* bytes, unsigned column) {
-    constexpr std::size_t alignment = sizeof(params_of<P>) % 4 == 0 ? 4 : 1;
-    return P::params(static_cast<const std::byte*>(__builtin_assume_aligned(bytes, alignment)), column);
-  }
-};
-
-template <class P>
-concept unpacks_words = requires(float* values) { P::unpack_word(0U, values); } && 32 % P::bits == 0 &&
-                        scale_block_of<P> % (32 / P::bits) == 0;
-
-/// Decodes by `P::code`: for any precision, at any alignment.
-template <class P>
-struct column_decoder {
-  static constexpr unsigned columns = std::gcd(std::size_t{4}, scale_block_of<P>);
-
-  __device__ static void load(const std::byte* codes, unsigned first, unsigned count, float (&values)[columns]) {
-#pragma unroll
-    for (unsigned i = 0; i < columns; ++i) values[i] = i < count ? P::code(codes, first + i) : 0;
+  __device__ void add_each(row_list rows, const place& own) {
+#pragma unroll 1
+    for (; rows.count != 0; rows.drop(1)) add_row<true>(load(rows[0], own), rows.is_weighted ? rows.weights[0] : 1);
   }
 
-  __device__ static auto params(const std::byte* bytes, unsigned column) { return P::params(bytes, column); }
-};
-
-/// The columns that one thread looks after.
-template <class P, class Decoder>
-struct lane {
-  static constexpr unsigned columns = Decoder::columns;
-  static constexpr bool is_biased = has_bias<params_of<P>>;
-  using values = float[columns];
-
-  unsigned first;         ///< Within the band.
-  unsigned count;         ///< Fewer than `columns` at the end of a row.
-  unsigned table_column;  ///< `first`, counted from the start of the table.
-
-  __device__ void add_row(row_ref row, float weight, values& sums, float& bias) const {
-    values codes;
-    Decoder::load(row.codes, first, count, codes);
-    [[maybe_unused]] const auto params = Decoder::params(row.params, table_column);
-    float scale = weight;
-    if constexpr (has_scale<params_of<P>>) scale = exact::mul(weight, static_cast<float>(params.scale));
-    if constexpr (has_bias<params_of<P>>) bias = exact::fma(weight, static_cast<float>(params.bias), bias);
-#pragma unroll
-    for (unsigned i = 0; i < columns; ++i) sums[i] = exact::fma(scale, codes[i], sums[i]);
+  /// Ends a chunk of a sum.
+  __device__ void add_bias() {
+    if constexpr (has_bias<params>)
+      for_each_result(
+          [&](float& result, unsigned run, unsigned /*column*/) { result = exact::add(result, bias_[run]); });
   }
 
-  __device__ void decode_row(row_ref row, values& decoded) const {
-    Decoder::load(row.codes, first, count, decoded);
-    [[maybe_unused]] const auto params = Decoder::params(row.params, table_column);
+  /// A gather is the maximum of one row. `is_started` says whether the bag has had a live row.
+  __device__ void take_max(const row_list& rows, const place& own, bool& is_started) {
+#pragma unroll 1
+    for (unsigned i = 0; i < rows.count; ++i, is_started = true) {
+      const loaded_row row = load(rows[i], own);
 #pragma unroll
-    for (unsigned i = 0; i < columns; ++i) {
-      if constexpr (has_bias<params_of<P>>) {
-        decoded[i] = exact::fma(static_cast<float>(params.scale), decoded[i], static_cast<float>(params.bias));
-      } else if constexpr (has_scale<params_of<P>>) {
-        decoded[i] = exact::mul(static_cast<float>(params.scale), decoded[i]);
+      for (unsigned run = 0; run < runs; ++run) {
+        decoder::unpack(row.codes[run], [&](unsigned column, float code) {
+          results[run][column] = exact::max(decoded(code, row.factors[run]), results[run][column], !is_started);
+        });
       }
     }
   }
 
-  __device__ void store(const output_matrix& out, std::size_t bag, const values& results) const {
-    std::byte* to = out.at(bag, table_column);
-    if (out.type == element_type::f32) return store_as(reinterpret_cast<float*>(to), results);
-    if (out.type == element_type::f16) return store_as(reinterpret_cast<float16*>(to), results);
-    store_as(reinterpret_cast<bfloat16*>(to), results);
+  /// Calls `use(result, run, column in the run)`.
+  template <class Use>
+  __device__ void for_each_result(Use use) {
+#pragma unroll
+    for (unsigned i = 0; i < columns; ++i)
+      use(results[i / run_columns][i % run_columns], i / run_columns, i % run_columns);
   }
 
  private:
-  template <class T>
-  __device__ void store_as(T* to, const values& results) const {
-    constexpr unsigned per_store = sizeof(uint4) / sizeof(T);
-    if constexpr (columns % per_store == 0) {
-      if (count == columns && reinterpret_cast<std::uintptr_t>(to) % sizeof(uint4) == 0) {
+  struct loaded_row {
+    typename decoder::loaded codes[runs];
+    params factors[runs];
+  };
+
+  __device__ static constexpr unsigned rows_in_flight() {
+    constexpr unsigned row_registers =
+        runs * (sizeof(typename decoder::loaded) + (has_scale<params> ? sizeof(params) + 3 : 0)) / 4;
+    constexpr unsigned fitting = (cuda_tuning::current().lane_registers - columns) / row_registers;
+    return fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1;
+  }
+
+  __device__ static loaded_row load_aligned(const row_ref row, const place& own) {
+    // Parameters of this size come in whole numbers, so `is_aligned_for_loads` has vouched for this much.
+    constexpr std::size_t alignment = sizeof(params) % 8 == 0   ? 8
+                                      : sizeof(params) % 4 == 0 ? 4
+                                      : sizeof(params) % 2 == 0 ? 2
+                                                                : 1;
+    const auto* aligned = static_cast<const std::byte*>(__builtin_assume_aligned(row.params, alignment));
+
+    loaded_row loaded;
 #pragma unroll
-        for (unsigned start = 0; start < columns; start += per_store) {
-          T narrowed[per_store];
-#pragma unroll
-          for (unsigned i = 0; i < per_store; ++i) narrowed[i] = T(results[start + i]);
-          *reinterpret_cast<uint4*>(to + start) = bit_cast<uint4>(narrowed);
-        }
-        return;
-      }
+    for (unsigned run = 0; run < runs; ++run) {
+      loaded.codes[run] = decoder::load_aligned(row.codes, own.first[run]);
+      loaded.factors[run] = P::params(aligned, own.band_start + own.first[run]);
     }
+    return loaded;
+  }
+
+  __device__ static loaded_row load(const row_ref row, const place& own) {
+    if constexpr (unpacks_words<P>) {
+      if (own.is_aligned) return load_aligned(row, own);
+    }
+    loaded_row loaded;
 #pragma unroll
-    for (unsigned i = 0; i < columns; ++i) {
-      if (i < count) to[i] = T(results[i]);
+    for (unsigned run = 0; run < runs; ++run) {
+      loaded.codes[run] =
+          decoder::load(row.codes, own.first[run], ::min(run_columns, own.band_columns - own.first[run]));
+      loaded.factors[run] = P::params(row.params, own.band_start + own.first[run]);
+    }
+    return loaded;
+  }
+
+  /// Memory answers late, so several rows are asked for before the first is used.
+  template <bool IsWeighted>
+  __device__ void add_aligned(row_list& rows, const place& own) {
+#pragma unroll 1
+    for (; rows.count >= rows_in_flight(); rows.drop(rows_in_flight())) {
+      loaded_row loaded[rows_in_flight()];
+#pragma unroll
+      for (unsigned i = 0; i < rows_in_flight(); ++i) loaded[i] = load_aligned(rows[i], own);
+#pragma unroll
+      for (unsigned i = 0; i < rows_in_flight(); ++i) add_row<IsWeighted>(loaded[i], IsWeighted ? rows.weights[i] : 1);
     }
   }
+
+  template <bool IsWeighted>
+  __device__ void add_row(const loaded_row& row, float weight) {
+#pragma unroll
+    for (unsigned run = 0; run < runs; ++run) {
+      float scale = weight;
+      if constexpr (has_scale<params>) scale = static_cast<float>(row.factors[run].scale);
+      if constexpr (has_scale<params> && IsWeighted) scale = exact::mul(weight, scale);
+      if constexpr (has_bias<params>) {
+        const auto bias = static_cast<float>(row.factors[run].bias);
+        bias_[run] = IsWeighted ? exact::fma(weight, bias, bias_[run]) : exact::add(bias, bias_[run]);
+      }
+      decoder::unpack(row.codes[run], [&](unsigned column, float code) {
+        results[run][column] = exact::fma(scale, code, results[run][column]);
+      });
+    }
+  }
+
+  float bias_[runs] = {};
 };
 
 }  // namespace embshard::detail

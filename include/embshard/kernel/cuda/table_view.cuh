@@ -1,0 +1,73 @@
+// Encoded rows and id maps in a GPU's memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "embshard/core/cuda_runtime.cuh"
+#include "embshard/core/device_batch.hpp"
+#include "embshard/kernel/cuda/decode.cuh"
+#include "embshard/precision/table_view.hpp"
+
+namespace embshard {
+
+/// As `table_view`, over memory that a GPU can read. Pass it by value to a kernel of your own to decode rows there.
+/// Lookups are fastest with the layout `{params_place::apart, 16}`.
+template <precision P>
+class device_table_view {
+ public:
+  device_table_view(device_span<const std::byte> bytes, std::size_t dim, row_layout layout = {})
+      : device_table_view(table_view<P>({bytes.pointer, bytes.count}, dim, layout)) {}
+
+  device_table_view(device_span<const std::byte> codes, device_span<const std::byte> params, std::size_t dim)
+      : device_table_view(table_view<P>({codes.pointer, codes.count}, {params.pointer, params.count}, dim)) {}
+
+  device_table_view(const device_rows& rows, std::size_t dim) : rows_(rows), dim_(dim) { detail::check_dim(dim); }
+
+  [[nodiscard]] __host__ __device__ const device_rows& rows() const { return rows_; }
+  [[nodiscard]] __host__ __device__ std::size_t dim() const { return dim_; }
+  [[nodiscard]] __host__ __device__ bool contains(std::int64_t row) const {
+    return static_cast<std::uint64_t>(row) < rows_.count;
+  }
+
+  /// One value, with the bits that a gather gives. Neither argument is checked.
+  __device__ float operator()(std::int64_t row, std::size_t column) const {
+    const row_ref found = rows_[static_cast<std::uint64_t>(row)];
+    return detail::decoded(P::code(found.codes, column), P::params(found.params, column));
+  }
+
+ private:
+  /// A host view only does arithmetic on its pointers, so it can work out these too.
+  explicit device_table_view(const table_view<P>& addresses)
+      : rows_(detail::bit_cast<device_rows>(addresses.rows())), dim_(addresses.dim()) {}
+
+  device_rows rows_;
+  std::size_t dim_;
+};
+
+/// A copy of an `id_hash_map` on a GPU, for `device_id_rules::pruning`. It must outlive the lookups that use it.
+class device_id_hash_map {
+ public:
+  /// Uploads on `stream`, and waits for that.
+  device_id_hash_map(const id_hash_map& map, int device, cudaStream_t stream = nullptr,
+                     device_memory_resource* memory = nullptr)
+      : slots_(device, memory), shift_(map.shift()) {
+    slots_.reserve(map.slots().size());
+    const detail::device_scope scope(device);
+    detail::upload_and_wait(slots_.data(), map.slots().data(), slots_.size(), stream);
+  }
+
+  operator device_id_map() const {
+    device_id_map map(device_span{reinterpret_cast<const std::int64_t*>(slots_.data()), slots_.size() / 8});
+    map.kind = device_id_map::form::hash;
+    map.hash_shift = shift_;
+    return map;
+  }
+
+ private:
+  detail::device_buffer slots_;
+  int shift_;
+};
+
+}  // namespace embshard

@@ -1,0 +1,54 @@
+// What does a reader's work, on the CPU or on a GPU.
+#pragma once
+
+#include <cstddef>
+#include <memory_resource>
+
+#include "embshard/core/device_batch.hpp"
+#include "embshard/core/memory.hpp"
+#include "embshard/kernel/cpu/options.hpp"
+
+namespace embshard {
+
+/// Whatever these refer to must outlive the reader. Null resources mean the library's defaults.
+struct reader_options {
+  /// The largest batch to reserve scratch for. Up to it a lookup allocates nothing; past it, scratch grows.
+  std::size_t max_ids = 0;
+  std::size_t max_bags = 0;  ///< For a gather, as many as there are ids.
+  cpu_options cpu = {};
+  std::pmr::memory_resource* memory = nullptr;
+
+  // For readers that reduce on a GPU:
+  cuda_stream stream = nullptr;
+  std::pmr::memory_resource* pinned_memory = nullptr;  ///< Every GPU must be able to read it.
+  device_memory_resource* device_memory = nullptr;
+  /// Whether to enable peer access where it is possible, and read other GPUs' rows in place.
+  /// Otherwise they come through host memory.
+  bool uses_peer_access = true;
+};
+
+namespace detail {
+
+/// The bad ids in a result are those that only a GPU has seen.
+class engine {
+ public:
+  virtual ~engine() = default;
+
+  virtual lookup_result run(const lookup& request) = 0;
+  virtual lookup_result copy(const encoded_lookup& request) = 0;
+  virtual lookup_result wait() { return {}; }
+
+  virtual void run_on_device(const device_lookup& /*request*/) { refuse_gpu_work(); }
+  virtual lookup_result fetch(const bag_batch& /*bags*/, const id_resolver& /*resolver*/, cuda_stream /*stream*/) {
+    refuse_gpu_work();
+  }
+  virtual void decode(reduction /*op*/, const output_matrix& /*out*/) { refuse_gpu_work(); }
+
+ protected:
+  [[noreturn]] static void refuse_gpu_work() {
+    fail(errc::invalid_argument, "this reader runs on the CPU; make one with gpu_reader for work on a device");
+  }
+};
+
+}  // namespace detail
+}  // namespace embshard

@@ -1,0 +1,191 @@
+// How rows that a GPU cannot read, or would rather take from its cache, get into its staging area.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "embshard/kernel/cuda/row_cache.cuh"
+#include "embshard/serving/gpu_access.cuh"
+
+namespace embshard::detail {
+
+inline std::pmr::memory_resource* pinned_memory_of(const reader_options& options) {
+  return options.pinned_memory != nullptr ? options.pinned_memory : pinned_memory();
+}
+
+/// Copies rows in host memory. It does so in `wait`, by when the reads of other slices are under way.
+class host_copy_session final : public any_session {
+ public:
+  host_copy_session(const host_rows& rows, row_size size) : rows_(rows), size_(size) {}
+
+  void submit(std::span<const row_request> requests) override { requests_ = requests; }
+
+  void wait() override {
+    const std::size_t lookahead = cpu_tuning::lookahead(size_.total());
+    for (std::size_t i = 0; i < requests_.size(); ++i) {
+      const row_ref ahead = rows_[requests_[std::min(i + lookahead, requests_.size() - 1)].row];
+      prefetch_bytes(address_of(ahead.codes), size_.codes);
+      prefetch_line(address_of(ahead.params));
+      copy_row(rows_[requests_[i].row], size_, requests_[i].destination, requests_[i].destination + size_.codes);
+    }
+  }
+
+ private:
+  host_rows rows_;
+  row_size size_;
+  std::span<const row_request> requests_;
+};
+
+struct send_rows {
+  device_rows rows;
+  row_size size;
+  const row_request* requests;
+
+  __device__ void operator()(std::size_t index) const {
+    const row_request request = requests[index];
+    warp_copy_row(rows[request.row], size, request.destination, request.destination + size.codes);
+  }
+};
+
+/// Has another GPU write its rows to pinned memory. The caller's stream is not that GPU's, so it has its own.
+class other_gpu_session final : public any_session {
+ public:
+  other_gpu_session(const shard_access& access, row_size size, const reader_options& options)
+      : rows_(bit_cast<device_rows>(access.rows)),
+        size_(size),
+        device_(access.device),
+        requests_(pinned_memory_of(options)),
+        stream_(device_) {}
+
+  void reserve(std::size_t requests) override { requests_.reserve(requests); }
+
+  void submit(std::span<const row_request> requests) override {
+    std::copy(requests.begin(), requests.end(), requests_.data());
+    const device_scope scope(device_);
+    for_each_item<cuda_tuning::warp_lanes>(requests.size(), stream_.get(), send_rows{rows_, size_, requests_.data()});
+  }
+
+  void wait() override { check_cuda(cudaStreamSynchronize(stream_.get()), "read rows of another GPU"); }
+
+ private:
+  device_rows rows_;
+  row_size size_;
+  int device_;
+  buffer<row_request> requests_;
+  owned_stream stream_;
+};
+
+/// What the sessions of one reader share in a batch.
+struct gpu_fetch_state {
+  cudaStream_t stream = nullptr;
+  staging_area staging;
+  std::size_t cache_hits = 0;
+};
+
+/// In pinned memory, where both the host and the kernels use it.
+struct cache_request {
+  std::uint64_t row;
+  std::byte* on_host;
+  std::byte* on_device;
+  bool is_hit;
+};
+
+struct read_cached_rows {
+  const cache_view* cache;
+  cache_request* requests;
+
+  __device__ void operator()(std::size_t index) const {
+    cache_request& request = requests[index];
+    const bool is_hit = cache->read(request.row, request.on_device, request.on_device + cache->size.codes);
+    if (lane_index() == 0) request.is_hit = is_hit;
+  }
+};
+
+struct deliver_missed_rows {
+  const cache_view* cache;
+  const cache_request* requests;
+
+  __device__ void operator()(std::size_t index) const {
+    const cache_request request = requests[index];
+    warp_copy(request.on_device, request.on_host, cache->size.total());
+    __syncwarp();
+    cache->offer(request.row, {request.on_device, request.on_device + cache->size.codes});
+  }
+};
+
+/// Asks the GPU's cache first, and the slow tier for the rest. Only those cross the bus.
+class cached_session final : public any_session {
+ public:
+  cached_session(const cache_view* cache, std::unique_ptr<any_session> slow, gpu_fetch_state& state,
+                 const reader_options& options)
+      : cache_(cache),
+        slow_(std::move(slow)),
+        state_(state),
+        requests_(pinned_memory_of(options)),
+        misses_(options.memory),
+        used_(current_device()) {}
+
+  void reserve(std::size_t requests) override {
+    if (requests > requests_.size()) used_.wait();
+    requests_.reserve(requests);
+    misses_.reserve(requests);
+    slow_->reserve(requests);
+  }
+
+  void submit(std::span<const row_request> requests) override {
+    used_.wait();
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      std::byte* on_host = requests[i].destination;
+      requests_[i] = {requests[i].row, on_host, state_.staging.seen_at + (on_host - state_.staging.bytes), false};
+    }
+    run(requests.size(), read_cached_rows{cache_, requests_.data()});
+    used_.wait();
+
+    miss_count_ = 0;
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      if (requests_[i].is_hit) continue;
+      misses_[miss_count_] = requests[i];
+      requests_[miss_count_++] = requests_[i];
+    }
+    state_.cache_hits += requests.size() - miss_count_;
+    if (miss_count_ != 0) slow_->submit({misses_.data(), miss_count_});
+  }
+
+  void wait() override {
+    if (miss_count_ == 0) return;
+    slow_->wait();
+    run(miss_count_, deliver_missed_rows{cache_, requests_.data()});
+  }
+
+ private:
+  template <class Work>
+  void run(std::size_t count, const Work& work) {
+    for_each_item<cuda_tuning::warp_lanes>(count, state_.stream, work);
+    used_.record(state_.stream);
+  }
+
+  const cache_view* cache_;
+  std::unique_ptr<any_session> slow_;
+  gpu_fetch_state& state_;
+  buffer<cache_request> requests_;
+  buffer<row_request> misses_;
+  std::size_t miss_count_ = 0;
+  cuda_event used_;
+};
+
+/// For the current device.
+inline route gpu_route(const gpu_access& access, const band& columns, const slice& part, gpu_fetch_state& state,
+                       const reader_options& options) {
+  const cache_view* cache = access.cache_of(part);
+  if (cache == nullptr && access.can_read(part)) return {};
+  if (part.access.place == shard_place::device)
+    return {std::make_unique<other_gpu_session>(part.access, columns.size, options)};
+  std::unique_ptr<any_session> slow = part.owner->open();
+  if (slow == nullptr) slow = std::make_unique<host_copy_session>(part.access.rows, columns.size);
+  if (cache == nullptr) return {std::move(slow)};
+  return {std::make_unique<cached_session>(cache, std::move(slow), state, options), true};
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,167 @@
+// Routing ids on a GPU, with CUB. It is slow to compile, so cuda.cuh leaves it out.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+#include <limits>
+#include <span>
+#include <type_traits>
+
+#include "embshard/kernel/cuda/routing_steps.cuh"
+
+namespace embshard {
+
+/// Where `device_router::bucketize` writes. Ids are ordered by shard, and within a shard as they came.
+template <class Index>
+struct bucketized {
+  device_span<Index> ids;           ///< `[ids]`, each counted from the start of its shard.
+  device_span<Index> lengths;       ///< `[shards, bags]`.
+  device_span<Index> inverse = {};  ///< `[ids]` or empty: where each position went.
+  device_span<float> weights = {};  ///< As many as the batch has.
+};
+
+/// Owns the scratch for routing up to `max_count` ids or lengths of type `Index`. Its calls enqueue on `stream`,
+/// allocate nothing, wait for nothing and can be captured in a graph. Faults show at `stream.wait()`.
+template <class Index>
+class device_router {
+  static_assert(std::same_as<Index, std::int32_t> || std::same_as<Index, std::int64_t>,
+                "ids are std::int32_t or std::int64_t");
+
+ public:
+  /// `stream` must outlive it.
+  device_router(checked_stream& stream, std::size_t max_count, device_memory_resource* memory = nullptr)
+      : stream_(stream), max_count_(max_count), scratch_(stream.device(), memory) {
+    detail::check_gpu_batch(max_count, 0);
+    const detail::device_scope scope(stream.device());
+    std::size_t sorting = 0, scanning = 0;
+    detail::check_cuda(sort(nullptr, sorting, nullptr, max_count, 8 * sizeof(Index)), "plan a sort");
+    detail::check_cuda(scan(nullptr, scanning, nullptr, max_count), "plan a scan");
+    cub_bytes_ = std::max(sorting, scanning);
+    scratch_.reserve(arrays * array_bytes() + cub_bytes_);
+  }
+
+  device_router(const device_router&) = delete;
+  device_router& operator=(const device_router&) = delete;
+  ~device_router() { stream_.finished().try_wait(); }
+
+  /// `offsets` has one entry more than `lengths`. A negative length is a fault, and counts as 0. So is one that
+  /// takes the sum past `max_gpu_batch`.
+  void lengths_to_offsets(device_span<const Index> lengths, device_span<Index> offsets) {
+    check_count(lengths.count);
+    check_size("offsets", offsets.count, lengths.count + 1);
+    stream_.enqueue([&] {
+      auto* sums = array<std::int64_t>(0);
+      each(lengths.count, detail::check_lengths_step<Index>{lengths.pointer, sums, stream_.record()});
+      run_scan(sums, lengths.count);
+      each(offsets.count, detail::narrow_offsets_step<Index>{lengths.pointer, sums, offsets.pointer, stream_.record()});
+    });
+  }
+
+  /// Sorts a batch by shard. Shard `s` holds the rows from `starts[s]` up to `starts[s + 1]`, which ascend.
+  /// An id in no shard is a fault, and goes to shard 0 as -1.
+  void bucketize(const device_bag_batch& bags, device_span<const std::int64_t> starts, const bucketized<Index>& out) {
+    const std::size_t count = bags.ids.size;
+    detail::check_device_bags(bags, detail::reduction::sum);
+    check_count(count);
+    if (starts.count < 2 || starts.count > max_gpu_batch)
+      detail::fail(errc::invalid_argument, "there must be a start for each shard and an end, not ", starts.count,
+                   " entries");
+    if (bags.ids.is_wide && sizeof(Index) == 4 && count != 0)
+      detail::fail(errc::invalid_argument, "this router is for 32-bit ids, and the batch has 64-bit ones");
+    const auto shards = static_cast<unsigned>(starts.count - 1);
+    check_size("ids", out.ids.count, count);
+    check_size("lengths", out.lengths.count, shards * bags.size);
+    check_size("weights", out.weights.count, bags.weights.count);
+    if (out.inverse.count != 0) check_size("inverse", out.inverse.count, count);
+    if (bags.size == 0) return;
+    stream_.enqueue([&] {
+      const detail::shard_bounds bounds{starts.pointer, shards};
+      detail::check_cuda(cudaMemsetAsync(out.lengths.pointer, 0, out.lengths.count * sizeof(Index), stream_.stream()),
+                         "clear the lengths");
+      each(std::max(count, bags.size), detail::find_shards_step<Index>{bags, bounds, array<key>(0), array<unsigned>(2),
+                                                                       out.lengths.pointer, stream_.record()});
+      run_sort(array<key>(0), count, std::max(1, static_cast<int>(std::bit_width(shards - 1))));
+      each(count,
+           detail::place_ids_step<Index>{bags, bounds, array<unsigned>(3), out.ids.pointer,
+                                         out.inverse.count != 0 ? out.inverse.pointer : nullptr, out.weights.pointer});
+    });
+  }
+
+  /// Writes the distinct ids to the start of `unique`, ascending as unsigned numbers, and how many they are to
+  /// `count`. Afterwards `unique[inverse[i]] == ids[i]`. `unique` and `inverse` are as long as `ids`.
+  void deduplicate(device_span<const Index> ids, device_span<Index> unique, device_span<Index> inverse,
+                   device_span<Index> count) {
+    check_count(ids.count);
+    check_size("unique", unique.count, ids.count);
+    check_size("inverse", inverse.count, ids.count);
+    check_size("count", count.count, 1);
+    stream_.enqueue([&] {
+      detail::check_cuda(cudaMemsetAsync(count.pointer, 0, sizeof(Index), stream_.stream()), "clear the count");
+      each(ids.count, detail::number_positions_step{array<unsigned>(2)});
+      run_sort(reinterpret_cast<const key*>(ids.pointer), ids.count, 8 * sizeof(Index));
+      auto* ranks = array<std::int64_t>(0);
+      each(ids.count, detail::mark_firsts_step<key>{array<key>(1), ranks});
+      run_scan(ranks, ids.count);
+      each(ids.count, detail::list_unique_step<Index>{array<Index>(1), array<unsigned>(3), ranks, ids.count,
+                                                      unique.pointer, inverse.pointer, count.pointer});
+    });
+  }
+
+ private:
+  using key = std::make_unsigned_t<Index>;
+
+  /// Keys or sums, sorted keys, positions and sorted positions.
+  static constexpr std::size_t arrays = 4;
+
+  [[nodiscard]] std::size_t array_bytes() const { return detail::round_up(max_count_ * sizeof(std::int64_t), 256); }
+
+  template <class T>
+  [[nodiscard]] T* array(std::size_t index) const {
+    return scratch_.data() != nullptr ? reinterpret_cast<T*>(scratch_.data() + index * array_bytes()) : nullptr;
+  }
+
+  void check_count(std::size_t count) const {
+    if (count > max_count_)
+      detail::fail(errc::invalid_argument, "this router has room for ", max_count_, " entries, not ", count);
+  }
+
+  static void check_size(const char* name, std::size_t size, std::size_t wanted) {
+    if (size != wanted)
+      detail::fail(errc::size_mismatch, "the output '", name, "' holds ", size, " entries, but needs ", wanted);
+  }
+
+  template <class Step>
+  void each(std::size_t count, const Step& step) const {
+    detail::for_each_item(count, stream_.stream(), step);
+  }
+
+  cudaError_t sort(void* space, std::size_t& bytes, const key* keys, std::size_t count, int bits) const {
+    return cub::DeviceRadixSort::SortPairs(space, bytes, keys, array<key>(1), array<const unsigned>(2),
+                                           array<unsigned>(3), static_cast<int>(count), 0, bits, stream_.stream());
+  }
+
+  cudaError_t scan(void* space, std::size_t& bytes, std::int64_t* values, std::size_t count) const {
+    return cub::DeviceScan::InclusiveSum(space, bytes, values, values, static_cast<int>(count), stream_.stream());
+  }
+
+  void run_sort(const key* keys, std::size_t count, int bits) const {
+    if (std::size_t bytes = cub_bytes_; count != 0)
+      detail::check_cuda(sort(array<void>(arrays), bytes, keys, count, bits), "sort ids");
+  }
+
+  void run_scan(std::int64_t* values, std::size_t count) const {
+    if (std::size_t bytes = cub_bytes_; count != 0)
+      detail::check_cuda(scan(array<void>(arrays), bytes, values, count), "scan");
+  }
+
+  checked_stream& stream_;
+  std::size_t max_count_;
+  std::size_t cub_bytes_ = 0;
+  detail::device_buffer scratch_;
+};
+
+}  // namespace embshard

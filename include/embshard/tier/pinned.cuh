@@ -1,0 +1,42 @@
+// The tier of rows in host memory that a GPU reads over the bus.
+#pragma once
+
+#include <memory_resource>
+#include <string_view>
+
+#include "embshard/core/cuda_runtime.cuh"
+#include "embshard/tier/cpu.hpp"
+
+namespace embshard {
+
+/// Rows in page-locked host memory. Kernels read them in place, so the host has no part in a lookup.
+struct pinned {
+  static constexpr std::string_view name = "pinned";
+
+  struct options {
+    int device = 0;  ///< That the table's readers reduce on. Any GPU can read the rows.
+    /// A row's scale next to its codes takes no second request on the bus.
+    row_layout layout = {params_place::after, 16};
+    std::pmr::memory_resource* memory = nullptr;  ///< `pinned_memory()` if null. Must outlive the rows.
+  };
+
+  class shard : public cpu::shard {
+   public:
+    static constexpr bool is_pinned = true;
+
+    shard(const options& settings, const shard_info& info)
+        : cpu::shard(on_host(settings), info), device_(settings.device) {}
+
+    [[nodiscard]] int device() const { return device_; }
+
+   private:
+    static cpu::options on_host(const options& settings) {
+      detail::checked_device(settings.device);
+      return {settings.layout, settings.memory != nullptr ? settings.memory : pinned_memory()};
+    }
+
+    int device_;
+  };
+};
+
+}  // namespace embshard

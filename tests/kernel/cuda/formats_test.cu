@@ -1,0 +1,23 @@
+// The precisions that are not prebuilt, those of users among them.
+#include "prebuilt/gpu_kernels.cuh"
+#include "support/gpu_back_ends.cuh"
+#include "support/user_precisions.hpp"
+
+BOOST_AUTO_TEST_SUITE(kernel_cuda_formats)
+using namespace testing;
+
+using formats = std::tuple<es::int8_half, es::fp8_e4m3<>, es::fp8_e4m3<es::ue8m0, 32>, es::fp8_e4m3<es::float16, 24>,
+                           es::fp8_fbgemm<5, 15>, three_bits>;
+
+BOOST_AUTO_TEST_CASE_TEMPLATE(any_layout_matches_the_reference, P, formats) { check_device_views<P>(10); }
+
+BOOST_AUTO_TEST_CASE(one_scale_can_serve_a_whole_table) {
+  es::checked_stream stream(0);
+  const device_array<std::byte> codes(bytes_of({0, 0, 0, 0, 0x38, 0x40, 0xb8, 0x7e, 0x7f, 0xff, 0x01, 0x80}));
+  const device_array<std::byte> scale(bytes_in(floats{0.25}));
+  const back_end run = on_device_view(es::device_table_view<es::fp8_e4m3<>>(codes.span(), scale.span(), 4), stream);
+  CHECK_BITS(result_of(run, 4, es::bag_batch::fixed(ids{1, 2}, 1), std::nullopt),
+             {0.25, 0.5, -0.25, 112, NAN, NAN, 0x1p-11F, -0.0F});
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,3 @@
+#include "prebuilt/gpu_kernels.cuh"
+
+EMBSHARD_GPU_KERNELS();
