@@ -1,5 +1,26 @@
+if not benchmarks_option.allowed()
+  subdir_done()
+endif
+
+foreach name : has_cuda ? ['counted', 'report'] : []
+  compiled = static_library(
+    name,
+    f'gpu/@name@.cu',
+    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, f'gpu_@name@.cu')],
+    dependencies: programs_dep,
+    build_by_default: false,
+  )
+  executable(
+    'gpu_' + name,
+    objects: compiled.extract_all_objects(recursive: false),
+    dependencies: gpu_kernels_dep,
+    link_language: 'cpp',
+    build_by_default: false,
+  )
+endforeach
+
 torch_dir = get_option('torch_dir')
-if not benchmarks_option.allowed() or torch_dir == '' or not cli11.found() or not json.found()
+if torch_dir == '' or not cli11.found() or not json.found()
   subdir_done()
 endif
 

@@ -4,8 +4,8 @@
 #include "cpu/limit.hpp"
 #include "cpu/peers.hpp"
 #include "cpu/suite.hpp"
-#include "cpu/tables.hpp"
 #include "support/id_stream.hpp"
+#include "support/tables.hpp"
 #include "support/timing.hpp"
 
 namespace bench {

@@ -4,7 +4,7 @@
 
 #include "cpu/peers.hpp"
 #include "cpu/suite.hpp"
-#include "cpu/tables.hpp"
+#include "support/tables.hpp"
 #include "support/timing.hpp"
 
 namespace bench {

@@ -1,7 +1,7 @@
 // Two threads against one, on a table in cache.
 #include "cpu/suite.hpp"
-#include "cpu/tables.hpp"
 #include "support/id_stream.hpp"
+#include "support/tables.hpp"
 #include "support/timing.hpp"
 
 namespace bench {

@@ -90,12 +90,16 @@ install_optional() {
   done
 }
 
-install_for_library() {
+install_build_tools() {
   local needs=("${CXX:-c++}, g++, cxx-compiler" "meson, meson, meson" "ninja, ninja-build, ninja") absent
   install_needs "${needs[@]}"
   if ! has meson || ! has ninja; then pip_install "$cache/build-tools" meson ninja || true; fi
   absent=$(missing 2 "${needs[@]}" | xargs)
   [[ -z $absent ]] || fail "cannot build without: $absent"
+}
+
+install_for_library() {
+  install_build_tools
   install_optional \
     "pkg-config, pkg-config, pkg-config, finding libraries" \
     "<xxhash.h>, libxxhash-dev, xxhash, the ssd tier" \

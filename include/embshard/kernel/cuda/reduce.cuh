@@ -13,7 +13,7 @@ namespace embshard::detail {
 /// A lane's sums take half its registers. Whatever else lasts longer than a round is kept here, and read again.
 template <class P>
 struct block_memory {
-  segment band;
+  uint4 band[sizeof(segment) / sizeof(uint4)];  ///< A `segment`, whose constructor shared memory cannot run.
   unsigned tile;
   unsigned first_bag;
   unsigned long_bag;       ///< The one that the whole block is working on, if any,
@@ -36,7 +36,7 @@ class bag_pooler {
 
  public:
   __device__ bag_pooler(const reduce_job& job, block_memory<P>& shared)
-      : job_(job), shared_(shared), band_(shared.band) {}
+      : job_(job), shared_(shared), band_(*reinterpret_cast<const segment*>(shared.band)) {}
 
   __device__ void run() const {
     find_segment();
@@ -79,7 +79,7 @@ class bag_pooler {
     if (threadIdx.x >= sizeof(segment) / sizeof(uint4)) return;
     const segment& band =
         job_.segments != nullptr ? job_.segments[job_.segment_of_unit[blockIdx.x / job_.spans]] : job_.only;
-    reinterpret_cast<uint4*>(&shared_.band)[threadIdx.x] = reinterpret_cast<const uint4*>(&band)[threadIdx.x];
+    shared_.band[threadIdx.x] = reinterpret_cast<const uint4*>(&band)[threadIdx.x];
     if (threadIdx.x != 0) return;
     const unsigned block = blockIdx.x - band.first_unit * job_.spans;
     const unsigned tile_blocks = job_.spans << band.lane_shift;

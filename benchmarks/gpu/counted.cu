@@ -1,0 +1,42 @@
+// Runs lookups for budget.py to count. Usage: gpu_counted PRECISION DIM TABLES LOOKUPS
+#include <cstdio>
+#include <string>
+
+#include "gpu/workload.cuh"
+
+namespace bench {
+namespace {
+
+template <class P>
+void look_up(std::size_t dim, std::size_t tables, int lookups) {
+  const std::size_t rows = 100'000 / tables;
+  const std::size_t bags = tables == 1 ? 512 : 16;
+  std::vector<es::feature> features;
+  for (std::size_t table = 0; table < tables; ++table) {
+    const std::size_t width = dim + 12 * (table % 7);
+    features.push_back({gpu_table<P>(generated_rows<P>(es::encoded_bytes<P>(rows, width), width))});
+  }
+  es::reader reader = features[0].table.reader();
+  es::table_batch<P> all(features, 0);
+  const uniform_batch batch(rows, tables * bags, 32);
+  const device_vector<float> out(bags * all.dim());
+  for (int lookup = 0; lookup < lookups; ++lookup) {
+    tables == 1 ? reader.pool_async(batch.on_device(), es::sum, out.span())
+                : all.pool_async(batch.on_device(), out.span());
+  }
+  reader.wait();
+  all.wait();
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) try {
+  if (argc != 5) return 2;
+  embshard::with_precision(argv[1], [&]<class P>(P /*precision*/) {
+    bench::look_up<P>(std::stoul(argv[2]), std::stoul(argv[3]), std::stoi(argv[4]));
+  });
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "gpu_counted: %s\n", failure.what());
+  return 1;
+}
