@@ -12,7 +12,7 @@ __global__ void score(es::device_table_view<es::int4> items, const int* candidat
   if (items.contains(id)) {
     for (unsigned column = threadIdx.x; column < items.dim(); column += 32) dot += items(id, column) * query[column];
   }
-  for (int distance = 16; distance > 0; distance /= 2) dot += __shfl_down_sync(0xffffffff, dot, distance);
+  for (unsigned distance = 16; distance > 0; distance /= 2) dot += __shfl_down_sync(0xffffffff, dot, distance);
   if (threadIdx.x == 0) scores[blockIdx.x] = dot;
 }
 
@@ -22,7 +22,7 @@ struct request {
   float scores[3] = {};
 };
 
-int main() {
+int main() try {
   if (es::gpu_count() == 0) {
     std::puts("There is no GPU.");
     return 77;
@@ -37,4 +37,7 @@ int main() {
   if (cudaDeviceSynchronize() != cudaSuccess) return 1;
   std::printf("Scores: %g %g %g\n", shared->scores[0], shared->scores[1], shared->scores[2]);
   cudaFree(shared);
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "%s\n", failure.what());
+  return 1;
 }

@@ -28,7 +28,7 @@ std::shared_ptr<std::byte> memory_of(const at::Tensor& tensor) {
 }
 
 template <class Stored, class Kernel>
-contender calling(const packed_table& table, Kernel kernel) {
+contender calling(const packed_table& table, const Kernel& kernel) {
   return {"fbgemm", [=, rows = signed_size(table.rows())](const sum_batch& batch) {
             if (!kernel(signed_size(batch.offsets.size() - 1), signed_size(batch.ids.size()), rows,
                         reinterpret_cast<const Stored*>(table.bytes.data()), batch.ids.data(), batch.offsets.data(),
@@ -52,7 +52,7 @@ contender fbgemm_on(const packed_table& table) {
 }
 
 template <class Operator>
-contender torch_calling(Operator call) {
+contender torch_calling(const Operator& call) {
   return {"torch", [call](const sum_batch& batch) {
             const c10::InferenceMode no_gradients;
             const at::Tensor out =

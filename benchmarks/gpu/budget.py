@@ -53,7 +53,7 @@ def check_many_tables() -> list[bool]:
 
 
 def check_registers() -> list[bool]:
-    """Compiles for every architecture. Spills are held to zero for the sums on the data-centre ones."""
+    """Compiles for every architecture. Only INT2, whose decode is the tightest, may spill a little."""
     targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in ARCHITECTURES]
     with tempfile.TemporaryDirectory() as folder:
         command = ["nvcc", "-std=c++20", "-Iinclude", "-Itools", "-Xptxas=-v", "-fatbin", *targets]
@@ -64,9 +64,8 @@ def check_registers() -> list[bool]:
     passes = [len(kernels) == 12 * len(ARCHITECTURES), check("registers", max(int(k[4]) for k in kernels), 64)]
     for precision, is_sum, architecture, spilled, _ in kernels:
         if spilled != "0":
-            is_held = precision in BITS and is_sum == "1" and architecture in ("80", "90", "100")
             name = f"{precision} {'sum' if is_sum == '1' else 'max'} on sm_{architecture}: bytes spilled"
-            passes.append(check(name, int(spilled), 0 if is_held else 64))
+            passes.append(check(name, int(spilled), 0 if precision in BITS else 16))
     return passes
 
 

@@ -19,7 +19,8 @@ tidy() {
   fi
   if [[ $1 == *.cu ]]; then
     flags+=(-fno-openmp -x cuda --cuda-host-only "--cuda-path=$cuda_home" -Wno-unknown-cuda-version -nocudalib)
-    flags+=(-DBOOST_MPL_CFG_GPU_ENABLED=)
+    # Boost takes clang for an nvcc too old for variadic templates unless it is given a version.
+    flags+=(-DBOOST_MPL_CFG_GPU_ENABLED= -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 -D__CUDACC_VER_BUILD__=0)
   fi
   # The packaged clang-tidy comes without omp.h.
   flags+=(-idirafter "$(dirname "$(find /usr/lib/llvm-*/lib/clang -name omp.h 2>/dev/null | head -n 1)")")

@@ -4,7 +4,6 @@
 #include <cuda_runtime.h>
 
 #include <cstddef>
-#include <exception>
 #include <memory_resource>
 #include <new>
 #include <utility>
@@ -175,12 +174,20 @@ class cuda_event {
   }
 
   /// In a capture it is recorded by each launch of the graph.
-  cudaError_t try_record(cudaStream_t stream) const noexcept {
-    return cudaEventRecordWithFlags(event_, stream,
-                                    is_capturing(stream) ? cudaEventRecordExternal : cudaEventRecordDefault);
+  void record(cudaStream_t stream) const { check_cuda(try_record(stream), "record an event"); }
+
+  /// Runs `work`, which enqueues on `stream`, and records after it, also if it throws halfway.
+  template <class Work>
+  void record_after(cudaStream_t stream, Work work) const {
+    try {
+      work();
+    } catch (...) {
+      if (try_record(stream) != cudaSuccess) cudaGetLastError();
+      throw;
+    }
+    record(stream);
   }
 
-  void record(cudaStream_t stream) const { check_cuda(try_record(stream), "record an event"); }
   void try_wait() const noexcept { cudaEventSynchronize(event_); }
   void wait() const { check_cuda(cudaEventSynchronize(event_), "finish a lookup"); }
 
@@ -191,6 +198,11 @@ class cuda_event {
   }
 
  private:
+  [[nodiscard]] cudaError_t try_record(cudaStream_t stream) const noexcept {
+    return cudaEventRecordWithFlags(event_, stream,
+                                    is_capturing(stream) ? cudaEventRecordExternal : cudaEventRecordDefault);
+  }
+
   cudaEvent_t event_ = nullptr;
 };
 
@@ -209,24 +221,6 @@ class owned_stream {
 
  private:
   cudaStream_t stream_ = nullptr;
-};
-
-/// Records an event after the work of a scope, also if only part of that was enqueued.
-class record_on_exit {
- public:
-  record_on_exit(const cuda_event& event, cudaStream_t stream) : event_(event), stream_(stream) {}
-  record_on_exit(const record_on_exit&) = delete;
-  record_on_exit& operator=(const record_on_exit&) = delete;
-
-  ~record_on_exit() noexcept(false) {
-    const cudaError_t status = event_.try_record(stream_);
-    if (std::uncaught_exceptions() == exceptions_) check_cuda(status, "record an event");
-  }
-
- private:
-  const cuda_event& event_;
-  cudaStream_t stream_;
-  int exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace detail

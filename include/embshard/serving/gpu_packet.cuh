@@ -59,8 +59,7 @@ class gpu_packet {
     turn_ = 1 - turn_;
     sides_[turn_].sent.wait();
     stream_ = stream;
-    const record_on_exit mark(sides_[turn_].sent, stream);
-    work();
+    sides_[turn_].sent.record_after(stream, work);
   }
 
   template <class T = std::byte>

@@ -108,14 +108,14 @@ class gpu_resolver {
     }
     if (!is_captured_) kept_.shape = shape;
     const packet_layout layout = kept_layout();
-    const record_on_exit mark(fetched_, stream);
-    kept_.is_whole = false;
-    packet_.fill(layout.end, stream, [&] {
+    const auto pack_and_send = [&] {
       static_cast<void>(packet_.pack_bags(bags, layout, true));
       start_fetching(layout, ids.size(), shape.room, stream);
       fetcher_.fetch({0, ids.size()}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
       packet_.send(0, layout.rows + fetcher_.staged_bytes());
-    });
+    };
+    kept_.is_whole = false;
+    packet_.fill(layout.end, stream, [&] { fetched_.record_after(stream, pack_and_send); });
     kept_.is_whole = true;
     kept_.has_single_ids = bags.grouped_by() == bag_batch::grouping::fixed && bags.length(0) == 1;
     return rows_fetched();

@@ -233,7 +233,7 @@ class tile {
     const bool is_sum = MayBeSum && job.is_sum;
     row_factors factors;
     floats fused = V::splat(is_sum ? 0.0F : -0.0F);
-    floats after = fused;
+    [[maybe_unused]] floats after = V::splat(is_sum ? 0.0F : -0.0F);
     EMBSHARD_UNROLL
     for (std::size_t group = 0; group < Groups; ++group) {
       if (group % run_groups == 0) {

@@ -12,6 +12,11 @@ inline constexpr unsigned whole_warp = 0xffffffffU;
 
 __device__ inline unsigned lane_index() { return threadIdx.x % cuda_tuning::warp_lanes; }
 
+__device__ inline unsigned count_of(unsigned lanes) { return static_cast<unsigned>(__popc(lanes)); }
+__device__ inline unsigned first_of(unsigned lanes) {
+  return static_cast<unsigned>(__ffs(static_cast<int>(lanes)) - 1);
+}
+
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), std::size_t blocks, cudaStream_t stream, const Arguments&... arguments) {
   if (blocks == 0) return;

@@ -73,7 +73,7 @@ struct quantize_rows {
     const auto widen = [&](float low, float high) {
       range = {exact::min(low, range.low), exact::max(high, range.high)};
     };
-    for (unsigned other = 0; other < lanes; ++other) {
+    for (int other = 0; other < int{lanes}; ++other) {
       widen(__shfl_sync(group, own.low, other, lanes), __shfl_sync(group, own.high, other, lanes));
       bad_column = ::min(bad_column, __shfl_sync(group, bad_column, other, lanes));
     }

@@ -123,13 +123,13 @@ class round_lists {
       const unsigned live =
           __ballot_sync(whole_warp, row.is_live()) >> (lane_index() - own) & whole_warp >> (32 - (1U << lane_shift));
       if (row.is_live()) {
-        const unsigned entry = list.count + __popc(live & ((1U << own) - 1));
+        const unsigned entry = list.count + count_of(live & ((1U << own) - 1));
         list.set(entry, row);
         if (list.is_weighted) list.weights[entry] = __ldg(bags.weights.pointer + position);
       } else if (row.is_padding()) {
         note_padding();
       }
-      list.count += __popc(live);
+      list.count += count_of(live);
     }
   }
 

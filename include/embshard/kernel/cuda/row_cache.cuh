@@ -59,7 +59,7 @@ struct cache_view {
       if (version % 2 != 0) continue;
       const unsigned matches = ways_holding(home);
       if (matches == 0) return false;
-      const std::size_t way = home.first_way + __ffs(matches) - 1;
+      const std::size_t way = home.first_way + first_of(matches);
       warp_copy_row({rows + way * stride, rows + way * stride + size.codes}, size, codes, params);
       if (version_of(home) != version) continue;
       // A count that is lost in a race does no harm.
@@ -81,7 +81,7 @@ struct cache_view {
       unsigned count = is_way ? __ldcg(uses + own) : max_uses;
       if (empty == 0 && lane_index() == hand && count != 0) uses[own] = static_cast<std::uint8_t>(--count);
       const unsigned free = empty != 0 ? empty : __ballot_sync(whole_warp, count == 0);
-      if (free != 0) put(home, home.first_way + __ffs(free) - 1, from);
+      if (free != 0) put(home, home.first_way + first_of(free), from);
     }
     __threadfence();
     __syncwarp();

@@ -11,7 +11,7 @@
 namespace embshard {
 namespace detail {
 
-/// Of several faults, one of the last kind here is reported, and of those the one at the least position.
+/// Of several faults, one of lengths or offsets is reported first, and otherwise the one at the least position.
 enum class fault_kind : std::uint32_t { none, not_finite, overflow, bad_id, bad_mapping, bad_length, bad_offset };
 
 struct fault {
@@ -96,8 +96,7 @@ class checked_stream {
   template <class Work>
   void enqueue(Work work) {
     const detail::device_scope scope(device());
-    const detail::record_on_exit mark(finished_, stream_);
-    work();
+    finished_.record_after(stream_, work);
   }
 
   /// As `wait`, with the names of a batch of tables for the message.

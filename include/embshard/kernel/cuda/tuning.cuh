@@ -17,9 +17,8 @@ struct architecture {
 };
 
 __host__ __device__ constexpr architecture tuned_for(int capability) {
-  const bool has_large_shared_memory =
-      capability == 800 || capability == 870 || (capability >= 900 && capability < 1200);
-  return {.resident_blocks = 8, .lane_ids = has_large_shared_memory ? 4U : 2U, .lane_registers = 42};
+  // Turing has 64 KiB of shared memory a multiprocessor, and later ones 100 KiB or more.
+  return {.resident_blocks = 8, .lane_ids = capability >= 800 ? 4U : 2U, .lane_registers = 42};
 }
 
 /// For the architecture that device code is being compiled for.
