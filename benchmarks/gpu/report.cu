@@ -62,11 +62,14 @@ void measure(const scale& size, std::size_t dim, std::ostream& results) {
     const std::size_t bags = size.batch_ids / (bag == 1 ? 8 : bag);
     uniform_batch batch(source.rows, bags, bag);
     const device_vector<float> out(bags * dim);
-    const auto look_up = [&] { on_gpu.pool_async(batch.on_device(), es::sum, out.span()); };
+    const auto look_up = [&] {
+      bag == 1 ? on_gpu.gather_async(batch.on_device().ids, out.span())
+               : on_gpu.pool_async(batch.on_device(), es::sum, out.span());
+    };
     look_up();
     on_gpu.wait();
     std::vector<float> expected(bags * dim);
-    on_cpu.pool(batch.on_host(), es::sum, expected);
+    bag == 1 ? on_cpu.gather(batch.on_host().ids(), expected) : on_cpu.pool(batch.on_host(), es::sum, expected);
     if (std::memcmp(out.values().data(), expected.data(), expected.size() * sizeof(float)) != 0) {
       throw std::runtime_error("the GPU and the CPU differ on " + P::name() + " at dim " + std::to_string(dim));
     }
@@ -78,7 +81,7 @@ void measure(const scale& size, std::size_t dim, std::ostream& results) {
       copies.push_back(timer.microseconds_of(copy));
       lookups.push_back(timer.microseconds_of(look_up));
     }
-    const auto moved = static_cast<double>(bags * (bag * (es::encoded_bytes<P>(1, dim) + 8) + 8 + dim * sizeof(float)));
+    const auto moved = static_cast<double>(bags * (bag * (es::encoded_bytes<P>(1, dim) + 8) + dim * sizeof(float)));
     const double speed = moved / median(lookups) / 1000;
     const double copy_speed = static_cast<double>(2 * half) / median(copies) / 1000;
     std::printf("%-4s dim %3zu bag %2zu  same bits  %9.1f us %7.0f GB/s  %3.0f%% of a copy's %.0f GB/s\n",

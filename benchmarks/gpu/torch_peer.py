@@ -1,4 +1,4 @@
-"""Times PyTorch's embedding_bag on the floating-point cases of a GPU report, if PyTorch has a GPU."""
+"""Times PyTorch's embedding and embedding_bag on the floating-point cases of a GPU report, if PyTorch has a GPU."""
 
 import csv
 import sys
@@ -18,7 +18,10 @@ def microseconds(table: torch.Tensor, bags: int, bag: int) -> float:
         ids = torch.randint(len(table), (bags * bag,), device="cuda")
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
-        torch.nn.functional.embedding_bag(ids, table, offsets, mode="sum", include_last_offset=True)
+        if bag == 1:
+            torch.nn.functional.embedding(ids, table)
+        else:
+            torch.nn.functional.embedding_bag(ids, table, offsets, mode="sum", include_last_offset=True)
         end.record()
         end.synchronize()
         times.append(1000 * float(start.elapsed_time(end)))
@@ -29,7 +32,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         print("PyTorch sees no GPU, so it is left out.")
         return
-    print("PyTorch's embedding_bag, timed afterwards. It writes 16-bit output for 16-bit tables, and we FP32.")
+    print("PyTorch, timed afterwards. It writes 16-bit output for 16-bit tables, and we FP32.")
     for case in csv.DictReader(Path(sys.argv[1]).read_text().splitlines()):
         if case["precision"] not in TYPES:
             continue

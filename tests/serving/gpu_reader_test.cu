@@ -194,6 +194,78 @@ BOOST_AUTO_TEST_CASE(a_failed_read_or_allocation_leaves_the_reader_usable) {
   CHECK_BITS(summed(), {5, 50});
 }
 
+BOOST_AUTO_TEST_CASE(scratch_that_failed_to_grow_is_not_used) {
+  counting_memory page_locked(es::pinned_memory());
+  counting_device_memory device;
+  es::reader reader = es::gpu_reader(spread<es::fp32>(es::matrix("t", small_table, 2), halves(cpu, cpu)), 0,
+                                     {.pinned_memory = &page_locked, .device_memory = &device});
+  const device_array<float> out(floats(2));
+  const ids many(5000);
+  for (std::size_t* limit : {&page_locked.limit, &device.limit}) {
+    reader.fetch({ids{1}, ids{0, 1}}, nullptr);
+    *limit = 10'000;
+    CHECK_FAILS(reader.pool_async(es::bag_batch::fixed(many, many.size()), es::sum, out.span()), out_of_memory,
+                "bytes");
+    CHECK_FAILS(reader.decode_async(es::sum, out.span()), invalid_argument, "call fetch first");
+    for (int side = 0; side < 2; ++side)
+      CHECK_BITS(result_of(on_reader(reader), 2, {ids{0, 3}, ids{0, 2}}, es::sum), {5, 50});
+    *limit = 1 << 20;
+  }
+}
+
+BOOST_AUTO_TEST_CASE(rows_in_another_gpus_pool_come_through_the_host) {
+  struct pool_memory : es::device_memory_resource {
+    void* allocate(std::size_t size) override {
+      void* block = nullptr;
+      REQUIRE_CUDA(cudaMallocAsync(&block, size, nullptr));
+      REQUIRE_CUDA(cudaStreamSynchronize(nullptr));
+      return block;
+    }
+    void deallocate(void* block, std::size_t /*size*/) noexcept override { cudaFreeAsync(block, nullptr); }
+  } pool;
+  const es::table<es::fp32, es::row_wise, es::hbm, es::hbm, es::hbm> table(
+      es::matrix("t", small_table, 2), es::row_wise::by_size({1, 1, 2}), {}, {.device = es::gpu_count() - 1},
+      {.device = es::gpu_count() - 1, .memory = &pool});
+  es::reader reader = table.reader();
+  check_worked_cases(on_reader(reader));
+}
+
+BOOST_AUTO_TEST_CASE(a_fetch_does_not_wait_for_the_kernels_before_it) {
+  for (const tier place : {cpu, cached_stored}) {
+    const own_stream stream;
+    es::reader reader = es::gpu_reader(spread<es::fp32>(es::matrix("t", small_table, 2), halves(place, place)), 0,
+                                       {.max_ids = 2, .max_bags = 1, .stream = stream});
+    const device_array<float> out(floats(2));
+    // Holds the stream up until the lookup has returned. If the lookup waits for it, it gives up.
+    std::atomic<int> state = 0;
+    const auto hold_up = [](void* shared) {
+      auto& seen = *static_cast<std::atomic<int>*>(shared);
+      for (int waited = 0; seen == 0 && waited < 20'000; ++waited)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      seen = 2;
+    };
+    REQUIRE_CUDA(cudaLaunchHostFunc(stream, hold_up, &state));
+    reader.pool_async({ids{0, 3}, ids{0, 2}}, es::sum, out.span());
+    BOOST_TEST(state.exchange(1) == 0);
+    stream.wait();
+    CHECK_BITS(out.values(), {5, 50});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_captured_gather_takes_no_bags) {
+  const own_stream stream;
+  es::reader reader = spread<es::fp32>(es::matrix("t", small_table, 2), halves(first_gpu, cached_cpu))
+                          .reader({.max_ids = 4, .stream = stream});
+  const device_array<float> out(floats(4));
+  reader.fetch(ids{0, 0}, stream);
+  const captured_graph graph(stream, [&] { reader.decode_async(out.span()); });
+  CHECK_FAILS(reader.fetch({ids{0, 1, 2}, ids{0, 2, 3}}, stream), invalid_argument, "captured a gather");
+  reader.fetch(ids{3, 1}, stream);
+  graph.launch(stream);
+  reader.wait();
+  CHECK_BITS(out.values(), {4, 40, 2, 20});
+}
+
 BOOST_AUTO_TEST_CASE(a_reader_on_the_cpu_refuses_work_on_a_device) {
   es::reader reader = spread<es::fp32>(es::matrix("t", small_table, 2), halves(cpu, stored)).reader();
   CHECK_FAILS(result_of(on_reader_with_device_ids(reader), 2, {ids{0}, ids{0, 1}}, es::sum), invalid_argument,

@@ -50,6 +50,7 @@ inline device_memory_resource* cuda_memory() {
       return detail::allocated(status, block);
     }
     void deallocate(void* block, std::size_t /*bytes*/) noexcept override { cudaFree(block); }
+    [[nodiscard]] bool is_open_to_peers() const override { return true; }
   };
   static resource instance;
   return &instance;
@@ -133,6 +134,7 @@ class device_buffer {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] bool is_open_to_peers() const { return memory_->is_open_to_peers(); }
 
  private:
   void release() noexcept {

@@ -45,6 +45,9 @@ class device_memory_resource {
   virtual ~device_memory_resource() = default;
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void deallocate(void* block, std::size_t bytes) noexcept = 0;
+  /// Whether enabling peer access lets another GPU read its blocks. That holds for `cudaMalloc`, and not for a pool
+  /// without `cudaMemPoolSetAccess`. Otherwise its rows reach other GPUs through the host.
+  [[nodiscard]] virtual bool is_open_to_peers() const { return false; }
 };
 
 namespace detail {

@@ -28,6 +28,7 @@ struct shard_access {
   host_rows rows = {};     ///< Addresses in the memory of `place`. Nothing on the host reads those of a device.
   int device = -1;         ///< That holds the rows or their cache, or is to read them.
   bool is_pinned = false;  ///< Whether GPUs can read these host rows.
+  bool is_open_to_peers = false;
   const cache_view* cache = nullptr;
 };
 
@@ -68,6 +69,7 @@ class erased_shard final : public any_shard {
     if constexpr (in_device_memory<shard_type>) access = {shard_place::device, bit_cast<host_rows>(shard_.rows())};
     if constexpr (names_a_gpu<shard_type>) access.device = shard_.device();
     if constexpr (requires { shard_type::is_pinned; }) access.is_pinned = shard_type::is_pinned;
+    if constexpr (requires { shard_.is_open_to_peers(); }) access.is_open_to_peers = shard_.is_open_to_peers();
     if constexpr (requires { shard_.gpu_cache(); }) access.cache = shard_.gpu_cache();
     return access;
   }

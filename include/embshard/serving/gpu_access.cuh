@@ -25,15 +25,15 @@ inline bool enable_peer_access(int reader, int owner) {
 class gpu_access {
  public:
   gpu_access(const snapshot& table, int device, const reader_options& options)
-      : table_(table), device_(device), readable_devices_{device}, slices_(device, options.device_memory) {
+      : table_(table), device_(device), slices_(device, options.device_memory) {
     const device_scope scope(device);
     std::vector<device_slice> slices;
     for (const band& columns : table.bands) {
       first_slices_.push_back(slices.size());
       for (const slice& part : columns.slices) {
-        if (part.access.place == shard_place::device && !can_read(part) && options.uses_peer_access &&
+        if (part.access.is_open_to_peers && !can_read(part) && options.uses_peer_access &&
             enable_peer_access(device, part.access.device)) {
-          readable_devices_.push_back(part.access.device);
+          peers_.push_back(part.access.device);
         }
         reads_all_ &= can_read(part);
         has_cache_ |= cache_of(part) != nullptr;
@@ -47,7 +47,8 @@ class gpu_access {
 
   [[nodiscard]] bool can_read(const slice& part) const {
     if (part.access.place != shard_place::device) return part.access.is_pinned;
-    return std::find(readable_devices_.begin(), readable_devices_.end(), part.access.device) != readable_devices_.end();
+    if (part.access.device == device_) return true;
+    return part.access.is_open_to_peers && std::find(peers_.begin(), peers_.end(), part.access.device) != peers_.end();
   }
 
   [[nodiscard]] const cache_view* cache_of(const slice& part) const {
@@ -86,7 +87,7 @@ class gpu_access {
  private:
   const snapshot& table_;
   int device_;
-  std::vector<int> readable_devices_;
+  std::vector<int> peers_;
   bool reads_all_ = true;
   bool has_cache_ = false;
   std::vector<std::size_t> first_slices_;  ///< By band.

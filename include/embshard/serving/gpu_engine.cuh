@@ -81,7 +81,7 @@ class gpu_engine final : public engine {
     const device_bag_batch bags = resolver_.fetched_bags(op);
     const output_matrix checked = checked_output(out, bags.size, table_.dim);
     lookups_.enqueue(
-        [&] { resolver_.from_fetched(bags, [&](const ready_bags& ready) { reduce(ready, op, checked); }); });
+        [&] { resolver_.from_fetched(bags, op, [&](const ready_bags& ready) { reduce(ready, op, checked); }); });
   }
 
   lookup_result wait() override {
@@ -135,6 +135,7 @@ class gpu_engine final : public engine {
 template <class P>
 struct gpu_engine_maker {
   static std::unique_ptr<engine> make(const snapshot& table, int device, const reader_options& options) {
+    const device_scope scope(checked_device(device));
     return std::make_unique<gpu_engine>(table, gpu_kernel_for<P>(), device, options);
   }
 };
@@ -166,7 +167,7 @@ device_table_view<P> device_view(const lease& table) {
     detail::fail(errc::unsupported, "table '", table.name(),
                  "' has no device view, because it is not one hbm or pinned shard");
   }
-  return {detail::bit_cast<device_rows>(access.rows), table.dim()};
+  return {detail::bit_cast<device_rows>(access.rows), table.dim(), true};
 }
 
 }  // namespace embshard

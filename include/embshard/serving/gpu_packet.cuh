@@ -2,6 +2,8 @@
 // offsets of one device buffer.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -32,11 +34,9 @@ class gpu_packet {
         sides_{{buffer<std::byte>(pinned_memory_of(options)), cuda_event(lookups.device())},
                {buffer<std::byte>(pinned_memory_of(options)), cuda_event(lookups.device())}} {}
 
-  /// Growing moves the device buffer.
-  [[nodiscard]] bool has_room(std::size_t bytes) const { return bytes <= device_.size(); }
-
+  /// Growing loses the last packet, also if it fails.
   void reserve(std::size_t bytes) {
-    if (has_room(bytes)) return;
+    if (bytes <= std::min({device_.size(), sides_[0].bytes.size(), sides_[1].bytes.size()})) return;
     lookups_.finished().wait();
     for (side& each : sides_) {
       each.sent.wait();
@@ -54,12 +54,16 @@ class gpu_packet {
            "decode_async");
     }
     reserve(bytes);
-    sides_[turn_].sent.hold(stream);
-    lookups_.finished().hold(stream);
     turn_ = 1 - turn_;
+    for (const cuda_event* event : last_uses()) event->hold(stream);
     sides_[turn_].sent.wait();
     stream_ = stream;
     sides_[turn_].sent.record_after(stream, work);
+  }
+
+  /// Within `fill`: what must have ended before the device buffer is written.
+  [[nodiscard]] std::array<const cuda_event*, 2> last_uses() const {
+    return {&sides_[1 - turn_].sent, &lookups_.finished()};
   }
 
   template <class T = std::byte>

@@ -106,6 +106,9 @@ class gpu_resolver {
            " ids in all, but this batch has ", ids.size(), " ids in ", bags.size(),
            shape.is_weighted ? " weighted" : " unweighted", " bags");
     }
+    const bool has_single_ids = bags.grouped_by() == bag_batch::grouping::fixed && bags.length(0) == 1;
+    if (is_gather_captured_ && !has_single_ids)
+      fail(errc::invalid_argument, "a graph has captured a gather of this reader, which takes ids and no bags");
     if (!is_captured_) kept_.shape = shape;
     const packet_layout layout = kept_layout();
     const auto pack_and_send = [&] {
@@ -117,7 +120,7 @@ class gpu_resolver {
     kept_.is_whole = false;
     packet_.fill(layout.end, stream, [&] { fetched_.record_after(stream, pack_and_send); });
     kept_.is_whole = true;
-    kept_.has_single_ids = bags.grouped_by() == bag_batch::grouping::fixed && bags.length(0) == 1;
+    kept_.has_single_ids = has_single_ids;
     return rows_fetched();
   }
 
@@ -137,8 +140,10 @@ class gpu_resolver {
     return bags;
   }
 
-  void from_fetched(const device_bag_batch& bags, bag_consumer consume) {
-    is_captured_ |= is_capturing(lookups_.stream());
+  void from_fetched(const device_bag_batch& bags, reduction op, bag_consumer consume) {
+    const bool is_captured = is_capturing(lookups_.stream());
+    is_captured_ |= is_captured;
+    is_gather_captured_ |= is_captured && op == reduction::gather;
     fetched_.hold(lookups_.stream());
     hand_over(kept_layout(), kept_.shape.room, bags, {0, bags.size}, consume);
   }
@@ -175,14 +180,14 @@ class gpu_resolver {
     if (is_captured_)
       fail(errc::invalid_argument,
            "a graph has captured this reader's staging, so it takes batches only through fetch");
-    packet_.fill(bytes, stream, [&] {
-      kept_.is_whole = false;
-      work();
-    });
+    kept_.is_whole = false;
+    packet_.fill(bytes, stream, work);
   }
 
   void start_fetching(const packet_layout& layout, std::size_t ids, std::size_t band_step, cudaStream_t stream) {
-    state_ = {stream, {packet_.on_host(layout.rows), packet_.on_device(layout.rows), layout.end - layout.rows}};
+    state_ = {stream,
+              {packet_.on_host(layout.rows), packet_.on_device(layout.rows), layout.end - layout.rows},
+              packet_.last_uses()};
     fetcher_.start(ids, packet_.on_host<row_ref>(layout.ids), band_step, state_.staging);
   }
 
@@ -274,6 +279,7 @@ class gpu_resolver {
   gpu_packet packet_;
   kept_batch kept_;
   bool is_captured_ = false;
+  bool is_gather_captured_ = false;
   bool has_captured_caches_ = false;
   cuda_event fetched_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -81,6 +82,7 @@ class other_gpu_session final : public any_session {
 struct gpu_fetch_state {
   cudaStream_t stream = nullptr;
   staging_area staging;
+  std::array<const cuda_event*, 2> last_uses = {};  ///< Of the staging on the device.
   std::size_t cache_hits = 0;
 };
 
@@ -116,6 +118,7 @@ struct deliver_missed_rows {
 };
 
 /// Asks the GPU's cache first, and the slow tier for the rest. Only those cross the bus.
+/// The host waits for the answer, so it asks on a stream of its own and not behind the caller's kernels.
 class cached_session final : public any_session {
  public:
   cached_session(const cache_view* cache, std::unique_ptr<any_session> slow, gpu_fetch_state& state,
@@ -125,6 +128,7 @@ class cached_session final : public any_session {
         state_(state),
         requests_(pinned_memory_of(options)),
         misses_(options.memory),
+        stream_(current_device()),
         used_(current_device()) {}
 
   void reserve(std::size_t requests) override {
@@ -140,6 +144,7 @@ class cached_session final : public any_session {
       std::byte* on_host = requests[i].destination;
       requests_[i] = {requests[i].row, on_host, state_.staging.seen_at + (on_host - state_.staging.bytes), false};
     }
+    for (const cuda_event* event : state_.last_uses) event->hold(stream_.get());
     run(requests.size(), read_cached_rows{cache_, requests_.data()});
     used_.wait();
 
@@ -157,13 +162,14 @@ class cached_session final : public any_session {
     if (miss_count_ == 0) return;
     slow_->wait();
     run(miss_count_, deliver_missed_rows{cache_, requests_.data()});
+    used_.hold(state_.stream);
   }
 
  private:
   template <class Work>
   void run(std::size_t count, const Work& work) {
-    for_each_item<cuda_tuning::warp_lanes>(count, state_.stream, work);
-    used_.record(state_.stream);
+    for_each_item<cuda_tuning::warp_lanes>(count, stream_.get(), work);
+    used_.record(stream_.get());
   }
 
   const cache_view* cache_;
@@ -172,6 +178,7 @@ class cached_session final : public any_session {
   buffer<cache_request> requests_;
   buffer<row_request> misses_;
   std::size_t miss_count_ = 0;
+  owned_stream stream_;
   cuda_event used_;
 };
 

@@ -68,7 +68,8 @@ class table_batch {
     lookups_.enqueue([&] { pool(bags, checked); });
   }
 
-  /// From host memory, which is free again on return.
+  /// From host memory, which is free again on return. Bad ids show at `wait`. With two such lookups pending,
+  /// it waits for the older.
   void pool_async(const bag_batch& bags, device_output out) {
     const bag_batch batch = detail::checked_bags(bags, weighing());
     detail::check_gpu_batch(batch.ids().size(), batch.size());

@@ -49,6 +49,7 @@ struct hbm {
     void seal() {}
     [[nodiscard]] device_rows rows() const { return geometry_.view<memory_space::device>(bytes_.data()); }
     [[nodiscard]] int device() const { return bytes_.device(); }
+    [[nodiscard]] bool is_open_to_peers() const { return bytes_.is_open_to_peers(); }
 
    private:
     void upload(std::size_t offset, std::span<const std::byte> bytes) const {

@@ -25,15 +25,14 @@ struct pinned {
     static constexpr bool is_pinned = true;
 
     shard(const options& settings, const shard_info& info)
-        : cpu::shard(on_host(settings), info), device_(settings.device) {}
+        : shard(settings, info, detail::device_scope(detail::checked_device(settings.device))) {}
 
     [[nodiscard]] int device() const { return device_; }
 
    private:
-    static cpu::options on_host(const options& settings) {
-      detail::checked_device(settings.device);
-      return {settings.layout, settings.memory != nullptr ? settings.memory : pinned_memory()};
-    }
+    shard(const options& settings, const shard_info& info, const detail::device_scope& /*current*/)
+        : cpu::shard({settings.layout, settings.memory != nullptr ? settings.memory : pinned_memory()}, info),
+          device_(settings.device) {}
 
     int device_;
   };

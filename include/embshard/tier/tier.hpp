@@ -51,6 +51,8 @@ concept gives_rows = in_host_memory<Shard> || in_device_memory<Shard> || opens_s
 ///     host_rows rows() const;                        // in place, in host memory
 ///     device_rows rows() const; int device() const;  // in place, on a GPU; readable up to a multiple of 16 bytes
 ///     Session open() const;                          // read on demand, as a `storage` does
+///
+/// With `bool is_open_to_peers() const`, a shard on a GPU can let others read it through peer access.
 template <class T>
 concept tier = detail::names_its_parts<T> && detail::fillable<typename T::shard, typename T::options> &&
                detail::gives_rows<typename T::shard>;

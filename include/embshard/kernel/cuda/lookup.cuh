@@ -17,10 +17,11 @@ void look_up(const device_table_view<P>& table, const device_lookup& request, ch
   const row_size size = row_size_of<P>(table.dim());
   const auto resolver =
       device_resolver::from(request.rules, table.rows().count, request.op != reduction::gather, stream.record());
-  const segment whole{.rows = row_finder::of_rows(table.rows(), resolver),
+  const segment whole{
+      .rows = row_finder::of_rows(table.rows(), resolver),
 
-                      .is_aligned = size.codes % 16 == 0 && is_aligned_for_loads(table.rows(), size),
-                      .columns = static_cast<unsigned>(table.dim())};
+      .is_aligned = (size.codes % 16 == 0 || table.is_padded()) && is_aligned_for_loads(table.rows(), size),
+      .columns = static_cast<unsigned>(table.dim())};
   stream.enqueue([&] {
     gpu_kernel_for<P>().launch_one(whole, request.bags, request.op, request.out, stream.stream(), 0, request.bags.size);
   });
@@ -66,7 +67,7 @@ void dequantize_async(const device_table_view<P>& table, device_output out, chec
     positions.size = std::min<std::uint64_t>(max_gpu_batch, table.rows().count - first);
     detail::output_matrix part = whole;
     part.data = whole.at(first, 0);
-    detail::look_up(device_table_view<P>(table.rows().slice(first, positions.size), table.dim()),
+    detail::look_up(device_table_view<P>(table.rows().slice(first, positions.size), table.dim(), table.is_padded()),
                     {device_bag_batch::fixed(positions, 1), detail::reduction::gather, part, {}, table.dim()}, stream);
   }
 }

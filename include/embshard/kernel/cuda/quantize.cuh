@@ -116,7 +116,7 @@ device_table_view<P> quantize_async(device_span<T> values, std::size_t dim, devi
         rows, stream.stream(),
         work{values.pointer, static_cast<unsigned>(dim), geometry.slots(out.pointer), stream.record()});
   });
-  return {geometry.view<memory_space::device>(out.pointer), dim};
+  return {out, dim, layout};
 }
 
 }  // namespace embshard

@@ -18,18 +18,25 @@ template <precision P>
 class device_table_view {
  public:
   device_table_view(device_span<const std::byte> bytes, std::size_t dim, row_layout layout = {})
-      : device_table_view(table_view<P>({bytes.pointer, bytes.count}, dim, layout)) {}
+      : device_table_view(table_view<P>({bytes.pointer, bytes.count}, dim, layout),
+                          layout.params != params_place::before) {}
 
   device_table_view(device_span<const std::byte> codes, device_span<const std::byte> params, std::size_t dim)
-      : device_table_view(table_view<P>({codes.pointer, codes.count}, {params.pointer, params.count}, dim)) {}
+      : device_table_view(table_view<P>({codes.pointer, codes.count}, {params.pointer, params.count}, dim), false) {}
 
-  device_table_view(const device_rows& rows, std::size_t dim) : rows_(rows), dim_(dim) { detail::check_dim(dim); }
+  /// `is_padded` vouches that the last row's codes are readable as far as a stride, or the next multiple of 16 bytes.
+  device_table_view(const device_rows& rows, std::size_t dim, bool is_padded = false)
+      : rows_(rows), dim_(dim), is_padded_(is_padded) {
+    detail::check_dim(dim);
+  }
 
   [[nodiscard]] __host__ __device__ const device_rows& rows() const { return rows_; }
   [[nodiscard]] __host__ __device__ std::size_t dim() const { return dim_; }
   [[nodiscard]] __host__ __device__ bool contains(std::int64_t row) const {
     return static_cast<std::uint64_t>(row) < rows_.count;
   }
+
+  [[nodiscard]] bool is_padded() const { return is_padded_; }
 
   /// One value, with the bits that a gather gives. Neither argument is checked.
   __device__ float operator()(std::int64_t row, std::size_t column) const {
@@ -39,11 +46,12 @@ class device_table_view {
 
  private:
   /// A host view only does arithmetic on its pointers, so it can work out these too.
-  explicit device_table_view(const table_view<P>& addresses)
-      : rows_(detail::bit_cast<device_rows>(addresses.rows())), dim_(addresses.dim()) {}
+  device_table_view(const table_view<P>& addresses, bool is_padded)
+      : rows_(detail::bit_cast<device_rows>(addresses.rows())), dim_(addresses.dim()), is_padded_(is_padded) {}
 
   device_rows rows_;
   std::size_t dim_;
+  bool is_padded_;
 };
 
 /// A copy of an `id_hash_map` on a GPU, for `device_id_rules::pruning`. It must outlive the lookups that use it.
