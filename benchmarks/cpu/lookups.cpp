@@ -117,7 +117,8 @@ void measure_table(const settings& options, std::size_t dim, const std::string& 
   const es::matrix_source source = generated_rows<P>(size == "cache" ? cached_table_bytes : large_table_bytes, dim);
   watched_memory memory;
   const es::table<P, es::table_wise, es::cpu> table(source, {}, {.memory = &memory});
-  const packed_table our_rows{P::name(), dim, es::encoded_bytes<P>(1, dim), memory.block};
+  const packed_table our_rows{P::name(), dim, es::encoded_bytes<P>(1, dim),
+                              memory.block.first(es::encoded_bytes<P>(source.rows, dim))};
 
   packed_table peer_rows = our_rows;
   std::shared_ptr<std::byte> peer_bytes;
