@@ -19,7 +19,8 @@ test_variant() {
       ;;
     simde-O[0-3])
       needs=("<simde/x86/avx512.h>, libsimde-dev, simde")
-      options+=("-Dcpp_args=-mavx2 -mfma -mf16c -Wno-psabi -I$PWD/include -include $PWD/tests/support/emulated_avx512.hpp")
+      options+=("-Dcpp_args=-std=c++20 -mavx2 -mfma -mf16c -Wno-psabi -I$PWD/include
+        -include $PWD/tests/support/emulated_avx512.hpp")
       ;;
     sanitized)
       options[-1]=-Doptimization=1
@@ -33,7 +34,7 @@ test_variant() {
     say "skipping $1, which needs $(missing 2 "${needs[@]}" | xargs)"
     return 77
   fi
-  { [[ -f $folder/build.ninja ]] || CXX=$compiler meson setup "$folder" "${options[@]}" >/dev/null; } &&
+  { [[ -f $folder/build.ninja ]] || CXX=$compiler meson setup "$folder" "${options[@]}"; } &&
     meson compile -C "$folder" "${targets[@]}" &&
     meson test -C "$folder" --no-rebuild --print-errorlogs "${suites[@]}"
 }
