@@ -1,4 +1,4 @@
-// Small lookups worked by hand, each a kind of fault that other libraries have had. Every back end runs them.
+// Small lookups with known results, each a kind of fault that other libraries have had. Every back end runs them.
 #pragma once
 
 #include "support/back_ends.hpp"
