@@ -12,7 +12,8 @@ cpp = meson.get_compiler('cpp')
 
 # xxHash is used through its header alone.
 xxhash = dependency('libxxhash', version: '>=0.8', required: get_option('ssd'))
-liburing = dependency('liburing', required: get_option('io_uring'))
+liburing = dependency('liburing', version: '>=2.0', required: get_option('io_uring'))
+rocksdb = dependency('rocksdb', required: get_option('rocksdb'), include_type: 'system')
 json = dependency('nlohmann_json', required: get_option('tools').enabled(), include_type: 'system')
 
 embshard_dep = declare_dependency(
@@ -26,6 +27,8 @@ embshard_dep = declare_dependency(
   ],
 )
 meson.override_dependency('embshard', embshard_dep)
+# Apart, so that a program without that storage does not link RocksDB.
+embshard_rocksdb_dep = rocksdb.found() ? declare_dependency(dependencies: [embshard_dep, rocksdb]) : rocksdb
 
 # The rest builds the project's own programs, which a parent project gets only by asking.
 foreach part : ['tools', 'tests', 'examples', 'benchmarks']
@@ -61,6 +64,7 @@ summary(
     'hbm tier (CUDA toolkit)': has_cuda,
     'ssd tier (xxHash)': xxhash.found(),
     'io_uring (liburing)': liburing.found(),
+    'rocksdb_storage (RocksDB)': rocksdb.found(),
     'embshard command (CLI11, nlohmann/json, xxHash)': has_tool,
     'tests (Boost.Test)': has_tests,
   },

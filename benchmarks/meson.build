@@ -19,6 +19,21 @@ foreach name : has_cuda ? ['counted', 'report'] : []
   )
 endforeach
 
+if has_tool and rocksdb.found()
+  executable(
+    'ssd_bench',
+    'ssd/main.cpp',
+    'ssd/all_hits.cpp',
+    'ssd/hit_rates.cpp',
+    'ssd/memory_cap.cpp',
+    'ssd/peers.cpp',
+    'ssd/prefetch.cpp',
+    'ssd/uniform.cpp',
+    dependencies: [kernels_dep, rocksdb, cli11],
+    build_by_default: false,
+  )
+endif
+
 torch_dir = get_option('torch_dir')
 if torch_dir == '' or not cli11.found() or not json.found()
   subdir_done()

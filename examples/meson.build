@@ -23,6 +23,8 @@ else
   demo_program = executable('demo', 'demo.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
 endif
 
+own_storage_program = executable('own_storage', 'own_storage.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
+
 readme_source = custom_target(
   input: '../README.md',
   output: 'readme.cpp',

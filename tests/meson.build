@@ -30,12 +30,28 @@ kernel_suites = [
   'precision/integer',
   'precision/user',
 ]
-cpu_suites = ['core/half', 'core/thread_pool', 'io/npy', 'serving/table', 'sharding/strategies']
+cpu_suites = [
+  'core/half',
+  'core/thread_pool',
+  'io/npy',
+  'serving/miss_rules',
+  'serving/prefetch',
+  'serving/table',
+  'sharding/strategies',
+  'storage/conformance',
+  'storage/in_place',
+  'tier/host_cache',
+]
+fault_suites = []
 if json.found()
-  cpu_suites += 'io/safetensors'
+  cpu_suites += ['io/checkpoint', 'io/safetensors']
 endif
 if xxhash.found()
-  cpu_suites += ['io/table_file', 'storage/direct_file']
+  cpu_suites += ['io/table_file', 'storage/direct_file', 'tier/mapped']
+  fault_suites += ['faults/damage', 'faults/reads', 'faults/writes']
+endif
+if rocksdb.found()
+  cpu_suites += 'storage/rocksdb'
 endif
 openmp = dependency('openmp', required: false)
 if openmp.found()
@@ -46,10 +62,21 @@ if tbb.found()
   cpu_suites += 'core/tbb_executor'
 endif
 
+wrapped = ['-Wl,--wrap=syscall']
+foreach call : ['fcntl64', 'flock', 'fsync', 'io_uring_submit', 'linkat', 'open64', 'pread64', 'rename', 'unlink', 'write']
+  wrapped += '-Wl,--wrap=' + call
+endforeach
+# Fortified calls have other names.
+intercepted = declare_dependency(sources: 'support/system_calls.cpp', compile_args: '-U_FORTIFY_SOURCE', link_args: wrapped)
+
 foreach group, program : {
   'kernels': {'name': 'kernel_tests', 'suites': kernel_suites, 'needs': []},
-  'around_kernels': {'name': 'cpu_tests', 'suites': cpu_suites, 'needs': [openmp, tbb]},
+  'around_kernels': {'name': 'cpu_tests', 'suites': cpu_suites, 'needs': [openmp, tbb, rocksdb]},
+  'faults': {'name': 'fault_tests', 'suites': fault_suites, 'needs': [intercepted]},
 }
+  if program['suites'] == []
+    continue
+  endif
   quick_sources = ['support/allocations.cpp']
   kernel_sources = []
   foreach suite : program['suites']
@@ -97,6 +124,7 @@ cuda_suites = [
   'kernel/cuda/formats',
   'kernel/cuda/lookup',
   'kernel/cuda/quantize',
+  'serving/gpu_prefetch',
   'serving/gpu_reader',
   'serving/table_batch',
   'sharding/routing',
@@ -159,6 +187,7 @@ endif
 if examples_option.allowed()
   prints = find_program('compile/prints.sh')
   test('README example', prints, args: ['[3, 33] [1, 16]', readme_example], suite: 'cpu')
+  test('own storage', prints, args: ['[3, 33] after 2 reads, and then after 0', own_storage_program], suite: 'cpu')
   test('demo', prints, args: ['Error against FP32: 6.', demo_program], suite: 'cpu', timeout: 120)
   if has_cuda
     test('own kernel on a GPU', prints, args: ['Scores: 21 58 0', own_kernel_program], suite: 'cuda')

@@ -13,6 +13,7 @@ if has_tool
     'cli/files.cpp',
     'cli/lookup.cpp',
     'cli/placement.cpp',
+    'cli/progress.cpp',
     'cli/table_files.cpp',
     cpp_args: '-DEMBSHARD_VERSION="@0@"'.format(meson.project_version()),
     dependencies: [any_table_dep, cli11],

@@ -26,17 +26,17 @@ inline std::vector<float> random_values(std::size_t count) {
 
 /// At least `bytes` bytes of rows that are already encoded.
 template <class P>
-es::matrix_source generated_rows(std::size_t bytes, std::size_t dim) {
+es::matrix_source generated_rows(std::size_t bytes, std::size_t width) {
   constexpr std::size_t distinct = 4099;
-  const std::size_t row_bytes = es::encoded_bytes<P>(1, dim);
+  const std::size_t row_bytes = es::encoded_bytes<P>(1, width);
   std::vector<std::byte> rows(distinct * row_bytes);
-  es::quantize<P>(random_values(distinct * dim), dim, rows);
+  es::quantize<P>(random_values(distinct * width), width, rows);
   const auto read = [rows, row_bytes](std::uint64_t first, std::span<std::byte> out) {
     for (std::size_t row = 0; row < out.size() / row_bytes; ++row) {
       std::memcpy(&out[row * row_bytes], &rows[(first + row) % distinct * row_bytes], row_bytes);
     }
   };
-  return {"generated", (bytes + row_bytes - 1) / row_bytes, dim, es::format_of<P>(), read};
+  return {"generated", (bytes + row_bytes - 1) / row_bytes, width, es::format_of<P>(), read};
 }
 
 }  // namespace bench

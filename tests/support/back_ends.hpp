@@ -33,6 +33,13 @@ inline back_end on_reader(es::reader& reader) {
   };
 }
 
+inline back_end on_reader_with_prefetch(es::reader& reader) {
+  return [&reader](const lookup_call& call) {
+    return call.mode ? reader.pool(reader.prefetch(call.bags, call.rules), *call.mode, call.out)
+                     : reader.gather(reader.prefetch(call.bags.ids(), call.rules), call.out);
+  };
+}
+
 /// The FP32 result of a lookup. The output starts as NaN, and has a guard after it.
 inline floats result_of(const back_end& run, std::size_t dim, const es::bag_batch& bags,
                         std::optional<es::pooling> mode, const es::id_rules& rules = {}) {

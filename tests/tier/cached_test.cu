@@ -3,6 +3,7 @@
 
 #include "prebuilt/gpu_kernels.cuh"
 #include "support/gpu_back_ends.cuh"
+#include "support/numbered_rows.hpp"
 #include "support/vector_storage.hpp"
 #include "support/worked_cases.hpp"
 
@@ -18,12 +19,6 @@ es::table<es::fp32, es::table_wise, es::cached<es::hbm, Slow>> numbered_rows(std
   floats values(4 * rows);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::floor(static_cast<float>(i) / 4);
   return {es::matrix("t", values, 4), {}, {.bytes = 96 + 21 * cached_rows + 4 * ((cached_rows + 31) / 32)}};
-}
-
-ids run_of(std::int64_t first, std::size_t count, std::int64_t step = 1) {
-  ids listed(count);
-  for (std::size_t i = 0; i < count; ++i) listed[i] = first + step * static_cast<std::int64_t>(i);
-  return listed;
 }
 
 floats rows_of(const ids& listed) {
@@ -48,6 +43,13 @@ BOOST_AUTO_TEST_CASE_TEMPLATE(with_room_for_everything_a_second_pass_misses_noth
     BOOST_TEST(misses(reader, listed) == listed.size());
     BOOST_TEST(misses(other, listed) == 0U);
   }
+}
+
+BOOST_AUTO_TEST_CASE_TEMPLATE(warming_fills_it, Slow, slow_tiers) {
+  es::reader reader = numbered_rows<Slow>(2000, 1024).reader();
+  reader.warm(run_of(7, 200));
+  reader.wait();
+  BOOST_TEST(misses(reader, run_of(7, 200)) == 0U);
 }
 
 BOOST_AUTO_TEST_CASE_TEMPLATE(hot_rows_survive_a_scan_and_then_give_way_to_new_ones, Slow, slow_tiers) {

@@ -1,6 +1,8 @@
 """Runs the embshard command as a user would. Usage: cli_test.py TOOL"""
 
 import json
+import os
+import pty
 import struct
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import unittest
 from pathlib import Path
 
 TOOL = str(Path(sys.argv[1]).resolve())
-FORMATS = {"F32": "f", "F16": "e", "F64": "d", "I32": "i", "I64": "q"}
+FORMATS = {"F32": "f", "F16": "e", "F64": "d", "I32": "i", "I64": "q", "F8_E4M3": "B"}
 TABLE = ("F32", [4, 2], [0, 15, 1, 16, 2, 17, 3, 18])
 
 
@@ -86,6 +88,28 @@ class ToolTest(unittest.TestCase):
         damaged[4097] ^= 1
         (self.folder / "table").write_bytes(damaged)
         self.assertIn("block 0", self.run_tool("verify", "table", status=1))
+
+    def test_convert_shows_progress_on_a_terminal_and_then_clears_it(self):
+        ours, theirs = pty.openpty()
+        subprocess.run([TOOL, "convert", "model", "table"], cwd=self.folder, stderr=theirs, check=True)
+        os.close(theirs)
+        self.assertRegex(os.read(ours, 1000).decode(), r"100% \[#+\] 4 of 4 rows.*\r\x1b\[K$")
+        os.close(ours)
+
+    def test_a_checkpoint_in_pieces(self):
+        (self.folder / "llm").mkdir()
+        self.save("llm/a", **{"e.0": ("F8_E4M3", [3, 2], [0x38, 0x40, 0xB8, 0x7E, 0, 0]), "s": ("F32", [], [0.25])})
+        self.save("llm/b", **{"e.1": ("F8_E4M3", [1, 2], [0x40, 0x40])})
+        index = {"weight_map": {"e.0": "a", "e.1": "b", "s": "a"}}
+        (self.folder / "llm/model.safetensors.index.json").write_text(json.dumps(index))
+        pieces = ["--tensor", "e.{}", "--precision", "fp16"]
+        self.assertIn("no scale", self.refusal(*pieces, file="llm"))
+        self.assertIn("--precision", self.refusal("--tensor", "e.{}", "--scale", "s", file="llm", status=2))
+        self.assertIn("replace", self.run_tool("convert", "llm", "llm/b", *pieces, "--scale", "s", status=2))
+        self.assertEqual(self.lookup(*pieces, "--scale", "s", file="llm"), [0.75, 1, -0.25, 112])
+        self.assertIn("e.1: F8_E4M3 [1, 2]", self.run_tool("inspect", "llm"))
+        (self.folder / "llm/b").unlink()
+        self.assertIn("llm/b", self.run_tool("verify", "llm", status=1))
 
     def test_failures_name_the_cause(self):
         self.assertRegex(self.refusal("--tensor", "wte"), "no tensor 'wte'.*'weight'")

@@ -3,22 +3,25 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "embshard/io/checkpoint.hpp"
 #include "embshard/io/npy.hpp"
-#include "embshard/io/safetensors.hpp"
 #include "embshard/io/table_file.hpp"
 
 namespace embshard::tools {
 namespace {
 
-std::string obvious_tensor(const safetensors_file& file, const std::string& path) {
-  if (file.tensors().contains("weight")) return "weight";
+std::string obvious_tensor(checkpoint& model, const std::string& path) {
+  if (model.tensors().contains("weight")) return "weight";
   std::vector<std::string> matrices;
-  for (const auto& [name, info] : file.tensors()) {
+  std::map<std::string, std::uint64_t> sizes;
+  for (const auto& [name, file] : model.tensors()) {
+    const tensor_info& info = model.file_of(name).tensor(name);
+    sizes[name] = info.bytes;
     if (info.shape.size() == 2) matrices.push_back(name);
   }
   if (matrices.size() == 1) return matrices.front();
   detail::fail(errc::not_found, "'", path, "' has ", matrices.size(), " matrices: name one with --tensor; it has ",
-               file.names_like("weight"));
+               detail::names_like("weight", sizes));
 }
 
 template <class To, class From>
@@ -58,17 +61,33 @@ std::vector<float> read_floats(const safetensors_file& file, const std::string& 
 
 }  // namespace
 
-matrix_source open_matrix(const std::string& path, const std::string& tensor) {
-  const detail::file_kind kind = detail::kind_of(detail::system::file::open(path));
+detail::file_kind kind_of(const std::string& path) {
+  return detail::is_folder_or_index(path) ? detail::file_kind::safetensors
+                                          : detail::kind_of(detail::system::file::open(path));
+}
+
+matrix_source open_matrix(const table_arguments& table, const std::string& output) {
+  const std::string &path = table.file, &tensor = table.tensor;
+  check_not_an_input(output, path);
+  const detail::file_kind kind = kind_of(path);
   if (kind == detail::file_kind::safetensors) {
-    const safetensors_file file(path);
-    return file.matrix(tensor.empty() ? obvious_tensor(file, path) : tensor);
+    checkpoint model(path);
+    for (const auto& [name, file] : model.tensors()) check_not_an_input(output, file);
+    return model.matrix(tensor.empty() ? obvious_tensor(model, path) : tensor, table.scale);
   }
+  if (!table.scale.empty()) throw usage_error("--scale is for FP8 tensors of safetensors files");
   matrix_source only = kind == detail::file_kind::npy ? npy_matrix(path) : table_file(path).matrix();
   if (!tensor.empty() && tensor != only.name) {
     detail::fail(errc::not_found, "'", path, "' has no tensor '", tensor, "'; it has only '", only.name, "'");
   }
   return only;
+}
+
+std::string precision_for(const table_arguments& table, const matrix_source& source) {
+  if (!table.precision.empty()) return table.precision;
+  if (source.format.name.starts_with("fp8"))
+    throw usage_error("'" + source.name + "' is FP8, which this tool reads but does not store: give a --precision");
+  return source.format.name;
 }
 
 batch_file read_batch(const std::string& path, bool is_pooled) {
@@ -98,13 +117,10 @@ void write_output(detail::atomic_file& file, std::span<const float> values, std:
   file.publish();
 }
 
-void check_not_an_input(const std::string& output, std::initializer_list<std::string> inputs) {
-  for (const std::string& input : inputs) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(output, input, missing)) {
-      throw usage_error(detail::concat("the output '", output, "' would replace the input '", input, "'"));
-    }
-  }
+void check_not_an_input(const std::string& output, const std::string& input) {
+  std::error_code missing;
+  if (std::filesystem::equivalent(output, input, missing))
+    throw usage_error(detail::concat("the output '", output, "' would replace the input '", input, "'"));
 }
 
 std::string printable(const std::string& text) {

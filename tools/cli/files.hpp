@@ -3,18 +3,25 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "cli/commands.hpp"
 #include "embshard/core/atomic_file.hpp"
+#include "embshard/io/file_kind.hpp"
 #include "embshard/serving/matrix_source.hpp"
 
 namespace embshard::tools {
 
-/// The matrix in a safetensors, npy or table file. Without a `tensor`, that called "weight" or the only one.
-matrix_source open_matrix(const std::string& path, const std::string& tensor);
+/// A folder or an index counts as safetensors.
+detail::file_kind kind_of(const std::string& path);
+
+/// The matrix in a checkpoint, an npy file or a table file. Without a tensor's name, that called "weight" or the only
+/// one. Throws if writing `output` would replace one of its files.
+matrix_source open_matrix(const table_arguments& table, const std::string& output);
+
+std::string precision_for(const table_arguments& table, const matrix_source& source);
 
 struct batch_file {
   std::vector<std::int64_t> indices;
@@ -28,8 +35,8 @@ batch_file read_batch(const std::string& path, bool is_pooled);
 /// Writes a safetensors file with the one FP32 tensor "output", whole or not at all.
 void write_output(detail::atomic_file& file, std::span<const float> values, std::size_t dim);
 
-/// Throws if writing `output` would replace one of `inputs`.
-void check_not_an_input(const std::string& output, std::initializer_list<std::string> inputs);
+/// Throws if writing `output` would replace `input`.
+void check_not_an_input(const std::string& output, const std::string& input);
 
 /// `text` with its control characters spelled out, so that a name from a file cannot break a line.
 std::string printable(const std::string& text);

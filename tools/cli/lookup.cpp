@@ -31,8 +31,9 @@ void check_batch(const bag_batch& bags, detail::reduction op, const id_rules& ru
 
 void run_lookup(const lookup_arguments& arguments) {
   const placement places(arguments.place);
-  check_not_an_input(arguments.out, {arguments.table.file, arguments.batch});
-  const matrix_source source = open_matrix(arguments.table.file, arguments.table.tensor);
+  check_not_an_input(arguments.out, arguments.batch);
+  const matrix_source source = open_matrix(arguments.table, arguments.out);
+  const std::string precision = precision_for(arguments.table, source);
 
   const detail::reduction op = reduction_named(arguments.pooling);
   const bool is_pooled = op != detail::reduction::gather;
@@ -47,15 +48,19 @@ void run_lookup(const lookup_arguments& arguments) {
   }
 
   detail::atomic_file result(arguments.out);
+  const bool is_in_place =
+      arguments.ssd_directory.empty() && source.stored != nullptr && source.format.name == precision;
   // Beside the output, because the system's temporary directory is often in memory.
   std::optional<temporary_directory> scratch;
-  if (places.uses(ssd_tier) && arguments.ssd_directory.empty()) {
+  if (places.uses(ssd_tier) && arguments.ssd_directory.empty() && !is_in_place) {
     scratch.emplace(std::filesystem::absolute(arguments.out).parent_path());
   }
   thread_pool threads(arguments.table.threads);
-  const std::string precision = arguments.table.precision.empty() ? source.format.name : arguments.table.precision;
   const std::size_t granule = with_precision(precision, []<class P>(P /*precision*/) { return detail::granule_of<P>; });
-  const plan layout = places.cut({source.rows, source.dim, granule, tier_count}, arguments.sharding == "column");
+  plan layout = places.cut({source.rows, source.dim, granule, tier_count}, arguments.sharding == "column");
+  for (shard& piece : layout.shards) {
+    if (piece.tier == ssd_tier && is_in_place) piece.tier = in_place_tier;
+  }
   const lease table =
       make_table(source, {precision, layout, scratch ? scratch->path() : arguments.ssd_directory, {threads}});
 

@@ -11,7 +11,7 @@
 namespace embshard::tools {
 namespace {
 
-constexpr const char* file_help = "A safetensors, npy or embshard table file";
+constexpr const char* file_help = "A safetensors, npy or embshard table file, or a checkpoint's folder or index";
 
 /// CLI11 alone would read a leading zero as octal.
 std::string in_decimal(const std::string& text) {
@@ -24,7 +24,9 @@ std::string in_decimal(const std::string& text) {
 
 void add_table_options(CLI::App& command, table_arguments& table) {
   command.add_option("FILE", table.file, file_help)->required();
-  command.add_option("--tensor", table.tensor, "The tensor to use; by default 'weight', or the only matrix");
+  command.add_option("--tensor", table.tensor,
+                     "The tensor to use, with {} for the number of a piece; by default 'weight', or the only matrix");
+  command.add_option("--scale", table.scale, "The scale tensor of an FP8 tensor, if it has no usual name");
   command.add_option("--precision", table.precision, "How rows are stored; by default as in the file")
       ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int4", "int2"}));
   command.add_option("--threads", table.threads, "Threads to work on")
@@ -49,7 +51,8 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
   command.add_option("--sharding", arguments.sharding, "The axis that --place cuts")
       ->check(CLI::IsMember({"row", "column"}))
       ->capture_default_str();
-  command.add_option("--ssd-dir", arguments.ssd_directory, "Keeps the ssd shards; by default they are temporary");
+  command.add_option("--ssd-dir", arguments.ssd_directory,
+                     "Keeps the ssd shards; by default they are temporary, or FILE itself if it has the precision");
   command.footer(
       "Example:\n  embshard lookup model.safetensors --tensor wte.weight --precision int4 \\\n"
       "      --place cpu:40%,ssd:60% --batch batch.safetensors --out pooled.safetensors");

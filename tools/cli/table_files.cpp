@@ -4,7 +4,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
-#include "embshard/io/safetensors.hpp"
+#include "cli/progress.hpp"
+#include "embshard/io/checkpoint.hpp"
 #include "embshard/io/table_file.hpp"
 #include "prebuilt/kernels.hpp"
 
@@ -14,14 +15,17 @@ namespace {
 using json = nlohmann::ordered_json;
 
 json describe(const std::string& path) {
-  const detail::file_kind kind = detail::kind_of(detail::system::file::open(path));
+  const detail::file_kind kind = kind_of(path);
   json tensors = json::array();
   const auto add = [&](const std::string& name, const std::string& type, const std::vector<std::uint64_t>& shape) {
     tensors.push_back({{"name", name}, {"type", type}, {"shape", shape}});
   };
   if (kind == detail::file_kind::safetensors) {
-    const safetensors_file file(path);
-    for (const auto& [name, info] : file.tensors()) add(name, info.dtype, info.shape);
+    checkpoint model(path);
+    for (const auto& [name, file] : model.tensors()) {
+      const tensor_info& info = model.file_of(name).tensor(name);
+      add(name, info.dtype, info.shape);
+    }
     return {{"format", "safetensors"}, {"tensors", tensors}};
   }
   if (kind == detail::file_kind::npy) {
@@ -29,21 +33,27 @@ json describe(const std::string& path) {
     add(only.name, detail::concat("float", 8 * detail::npy_array(path).element_bytes()), {only.rows, only.dim});
     return {{"format", "npy"}, {"tensors", tensors}};
   }
-  const shard_info held = table_file(path).info();
+  const table_file file(path);
+  const shard_info held = file.info();
   add(held.table, held.precision, {held.rows.size(), held.columns.size()});
-  return {{"format", "embshard"},           {"table_rows", held.table_rows},
-          {"first_row", held.rows.begin},   {"first_column", held.columns.begin},
-          {"row_bytes", held.size.total()}, {"tensors", tensors}};
+  return {{"format", "embshard"},
+          {"table_rows", held.table_rows},
+          {"first_row", held.rows.begin},
+          {"first_column", held.columns.begin},
+          {"row_bytes", held.size.total()},
+          {"block_bytes", file.block_bytes()},
+          {"tag", file.tag()},
+          {"tensors", tensors}};
 }
 
 }  // namespace
 
 void run_convert(const table_arguments& table, const std::string& destination) {
-  check_not_an_input(destination, {table.file});
-  const matrix_source source = open_matrix(table.file, table.tensor);
+  const matrix_source source = open_matrix(table, destination);
   thread_pool threads(table.threads);
-  with_precision(table.precision.empty() ? source.format.name : table.precision,
-                 [&]<class P>(P /*precision*/) { save_table<P>(source, destination, {threads}); });
+  progress_bar progress(source.rows);
+  with_precision(precision_for(table, source),
+                 [&]<class P>(P /*precision*/) { save_table<P>(progress.following(source), destination, {threads}); });
 }
 
 void run_inspect(const std::string& path, bool as_json) {
@@ -53,8 +63,8 @@ void run_inspect(const std::string& path, bool as_json) {
     return;
   }
   for (const auto& [key, value] : description.items()) {
-    if (key != "tensors")
-      std::cout << key << ": " << (value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
+    if (key != "tensors" && value != "")
+      std::cout << key << ": " << (value.is_string() ? printable(value) : value.dump()) << '\n';
   }
   for (const json& tensor : description["tensors"]) {
     std::cout << printable(tensor["name"]) << ": " << printable(tensor["type"]) << ' '

@@ -14,7 +14,7 @@ configure() {
   if [[ ${CI:-} == true ]]; then options+=(-Dwerror=true); fi
 
   state="${options[*]} $(command -v nvcc pkg-config || true)"
-  for header in xxhash.h liburing.h nlohmann/json.hpp CLI/CLI.hpp boost/version.hpp tbb/version.h; do
+  for header in xxhash.h liburing.h nlohmann/json.hpp CLI/CLI.hpp boost/version.hpp tbb/version.h rocksdb/db.h; do
     if has_header $header; then state+=" $header"; fi
   done
 

@@ -113,10 +113,12 @@ install_for_tool() {
     "<CLI/CLI.hpp>, libcli11-dev, cli11, the embshard command"
 }
 
+rocksdb_need="<rocksdb/db.h>, librocksdb-dev, -, the RocksDB storage"
+
 install_for_tests() {
   local boost="<boost/test/included/unit_test.hpp>, libboost-dev, libboost-headers"
   install_for_tool
-  install_optional "<tbb/version.h>, libtbb-dev, tbb-devel, the test of the oneTBB executor"
+  install_optional "<tbb/version.h>, libtbb-dev, tbb-devel, the test of the oneTBB executor" "$rocksdb_need"
   install_needs "$boost"
   is_met "$boost" || fail "cannot test without Boost's headers (libboost-dev)"
 }

@@ -2,7 +2,7 @@
 # Other builds of the tests, so that no kernel ships unexecuted: other compilers, processors and sanitizers.
 
 default_variants() {
-  echo gcc-O0 clang-O0 clang-O2 sanitized arm-O0 arm-O2
+  echo gcc-O0 clang-O0 clang-O2 sanitized threads arm-O0 arm-O2
   grep -qw avx512bw /proc/cpuinfo || echo simde-O0 simde-O2
 }
 
@@ -25,9 +25,15 @@ test_variant() {
     sanitized)
       options[-1]=-Doptimization=1
       options+=("-Db_sanitize=address,undefined" -Dwerror=false -Dcpp_args=-fno-sanitize-recover=all)
-      suites+=(--suite around_kernels) targets+=(tests/cpu_tests)
+      suites+=(--suite around_kernels --suite faults) targets+=(tests/cpu_tests tests/fault_tests)
       ;;
-    *) fail "there is no variant '$1'; there are gcc-O2, clang-O2, arm-O2, simde-O2, the same with -O0, and sanitized" ;;
+    threads)
+      # OpenMP, oneTBB and RocksDB are not built for ThreadSanitizer, so their suites are left out.
+      options[-1]=-Doptimization=0
+      options+=(-Db_sanitize=thread -Drocksdb=disabled -Dwerror=false)
+      suites=(core/thread_pool serving/prefetch serving/table storage/direct_file tier/host_cache) targets=(tests/cpu_tests)
+      ;;
+    *) fail "there is no variant '$1'; there are gcc-O2, clang-O2, arm-O2, simde-O2, the same with -O0, sanitized and threads" ;;
   esac
   install_needs "${needs[@]}"
   if [[ -n $(missing 2 "${needs[@]}") ]]; then

@@ -45,6 +45,13 @@ class index_span {
   /// The address of entry `index`.
   [[nodiscard]] const std::byte* at(std::size_t index) const { return data_ + index * (wide_ ? 8 : 4); }
 
+  [[nodiscard]] index_span subspan(std::size_t first, std::size_t count) const {
+    index_span part = *this;
+    part.data_ = at(first);
+    part.size_ = count;
+    return part;
+  }
+
   std::int64_t operator[](std::size_t index) const {
     return wide_ ? load_unaligned<std::int64_t>(at(index)) : load_unaligned<std::int32_t>(at(index));
   }

@@ -18,10 +18,12 @@ enum class errc {
   size_mismatch,     ///< A buffer has another size than the call needs.
   bad_value,         ///< A row cannot be stored in the chosen precision.
   bad_plan,          ///< Shards leave a gap, overlap, or name a tier that is not there.
-  not_found,         ///< A file or tensor is missing.
+  not_found,         ///< A file, a tensor or a key is missing.
   bad_file,          ///< A file is foreign, truncated or damaged.
   unsupported,       ///< The input is valid, but this version or machine cannot serve it.
   io,                ///< The operating system refused a file operation.
+  busy,              ///< Another writer has the file's lock.
+  timed_out,         ///< A lookup's deadline passed before its rows were read.
   out_of_memory,     ///< A memory resource refused an allocation.
   device,            ///< There is no GPU, or a CUDA call failed.
 };

@@ -17,6 +17,9 @@ EMBSHARD_HOST_DEVICE constexpr std::size_t hash_slot(std::uint64_t key, int shif
   return ((key ^ key >> 32) * 0x9e3779b97f4a7c15ULL) >> shift;
 }
 
+/// How many slots a short-lived hash table needs for `keys` keys.
+inline std::size_t hash_slots_for(std::size_t keys) { return std::bit_ceil(keys + keys / 2 + 2); }
+
 }  // namespace detail
 
 /// The kept ids of a pruned table and their rows, for when an array over all ids would be mostly -1.

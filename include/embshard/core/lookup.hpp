@@ -15,9 +15,14 @@ namespace embshard {
 struct lookup_result {
   std::size_t bad_ids = 0;       ///< Ids that named no row, under a policy that does not raise.
   std::size_t rows_fetched = 0;  ///< Rows that were read from storage or sent to the GPU, and found in no cache.
+  std::size_t missing = 0;       ///< Ids whose row was not stored, or not read by the deadline.
 };
 
 namespace detail {
+
+inline void add_to(lookup_result& total, const lookup_result& part) {
+  total = {total.bad_ids + part.bad_ids, total.rows_fetched + part.rows_fetched, total.missing + part.missing};
+}
 
 /// A long bag is summed in chunks of this many positions, so that threads and warps can share it.
 /// It is part of the arithmetic: another value gives other bits.

@@ -81,6 +81,9 @@ class buffer {
     size_ = size;
   }
 
+  /// For memory that something beyond our control may still write to.
+  void leak() noexcept { data_ = nullptr, size_ = 0; }
+
   [[nodiscard]] T* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
   T& operator[](std::size_t index) const { return data_[index]; }

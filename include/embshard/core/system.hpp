@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -58,6 +59,14 @@ inline void* map_huge(std::size_t bytes) {
   return start;
 }
 
+/// Keeps a block from `map_huge` from taking a whole huge page for its last few bytes.
+inline void keep_tail_small([[maybe_unused]] std::byte* start, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_NOHUGEPAGE
+  const std::size_t tail = bytes % huge_page_bytes;
+  if (bytes >= huge_page_bytes / 2 && tail != 0) ::madvise(start + (bytes - tail), huge_page_bytes, MADV_NOHUGEPAGE);
+#endif
+}
+
 inline void unmap_huge(void* start, std::size_t bytes) { ::munmap(start, round_up(bytes, huge_page_bytes)); }
 
 inline std::uint64_t random_word() {
@@ -90,6 +99,22 @@ inline void rename(const std::string& from, const std::string& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) fail_with(errno, "publish", to);
 }
 
+/// Gives each of two files or directories the other's name, in one step.
+inline void swap_names(const std::string& from, const std::string& to) {
+#ifdef RENAME_EXCHANGE
+  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_EXCHANGE) != 0) fail_with(errno, "replace", to);
+#else
+  fail(errc::unsupported, "cannot replace '", to, "' by '", from, "' on this system: remove it first");
+#endif
+}
+
+inline std::string directory_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+inline bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
 inline void remove(const std::string& path) noexcept { ::unlink(path.c_str()); }
 
 /// An open file. Errors name `path()`.
@@ -113,6 +138,11 @@ class file {
     return {path, O_RDWR | O_CREAT | O_EXCL, "create", shown_as};
   }
 
+  /// Opens or creates a file that is only there to be locked.
+  static file open_lock(const std::string& path, const std::string& shown_as) {
+    return {path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW, "create", shown_as};
+  }
+
   /// Makes the names in a directory durable.
   static void sync_directory(const std::string& path) { file(path, O_RDONLY, "open", path).sync(); }
 
@@ -132,6 +162,29 @@ class file {
     struct stat status{};
     if (::fstat(descriptor_, &status) != 0) fail_with(errno, "measure", path_);
     return static_cast<std::uint64_t>(status.st_size);
+  }
+
+  /// Whether `path` leads to this file now.
+  [[nodiscard]] bool is_at(const std::string& path) const {
+    struct stat mine{}, named{};
+    return ::fstat(descriptor_, &mine) == 0 && ::stat(path.c_str(), &named) == 0 && mine.st_dev == named.st_dev &&
+           mine.st_ino == named.st_ino;
+  }
+
+  /// A read-only handle with flags of its own on the same contents, whatever has the name now.
+  [[nodiscard]] file reopened() const {
+    for (const std::string& way : {concat("/proc/self/fd/", descriptor_), path_}) {
+      if (is_at(way)) return {way, O_RDONLY, "open", path_};
+    }
+    fail(errc::io, "'", path_, "' was replaced while it was being opened");
+  }
+
+  /// False if another handle has the lock. A file system without locks grants them all.
+  [[nodiscard]] bool lock(bool waits) const {
+    if (uninterrupted([&] { return ::flock(descriptor_, LOCK_EX | (waits ? 0 : LOCK_NB)); }) == 0) return true;
+    if (errno == EWOULDBLOCK) return false;
+    if (errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) fail_with(errno, "lock", path_);
+    return true;
   }
 
   /// One `pread`: the bytes read, or the negated error number.
@@ -179,13 +232,25 @@ class file {
     if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_with(errno, "sync", path_);
   }
 
+  /// Starts writing dirty pages out, and takes the clean ones out of the page cache.
+  void drop_cached_pages() const {
+#ifdef POSIX_FADV_DONTNEED
+    ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+#endif
+  }
+
+  /// Turns reading ahead off.
+  void expect_random_reads() const {
+#ifdef POSIX_FADV_RANDOM
+    ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);
+#endif
+  }
+
   /// Makes reads go round the page cache, or through it again. False if the file system cannot.
   [[nodiscard]] bool set_direct([[maybe_unused]] bool direct) const {
 #ifdef O_DIRECT
     const int flags = ::fcntl(descriptor_, F_GETFL);
-    if (::fcntl(descriptor_, F_SETFL, direct ? flags | O_DIRECT : flags & ~O_DIRECT) != 0) return false;
-    if (direct) ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
-    return true;
+    return ::fcntl(descriptor_, F_SETFL, direct ? flags | O_DIRECT : flags & ~O_DIRECT) == 0;
 #else
     return false;
 #endif
@@ -205,6 +270,38 @@ class file {
   bool is_nameless_ = false;
 };
 
+/// Some bytes of a file, read-only, in the pages that all processes share.
+class mapping {
+ public:
+  mapping(const file& source, std::uint64_t begin, std::uint64_t end, bool reads_ahead)
+      : begin_(begin - begin % static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE))),
+        bytes_(end - begin_),
+        start_(::mmap(nullptr, bytes_, PROT_READ, MAP_SHARED, source.descriptor(), static_cast<off_t>(begin_))) {
+    if (start_ == MAP_FAILED) fail_with(errno, "map", source.path());
+#ifdef MADV_POPULATE_READ
+    if (reads_ahead && ::madvise(start_, bytes_, MADV_POPULATE_READ) == 0) return;
+#endif
+    ::madvise(start_, bytes_, reads_ahead ? MADV_WILLNEED : MADV_RANDOM);
+  }
+
+  mapping(mapping&& other) noexcept
+      : begin_(other.begin_), bytes_(other.bytes_), start_(std::exchange(other.start_, nullptr)) {}
+  mapping& operator=(mapping&&) = delete;
+  ~mapping() {
+    if (start_ != nullptr) ::munmap(start_, bytes_);
+  }
+
+  /// The byte at an offset of the file.
+  [[nodiscard]] const std::byte* at(std::uint64_t offset) const {
+    return static_cast<const std::byte*>(start_) + (offset - begin_);
+  }
+
+ private:
+  std::uint64_t begin_;
+  std::size_t bytes_;
+  void* start_;
+};
+
 #ifdef __linux__
 // Linux AIO has no wrappers in libc. Each of these returns a negated error number on failure.
 
@@ -221,9 +318,8 @@ inline long aio_submit(aio_context_t context, std::span<iocb*> reads) {
   return or_errno(::syscall(SYS_io_submit, context, reads.size(), reads.data()));
 }
 
-inline long aio_wait(aio_context_t context, std::span<io_event> events) {
-  return or_errno(
-      uninterrupted([&] { return ::syscall(SYS_io_getevents, context, 1L, events.size(), events.data(), nullptr); }));
+inline long aio_wait(aio_context_t context, std::size_t least, std::span<io_event> events, timespec* timeout) {
+  return or_errno(::syscall(SYS_io_getevents, context, least, events.size(), events.data(), timeout));
 }
 #endif
 

@@ -7,13 +7,14 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "embshard/io/file_kind.hpp"
-#include "embshard/serving/matrix_source.hpp"
+#include "embshard/serving/file_matrix.hpp"
 
 namespace embshard {
 namespace detail {
@@ -23,15 +24,15 @@ class npy_array {
  public:
   static constexpr std::size_t max_header_bytes = 65535;
 
-  explicit npy_array(const std::string& path) : file_(system::file::open(path)) {
-    if (kind_of(file_) != file_kind::npy) refuse(errc::bad_file, "is not an npy file");
+  explicit npy_array(const std::string& path) : file_(std::make_shared<system::file>(system::file::open(path))) {
+    if (kind_of(*file_) != file_kind::npy) refuse(errc::bad_file, "is not an npy file");
     const std::string header = read_header();
     parse_type(value_of(header, "descr"));
     is_column_major_ = value_of(header, "fortran_order").starts_with("True");
     parse_shape(value_of(header, "shape"));
-    if (array_bytes(shape_, element_bytes_) > file_.size() - data_offset_) {
-      refuse(errc::bad_file, "is truncated: its ", file_.size() - data_offset_, " bytes of data are too few for shape ",
-             shape_text(shape_));
+    if (array_bytes(shape_, element_bytes_) > file_->size() - data_offset_) {
+      refuse(errc::bad_file, "is truncated: its ", file_->size() - data_offset_,
+             " bytes of data are too few for shape ", shape_text(shape_));
     }
   }
 
@@ -40,21 +41,26 @@ class npy_array {
   [[nodiscard]] std::size_t element_bytes() const { return element_bytes_; }
   [[nodiscard]] bool is_half() const { return element_bytes_ == 2; }
 
+  /// Where its rows lie, if they are little-endian FP16 or FP32 as they are.
+  [[nodiscard]] std::optional<stored_rows> rows_in_place() const {
+    if ((is_column_major_ && rows() > 1 && dim() > 1) || is_big_endian_ || element_bytes_ == 8) return std::nullopt;
+    stored_rows stored{{dim() * element_bytes_, 0}};
+    add_run(stored.runs, file_, data_offset_, rows(), stored.size.codes);
+    return stored;
+  }
+
   /// Fills `out` with little-endian rows of FP16, or else of FP32.
   void read(std::uint64_t first, std::span<std::byte> out) const {
-    if (!is_column_major_ && !is_big_endian_ && element_bytes_ != 8) {
-      return file_.read(data_offset_ + first * dim() * element_bytes_, out);
-    }
     const std::size_t out_bytes = is_half() ? 2 : 4;
     const std::size_t count = out.size() / out_bytes / dim();
     std::vector<std::byte> stored(count * dim() * element_bytes_);
     if (is_column_major_) {
       for (std::size_t column = 0; column < dim(); ++column) {
-        file_.read(data_offset_ + (column * rows() + first) * element_bytes_,
-                   std::span(stored).subspan(column * count * element_bytes_, count * element_bytes_));
+        file_->read(data_offset_ + (column * rows() + first) * element_bytes_,
+                    std::span(stored).subspan(column * count * element_bytes_, count * element_bytes_));
       }
     } else {
-      file_.read(data_offset_ + first * dim() * element_bytes_, stored);
+      file_->read(data_offset_ + first * dim() * element_bytes_, stored);
     }
     for (std::size_t row = 0; row < count; ++row) {
       for (std::size_t column = 0; column < dim(); ++column) {
@@ -69,7 +75,7 @@ class npy_array {
  private:
   template <class... Parts>
   [[noreturn]] void refuse(errc code, const Parts&... parts) const {
-    fail(code, "'", file_.path(), "' ", parts...);
+    fail(code, "'", file_->path(), "' ", parts...);
   }
 
   [[nodiscard]] float narrowed(double wide, std::uint64_t row) const {
@@ -81,7 +87,7 @@ class npy_array {
 
   std::string read_header() {
     std::byte start[12];
-    file_.read(0, start);
+    file_->read(0, start);
     const auto version = static_cast<unsigned>(start[6]);
     if (version < 1 || version > 3) refuse(errc::unsupported, "has npy version ", version, ", not 1, 2 or 3");
     const std::size_t length =
@@ -90,7 +96,7 @@ class npy_array {
       refuse(errc::bad_file, "claims a header of ", length, " bytes; the limit is ", max_header_bytes);
     data_offset_ = (version == 1 ? 10 : 12) + length;
     std::string header(length, '\0');
-    file_.read(data_offset_ - length, std::as_writable_bytes(std::span(header)));
+    file_->read(data_offset_ - length, std::as_writable_bytes(std::span(header)));
     std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\n' || letter == '\t'; });
     std::replace(header.begin(), header.end(), '"', '\'');
     return header;
@@ -133,7 +139,7 @@ class npy_array {
     if (dim() == 0 || dim() > max_dim) refuse(errc::unsupported, "has dim ", dim(), ", not 1 to ", max_dim);
   }
 
-  system::file file_;
+  std::shared_ptr<const system::file> file_;
   std::vector<std::uint64_t> shape_;
   std::uint64_t data_offset_ = 0;
   std::size_t element_bytes_ = 0;
@@ -148,8 +154,10 @@ class npy_array {
 inline matrix_source npy_matrix(const std::string& path) {
   const auto array = std::make_shared<const detail::npy_array>(path);
   const std::string file_name = path.substr(path.rfind('/') + 1);
-  return {file_name.substr(0, file_name.rfind(".npy")), array->rows(), array->dim(),
-          array->is_half() ? format_of<fp16>() : format_of<fp32>(),
+  const std::string name = file_name.substr(0, file_name.rfind(".npy"));
+  const row_format format = array->is_half() ? format_of<fp16>() : format_of<fp32>();
+  if (const auto stored = array->rows_in_place()) return detail::stored_matrix(name, array->dim(), format, *stored);
+  return {name, array->rows(), array->dim(), format,
           [array](std::uint64_t first, std::span<std::byte> out) { array->read(first, out); }};
 }
 

@@ -14,9 +14,29 @@
 #include <vector>
 
 #include "embshard/io/file_kind.hpp"
-#include "embshard/serving/matrix_source.hpp"
+#include "embshard/serving/file_matrix.hpp"
 
 namespace embshard {
+namespace detail {
+
+/// A few names for a message: first those that differ from `wanted` by a prefix or suffix, then the largest tensors.
+inline std::string names_like(const std::string& wanted, const std::map<std::string, std::uint64_t>& sizes) {
+  constexpr std::size_t shown = 12;
+  std::multimap<std::pair<bool, std::uint64_t>, std::string_view, std::greater<>> ranked;
+  for (const auto& [name, bytes] : sizes) {
+    const bool is_similar = name.find(wanted) != std::string::npos || wanted.find(name) != std::string::npos;
+    ranked.emplace(std::pair(is_similar, bytes), name);
+  }
+  std::string text = ranked.empty() ? "none" : "";
+  std::size_t count = 0;
+  for (const auto& [rank, name] : ranked) {
+    if (count == shown) return concat(text, " and ", ranked.size() - shown, " more");
+    text += concat(count++ == 0 ? "'" : ", '", name, "'");
+  }
+  return text;
+}
+
+}  // namespace detail
 
 /// An entry in the header of a safetensors file.
 struct tensor_info {
@@ -78,10 +98,9 @@ class safetensors_file {
       detail::fail(errc::size_mismatch, place_of(name), " is ", info.dtype, " ", detail::shape_text(info.shape),
                    ", but ", P::name(), " rows of dim ", dim, " take ", row_bytes, " bytes");
     }
-    const auto read = [file = file_, offset = info.offset, row_bytes](std::uint64_t first, std::span<std::byte> out) {
-      file->read(offset + first * row_bytes, out);
-    };
-    return {name, info.shape[0], dim, format_of<P>(), read};
+    detail::stored_rows stored{detail::row_size_of<P>(dim)};
+    add_rows(stored.runs, name, row_bytes);
+    return detail::stored_matrix(name, dim, format_of<P>(), std::move(stored));
   }
 
   /// A whole tensor, as the bytes that the file holds.
@@ -92,27 +111,17 @@ class safetensors_file {
     return bytes;
   }
 
-  /// A few names for a message: first those that differ from `wanted` by a prefix or suffix, then the largest tensors.
-  [[nodiscard]] std::string names_like(const std::string& wanted) const {
-    constexpr std::size_t shown = 12;
-    std::multimap<std::pair<bool, std::uint64_t>, std::string_view, std::greater<>> ranked;
-    for (const auto& [name, info] : tensors_) {
-      const bool is_similar = name.find(wanted) != std::string::npos || wanted.find(name) != std::string::npos;
-      ranked.emplace(std::pair(is_similar, info.bytes), name);
-    }
-    std::string text = ranked.empty() ? "none" : "";
-    std::size_t count = 0;
-    for (const auto& [rank, name] : ranked) {
-      if (count == shown) return detail::concat(text, " and ", ranked.size() - shown, " more");
-      text += detail::concat(count++ == 0 ? "'" : ", '", name, "'");
-    }
-    return text;
+  // The rest is for the library.
+
+  /// Appends a tensor as rows of `row_bytes`, which divides its size.
+  void add_rows(std::vector<detail::row_run>& runs, const std::string& name, std::size_t row_bytes) const {
+    detail::add_run(runs, file_, tensor(name).offset, tensor(name).bytes / row_bytes, row_bytes);
   }
 
- private:
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    detail::fail(errc::bad_file, "'", file_->path(), "' ", parts...);
+  [[nodiscard]] std::string names_like(const std::string& wanted) const {
+    std::map<std::string, std::uint64_t> sizes;
+    for (const auto& [name, info] : tensors_) sizes[name] = info.bytes;
+    return detail::names_like(wanted, sizes);
   }
 
   [[nodiscard]] std::string place_of(const std::string& name) const {
@@ -126,6 +135,12 @@ class safetensors_file {
                    ", not [rows, dim]");
     }
     return info;
+  }
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    detail::fail(errc::bad_file, "'", file_->path(), "' ", parts...);
   }
 
   /// 0 for a type of unknown size, whose tensors are then only checked to lie within the file.

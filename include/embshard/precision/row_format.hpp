@@ -31,6 +31,7 @@ struct row_format {
   std::size_t granule = 1;  ///< Rows can be cut at multiples of this many columns.
   row_size (*size)(std::size_t dim) = nullptr;
   void (*decode)(row_ref row, std::span<float> values) = nullptr;
+  void (*encode)(std::span<const float> values, std::byte* codes, std::byte* params) = nullptr;
 
   /// The bytes of codes that `columns` columns take.
   [[nodiscard]] std::size_t code_bytes(std::size_t columns) const { return detail::ceil_div(columns * bits, 8); }
@@ -41,7 +42,10 @@ row_format format_of() {
   const auto decode = [](row_ref row, std::span<float> values) {
     for (std::size_t column = 0; column < values.size(); ++column) values[column] = decode_value<P>(row, column);
   };
-  return {P::name(), P::bits, detail::granule_of<P>, detail::row_size_of<P>, decode};
+  const auto encode = [](std::span<const float> values, std::byte* codes, std::byte* params) {
+    P::encode(values, codes, params);
+  };
+  return {P::name(), P::bits, detail::granule_of<P>, detail::row_size_of<P>, decode, encode};
 }
 
 }  // namespace embshard

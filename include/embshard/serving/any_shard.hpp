@@ -9,15 +9,6 @@
 
 namespace embshard::detail {
 
-class any_session {
- public:
-  virtual ~any_session() = default;
-  /// No `submit` has more requests than this was last given.
-  virtual void reserve(std::size_t /*requests*/) {}
-  virtual void submit(std::span<const row_request> requests) = 0;
-  virtual void wait() = 0;
-};
-
 struct cache_view;
 
 enum class shard_place : std::uint8_t { host, device, storage };
@@ -35,22 +26,11 @@ struct shard_access {
 class any_shard {
  public:
   virtual ~any_shard() = default;
+  [[nodiscard]] virtual bool has_rows() const = 0;
   virtual void append(const host_rows& rows) = 0;
   virtual shard_access seal() = 0;
   /// Null unless the rows are in a storage.
-  [[nodiscard]] virtual std::unique_ptr<any_session> open() const = 0;
-};
-
-template <class Shard>
-class erased_session final : public any_session {
- public:
-  explicit erased_session(const Shard& shard) : session_(shard.open()) {}
-
-  void submit(std::span<const row_request> requests) override { session_.submit(requests); }
-  void wait() override { session_.wait(); }
-
- private:
-  decltype(std::declval<const Shard&>().open()) session_;
+  [[nodiscard]] virtual std::unique_ptr<any_session> open(read_context& context) const = 0;
 };
 
 template <class Tier>
@@ -60,6 +40,7 @@ class erased_shard final : public any_shard {
  public:
   erased_shard(const typename Tier::options& options, const shard_info& info) : shard_(options, info) {}
 
+  [[nodiscard]] bool has_rows() const override { return has_its_rows(shard_); }
   void append(const host_rows& rows) override { shard_.append(rows); }
 
   shard_access seal() override {
@@ -74,9 +55,9 @@ class erased_shard final : public any_shard {
     return access;
   }
 
-  [[nodiscard]] std::unique_ptr<any_session> open() const override {
-    if constexpr (opens_sessions<shard_type>) {
-      return std::make_unique<erased_session<shard_type>>(shard_);
+  [[nodiscard]] std::unique_ptr<any_session> open([[maybe_unused]] read_context& context) const override {
+    if constexpr (is_read_on_demand<shard_type>) {
+      return open_any_session(shard_, context);
     } else {
       return nullptr;
     }

@@ -1,41 +1,39 @@
 // Runs lookups on the CPU, for any plan over host memory and storages.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "embshard/kernel/cpu/copy_rows.hpp"
 #include "embshard/serving/engine.hpp"
-#include "embshard/serving/row_fetcher.hpp"
+#include "embshard/serving/host_staging.hpp"
 
 namespace embshard::detail {
 
-/// For tables that are all in host memory.
-class cpu_engine : public engine {
+/// For tables that are all in host memory. Ids are resolved a block at a time, on the thread that uses them.
+class cpu_engine final : public engine {
  public:
   cpu_engine(const snapshot& table, const kernel_set& kernels, const reader_options& options)
       : table_(table), kernels_(kernels), threads_(options.cpu.threads) {}
 
-  lookup_result run(const lookup& request) final {
+  lookup_result run(const lookup& request, const fetch_terms& /*terms*/) override {
     if (request.out.space != memory_space::host) refuse_gpu_work();
-    return for_each_band(request.bags.ids(), request.resolver, [&](const band& /*columns*/, const band_rows& rows) {
+    for_each_band(request.bags.ids(), request.resolver, [&](const band& /*columns*/, const band_rows& rows) {
       reduce_band(kernels_, request, rows, threads_);
     });
+    return {};
   }
 
-  lookup_result copy(const encoded_lookup& request) final {
-    return for_each_band(request.ids, request.resolver, [&](const band& columns, const band_rows& rows) {
+  lookup_result copy(const encoded_lookup& request, const fetch_terms& /*terms*/) override {
+    for_each_band(request.ids, request.resolver, [&](const band& columns, const band_rows& rows) {
       copy_band(request, rows.resolve, table_.format.code_bytes(rows.first_column), columns.size, threads_);
     });
+    return {};
   }
 
- protected:
-  using band_work = function_ref<void(const band&, const band_rows&)>;
-
-  [[nodiscard]] const snapshot& table() const { return table_; }
-
  private:
-  /// With nothing to fetch, ids are resolved a block at a time, on the thread that uses them.
-  virtual lookup_result for_each_band(index_span ids, const id_resolver& resolver, band_work work) {
+  void for_each_band(index_span ids, const id_resolver& resolver,
+                     function_ref<void(const band&, const band_rows&)> work) {
     for (const band& columns : table_.bands) {
       const auto resolve = [&](std::size_t first, std::size_t count, row_ref* refs) {
         resolver.resolve(ids, first, count, refs, [&](std::uint64_t row) {
@@ -47,7 +45,6 @@ class cpu_engine : public engine {
       const host_rows* only_shard = columns.slices.size() == 1 ? &columns.slices[0].access.rows : nullptr;
       work(columns, {columns.columns.begin, columns.columns.size(), resolve, only_shard});
     }
-    return {};
   }
 
   const snapshot& table_;
@@ -55,42 +52,78 @@ class cpu_engine : public engine {
   executor_ref threads_;
 };
 
-/// For tables with rows in a storage.
-class fetching_cpu_engine final : public cpu_engine {
+/// For tables with rows in a storage. Bags are pooled as their rows come, while later reads are in flight.
+class fetching_cpu_engine final : public engine {
  public:
   fetching_cpu_engine(const snapshot& table, const kernel_set& kernels, const reader_options& options)
-      : cpu_engine(table, kernels, options),
-        refs_(options.memory),
-        staging_(options.memory),
-        fetcher_(
-            table, [](const band& /*columns*/, const slice& part) { return route{part.owner->open()}; },
-            options.memory) {
-    reserve(options.max_ids);
+      : table_(table),
+        kernels_(kernels),
+        threads_(options.cpu.threads),
+        staging_(table, context_for(options), options.max_ids) {}
+
+  lookup_result run(const lookup& request, const fetch_terms& terms) override {
+    if (request.out.space != memory_space::host) refuse_gpu_work();
+    const bag_batch& bags = request.bags;
+    row_fetcher& fetcher = fetcher_for(bags.ids(), request.resolver, terms);
+    const batch_guard guard(fetcher);
+    const bag_cursor end{bags.size(), bags.ids().size()};
+    for (bag_cursor first; first.bag < end.bag;) {
+      bag_cursor next = seek(bags, first, std::min(first.bag + first.position + block_work, end.bag + end.position));
+      if (fetcher.collect(next.position, terms.misses) == end.position) next = end;
+      for_each_band(fetcher, [&](const band& /*columns*/, const band_rows& rows) {
+        reduce_band(kernels_, request, rows, {first, next}, threads_);
+      });
+      first = next;
+    }
+    return fetcher.result();
   }
+
+  lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) override {
+    row_fetcher& fetcher = fetcher_for(request.ids, request.resolver, terms);
+    const batch_guard guard(fetcher);
+    fetcher.collect(request.ids.size(), terms.misses);
+    for_each_band(fetcher, [&](const band& columns, const band_rows& rows) {
+      copy_band(request, rows.resolve, table_.format.code_bytes(rows.first_column), columns.size, threads_);
+    });
+    return fetcher.result();
+  }
+
+  lookup_result warm(index_span ids, const id_resolver& resolver) override {
+    const warming_scope warming(staging_.context());
+    staging_.submit(ids, resolver, false);
+    const batch_guard guard(staging_.fetcher());
+    staging_.fetcher().collect(ids.size(), {});
+    return staging_.fetcher().result();
+  }
+
+  [[nodiscard]] std::optional<read_path> path() const override { return staging_.context().path; }
 
  private:
-  void reserve(std::size_t ids) {
-    fetcher_.reserve(ids);
-    refs_.reserve(ids * table().bands.size());
-    staging_.reserve(fetcher_.staging_bytes(ids));
+  /// Ids and bags that are pooled between two looks at the drive: some tens of microseconds, so that its queue lasts.
+  static constexpr std::size_t block_work = 2048;
+
+  row_fetcher& fetcher_for(index_span ids, const id_resolver& resolver, const fetch_terms& terms) {
+    if (terms.prefetched != nullptr) return terms.prefetched->fetcher();
+    staging_.submit(ids, resolver, true);
+    return staging_.fetcher();
   }
 
-  lookup_result for_each_band(index_span ids, const id_resolver& resolver, band_work work) override {
-    reserve(ids.size());
-    fetcher_.start(ids.size(), refs_.data(), ids.size(), {staging_.data(), staging_.data(), staging_.size()});
-    fetcher_.fetch({0, ids.size()}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
-    const row_ref* refs = refs_.data();
-    const auto resolved = [&](std::size_t first, std::size_t /*count*/, row_ref* /*scratch*/) { return refs + first; };
-    for (const band& columns : table().bands) {
-      work(columns, {columns.columns.begin, columns.columns.size(), resolved, nullptr});
-      refs += ids.size();
+  template <class Work>
+  void for_each_band(const row_fetcher& fetcher, Work work) const {
+    for (std::size_t index = 0; index < table_.bands.size(); ++index) {
+      const band& columns = table_.bands[index];
+      const row_ref* refs = fetcher.refs_of(index);
+      const auto resolved = [refs](std::size_t first, std::size_t /*count*/, row_ref* /*scratch*/) {
+        return refs + first;
+      };
+      work(columns, band_rows{columns.columns.begin, columns.columns.size(), resolved, nullptr});
     }
-    return {.rows_fetched = fetcher_.rows_fetched()};
   }
 
-  buffer<row_ref> refs_;
-  buffer<std::byte> staging_;
-  row_fetcher fetcher_;
+  const snapshot& table_;
+  const kernel_set& kernels_;
+  executor_ref threads_;
+  host_staging staging_;
 };
 
 }  // namespace embshard::detail

@@ -8,6 +8,7 @@
 
 #include "embshard/core/function_ref.hpp"
 #include "embshard/core/memory.hpp"
+#include "embshard/core/range.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/serving/matrix_source.hpp"
 
@@ -23,11 +24,12 @@ inline std::optional<element_type> plain_type_of(const row_format& format) {
 /// Receives consecutive pieces of a table. The rows are gone after the call.
 using row_sink = function_ref<void(std::uint64_t first_row, const host_rows& rows)>;
 
-inline void encode_stream(const matrix_source& source, const row_format& format, const encoder_set& encoders,
-                          executor_ref threads, row_sink sink) {
+inline void encode_stream(const matrix_source& source, index_range wanted, const row_format& format,
+                          const encoder_set& encoders, executor_ref threads, row_sink sink) {
   constexpr std::size_t piece_values = std::size_t{1} << 20;
+  check_readable(source);
   const std::size_t dim = source.dim;
-  const std::size_t piece_rows = std::min<std::uint64_t>(piece_values / dim, source.rows);
+  const std::size_t piece_rows = std::min<std::uint64_t>(piece_values / dim, wanted.size());
   const row_size source_size = source.format.size(dim);
   const row_size size = format.size(dim);
   const std::optional<element_type> plain_type = plain_type_of(source.format);
@@ -40,8 +42,8 @@ inline void encode_stream(const matrix_source& source, const row_format& format,
   if (!is_encoded_already && !plain_type) decoded.reserve(piece_rows * dim);
   if (!is_encoded_already) encoded.reserve(piece_rows * size.total());
 
-  for (std::uint64_t first = 0; first < source.rows; first += piece_rows) {
-    const std::size_t count = std::min<std::uint64_t>(piece_rows, source.rows - first);
+  for (std::uint64_t first = wanted.begin; first < wanted.end; first += piece_rows) {
+    const std::size_t count = std::min<std::uint64_t>(piece_rows, wanted.end - first);
     source.read(first, {read.data(), count * source_size.total()});
     const host_rows rows = row_geometry({}, source_size, count).view(read.data());
     if (is_encoded_already) {

@@ -3,20 +3,24 @@
 
 #include <cstddef>
 #include <memory_resource>
+#include <optional>
 
 #include "embshard/core/device_batch.hpp"
 #include "embshard/core/memory.hpp"
 #include "embshard/kernel/cpu/options.hpp"
+#include "embshard/serving/miss_rules.hpp"
+#include "embshard/storage/storage.hpp"
 
 namespace embshard {
 
-/// Whatever these refer to must outlive the reader. Null resources mean the library's defaults.
+/// Whatever these refer to must outlive the reader and its prefetches. Null resources mean the library's defaults.
 struct reader_options {
   /// The largest batch to reserve scratch for. Up to it a lookup allocates nothing; past it, scratch grows.
   std::size_t max_ids = 0;
   std::size_t max_bags = 0;  ///< For a gather, as many as there are ids.
   cpu_options cpu = {};
   std::pmr::memory_resource* memory = nullptr;
+  io_options io = {};
 
   // For readers that reduce on a GPU:
   cuda_stream stream = nullptr;
@@ -29,13 +33,39 @@ struct reader_options {
 
 namespace detail {
 
+class host_staging;
+
+inline read_context context_for(const reader_options& options) {
+  return {options.io, options.cpu.threads, options.memory};
+}
+
+/// While it lives, caches take what is read as if it had been used often.
+class warming_scope {
+ public:
+  explicit warming_scope(read_context& context) : context_(context) { context.is_warming = true; }
+  warming_scope(const warming_scope&) = delete;
+  warming_scope& operator=(const warming_scope&) = delete;
+  ~warming_scope() { context_.is_warming = false; }
+
+ private:
+  read_context& context_;
+};
+
+/// How a lookup comes by the rows that are in storages.
+struct fetch_terms {
+  const miss_rules& misses;
+  host_staging* prefetched = nullptr;  ///< Where they are already on their way to, if anywhere.
+};
+
 /// The bad ids in a result are those that only a GPU has seen.
 class engine {
  public:
   virtual ~engine() = default;
 
-  virtual lookup_result run(const lookup& request) = 0;
-  virtual lookup_result copy(const encoded_lookup& request) = 0;
+  virtual lookup_result run(const lookup& request, const fetch_terms& terms) = 0;
+  virtual lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) = 0;
+  virtual lookup_result warm(index_span /*ids*/, const id_resolver& /*resolver*/) { return {}; }
+  [[nodiscard]] virtual std::optional<read_path> path() const { return std::nullopt; }
   virtual lookup_result wait() { return {}; }
 
   virtual void run_on_device(const device_lookup& /*request*/) { refuse_gpu_work(); }

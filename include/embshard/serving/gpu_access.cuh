@@ -74,7 +74,7 @@ class gpu_access {
     const band& columns = table_.bands[band_index];
     const auto is_aligned = [&](const slice& part) {
       if (can_read(part) && cache_of(part) == nullptr) return is_aligned_for_loads(part.access.rows, columns.size);
-      const std::size_t stride = row_fetcher::staged_stride(columns);
+      const std::size_t stride = staged_stride(columns);
       return is_aligned_for_loads(0, stride, columns.size.codes, stride, columns.size);
     };
     return {.rows = rows,

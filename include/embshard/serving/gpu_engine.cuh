@@ -27,35 +27,36 @@ class gpu_engine final : public engine {
 
   ~gpu_engine() override { lookups_.finished().try_wait(); }
 
-  lookup_result run(const lookup& request) override {
+  lookup_result run(const lookup& request, const fetch_terms& terms) override {
     if (request.bags.size() == 0) return {};
     const auto reduce_into = [&](const output_matrix& out) {
-      return resolver_.from_host(request.bags, request.resolver,
+      return resolver_.from_host(request.bags, request.resolver, terms,
                                  [&](const ready_bags& ready) { reduce(ready, request.op, out); });
     };
     if (request.out.space == memory_space::device) {
       lookup_result result;
-      lookups_.enqueue([&] { result.rows_fetched = reduce_into(request.out); });
+      lookups_.enqueue([&] { result = reduce_into(request.out); });
       return result;
     }
     const std::size_t row_bytes = table_.dim * size_of(request.out.type);
     return to_host(request.bags.size() * row_bytes, [&] {
-      const std::size_t fetched = reduce_into({output_.data(), 0, table_.dim, request.out.type, memory_space::device});
+      const lookup_result fetched =
+          reduce_into({output_.data(), 0, table_.dim, request.out.type, memory_space::device});
       download(request.out.data, request.out.stride * size_of(request.out.type), output_.data(), row_bytes,
                request.bags.size());
       return fetched;
     });
   }
 
-  lookup_result copy(const encoded_lookup& request) override {
+  lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) override {
     const std::size_t ids = request.ids.size();
     if (ids == 0) return {};
     const row_size size = table_.format.size(table_.dim);
     const row_geometry geometry({params_place::apart}, size, ids);
     return to_host(geometry.bytes(), [&] {
       const row_slots out = geometry.slots(output_.data());
-      const std::size_t fetched = resolver_.from_host(bag_batch::fixed(request.ids, 1), request.resolver,
-                                                      [&](const ready_bags& ready) { copy_rows(ready, out); });
+      const lookup_result fetched = resolver_.from_host(bag_batch::fixed(request.ids, 1), request.resolver, terms,
+                                                        [&](const ready_bags& ready) { copy_rows(ready, out); });
       download(request.out.codes, request.out.code_stride, out.codes, size.codes, ids);
       if (size.params != 0) download(request.out.params, request.out.param_stride, out.params, size.params, ids);
       return fetched;
@@ -67,14 +68,15 @@ class gpu_engine final : public engine {
         device_resolver::from(request.rules, table_.rows, request.op != reduction::gather, lookups_.record());
     if (request.bags.size == 0) return;
     lookups_.enqueue([&] {
-      fetched_since_wait_ += resolver_.from_device(
-          request.bags, resolver, [&](const ready_bags& ready) { reduce(ready, request.op, request.out); });
+      add_to(since_wait_, resolver_.from_device(request.bags, resolver, [&](const ready_bags& ready) {
+        reduce(ready, request.op, request.out);
+      }));
     });
   }
 
   lookup_result fetch(const bag_batch& bags, const id_resolver& resolver, cuda_stream stream) override {
     const device_scope scope(lookups_.device());
-    return {.rows_fetched = resolver_.fetch(bags, resolver, stream)};
+    return resolver_.fetch(bags, resolver, stream);
   }
 
   void decode(reduction op, const output_matrix& out) override {
@@ -84,10 +86,20 @@ class gpu_engine final : public engine {
         [&] { resolver_.from_fetched(bags, op, [&](const ready_bags& ready) { reduce(ready, op, checked); }); });
   }
 
+  lookup_result warm(index_span ids, const id_resolver& resolver) override {
+    const warming_scope warming(resolver_.context());
+    lookup_result result;
+    lookups_.enqueue([&] {
+      result = resolver_.from_host(bag_batch::fixed(ids, 1), resolver, {miss_rules{}}, [](const ready_bags&) {});
+    });
+    return result;
+  }
+
+  [[nodiscard]] std::optional<read_path> path() const override { return resolver_.context().path; }
+
   lookup_result wait() override {
-    const std::size_t fetched = std::exchange(fetched_since_wait_, 0);
-    lookup_result result = lookups_.wait();
-    result.rows_fetched += fetched;
+    lookup_result result = std::exchange(since_wait_, {});
+    add_to(result, lookups_.wait());
     return result;
   }
 
@@ -110,7 +122,7 @@ class gpu_engine final : public engine {
   lookup_result to_host(std::size_t bytes, Work work) {
     if (bytes > output_.size()) lookups_.finished().wait();
     output_.reserve(bytes);
-    lookups_.enqueue([&] { fetched_since_wait_ += work(); });
+    lookups_.enqueue([&] { add_to(since_wait_, work()); });
     return wait();
   }
 
@@ -129,7 +141,7 @@ class gpu_engine final : public engine {
   gpu_access access_;
   gpu_resolver resolver_;
   device_buffer output_;
-  std::size_t fetched_since_wait_ = 0;
+  lookup_result since_wait_;
 };
 
 template <class P>
@@ -151,8 +163,9 @@ void check_precision_of(const lease& table) {
 /// A reader that reduces on `device` wherever the rows are, even if none is on a GPU.
 template <class P, class Sharding, class... Tiers>
 reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, const reader_options& options = {}) {
-  return rows.reader_with(
-      [&](const detail::snapshot& loaded) { return detail::gpu_engine_maker<P>::make(loaded, device, options); });
+  return rows.reader_with(options, [&](const detail::snapshot& loaded) {
+    return detail::gpu_engine_maker<P>::make(loaded, device, options);
+  });
 }
 
 /// The rows of a table that is one `hbm` or `pinned` shard, for kernels of your own. Keep `table` while they run.

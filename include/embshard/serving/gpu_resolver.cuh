@@ -8,6 +8,7 @@
 
 #include "embshard/kernel/cuda/copy_rows.cuh"
 #include "embshard/serving/gpu_packet.cuh"
+#include "embshard/serving/host_staging.hpp"
 
 namespace embshard::detail {
 
@@ -21,7 +22,7 @@ struct ready_bags {
 
 using bag_consumer = function_ref<void(const ready_bags&)>;
 
-/// Its members enqueue on the reader's stream, whose device is current, and return how many rows the host fetched.
+/// Its members enqueue on the reader's stream, whose device is current, and return what the host met in fetching.
 class gpu_resolver {
  public:
   gpu_resolver(const snapshot& table, const gpu_access& access, const checked_stream& lookups,
@@ -32,13 +33,14 @@ class gpu_resolver {
         max_ids_(options.max_ids),
         cache_staging_(lookups.device(), options.device_memory),
         row_numbers_(pinned_memory_of(options)),
+        context_(context_for(options)),
         fetcher_(
             table,
             [&](const band& columns, const slice& part) {
               const device_scope scope(lookups.device());
-              return gpu_route(access, columns, part, state_, options);
+              return gpu_route(access, columns, part, state_, context_, options);
             },
-            options.memory),
+            context_),
         packet_(lookups, options),
         fetched_(lookups.device()) {
     check_gpu_batch(options.max_ids, options.max_bags);
@@ -51,9 +53,13 @@ class gpu_resolver {
     }
   }
 
-  std::size_t from_host(const bag_batch& bags, const id_resolver& resolver, bag_consumer consume) {
+  [[nodiscard]] read_context& context() { return context_; }
+  [[nodiscard]] const read_context& context() const { return context_; }
+
+  lookup_result from_host(const bag_batch& bags, const id_resolver& resolver, const fetch_terms& terms,
+                          bag_consumer consume) {
     check_gpu_batch(bags.ids().size(), bags.size());
-    if (!access_.reads_all()) return fetch_in_blocks(bags, resolver, consume);
+    if (!access_.reads_all()) return fetch_in_blocks(bags, resolver, terms, consume);
     const index_span ids = bags.ids();
     const packet_layout layout(bags.size(), bags.weights().size(), ids.size() * sizeof(std::int64_t), 0);
     refill(layout.end, lookups_.stream(), [&] {
@@ -71,13 +77,13 @@ class gpu_resolver {
       packet_.send(0, layout.end);
       in_place(sent, device_resolver::of_row_numbers(table_.rows), consume);
     });
-    return 0;
+    return {};
   }
 
-  std::size_t from_device(const device_bag_batch& bags, const device_resolver& resolver, bag_consumer consume) {
+  lookup_result from_device(const device_bag_batch& bags, const device_resolver& resolver, bag_consumer consume) {
     if (access_.reads_all()) {
       in_place(bags, resolver, consume);
-      return 0;
+      return {};
     }
     const std::size_t ids = bags.ids.size;
     const packet_layout layout = layout_of_refs(0, 0, ids);
@@ -86,15 +92,15 @@ class gpu_resolver {
       for_each_item(ids, lookups_.stream(), number_rows{resolver, bags.ids, row_numbers_.data()});
       check_cuda(cudaStreamSynchronize(lookups_.stream()), "read the ids of a batch");
       start_fetching(layout, ids, ids, lookups_.stream());
-      fetcher_.fetch({0, ids}, [&](std::size_t position) { return row_numbers_[position]; });
+      fetch_rows({0, ids}, {}, [&](std::size_t position) { return row_numbers_[position]; });
       packet_.send(layout.ids, layout.rows + fetcher_.staged_bytes());
       hand_over(layout, ids, bags, {0, bags.size}, consume, resolver.status);
     });
-    return rows_fetched();
+    return fetcher_.result();
   }
 
   /// Fetches a batch on `stream` and keeps it, at addresses that do not depend on its ids.
-  std::size_t fetch(const bag_batch& bags, const id_resolver& resolver, cudaStream_t stream) {
+  lookup_result fetch(const bag_batch& bags, const id_resolver& resolver, cudaStream_t stream) {
     const index_span ids = bags.ids();
     check_gpu_batch(ids.size(), bags.size());
     const batch_shape shape{bags.size(), is_captured_ ? kept_.shape.room : std::max(ids.size(), max_ids_),
@@ -114,14 +120,14 @@ class gpu_resolver {
     const auto pack_and_send = [&] {
       static_cast<void>(packet_.pack_bags(bags, layout, true));
       start_fetching(layout, ids.size(), shape.room, stream);
-      fetcher_.fetch({0, ids.size()}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
+      fetch_rows({0, ids.size()}, {}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
       packet_.send(0, layout.rows + fetcher_.staged_bytes());
     };
     kept_.is_whole = false;
     packet_.fill(layout.end, stream, [&] { fetched_.record_after(stream, pack_and_send); });
     kept_.is_whole = true;
     kept_.has_single_ids = has_single_ids;
-    return rows_fetched();
+    return fetcher_.result();
   }
 
   /// The bags of the last `fetch`.
@@ -172,7 +178,19 @@ class gpu_resolver {
     return layout_of_refs(kept_.shape.bags, kept_.shape.is_weighted ? kept_.shape.room : 0, kept_.shape.room);
   }
 
-  [[nodiscard]] std::size_t rows_fetched() const { return fetcher_.rows_fetched() - state_.cache_hits; }
+  template <class RowAt>
+  void fetch_rows(index_range positions, const miss_rules& misses, RowAt row_at) {
+    fetcher_.submit(positions, row_at);
+    fetcher_.collect(positions.end, misses);
+  }
+
+  static const row_fetcher* completed(const fetch_terms& terms) {
+    if (terms.prefetched == nullptr) return nullptr;
+    row_fetcher& rows = terms.prefetched->fetcher();
+    rows.check_deadline(terms.misses.until);
+    if (!rows.wait(terms.misses.until)) rows.give_up();
+    return &rows;
+  }
 
   /// As `gpu_packet::fill`, for a batch that takes the place of a kept one.
   template <class Work>
@@ -184,11 +202,13 @@ class gpu_resolver {
     packet_.fill(bytes, stream, work);
   }
 
-  void start_fetching(const packet_layout& layout, std::size_t ids, std::size_t band_step, cudaStream_t stream) {
+  void start_fetching(const packet_layout& layout, std::size_t ids, std::size_t band_step, cudaStream_t stream,
+                      const row_fetcher* prefetched = nullptr) {
     state_ = {stream,
               {packet_.on_host(layout.rows), packet_.on_device(layout.rows), layout.end - layout.rows},
-              packet_.last_uses()};
-    fetcher_.start(ids, packet_.on_host<row_ref>(layout.ids), band_step, state_.staging);
+              packet_.last_uses(),
+              prefetched};
+    fetcher_.start({ids, packet_.on_host<row_ref>(layout.ids), band_step, state_.staging});
   }
 
   /// With a `status`, the kernel checks the offsets.
@@ -201,18 +221,20 @@ class gpu_resolver {
     }
   }
 
-  std::size_t fetch_in_blocks(const bag_batch& bags, const id_resolver& resolver, bag_consumer consume) {
+  lookup_result fetch_in_blocks(const bag_batch& bags, const id_resolver& resolver, const fetch_terms& terms,
+                                bag_consumer consume) {
+    const row_fetcher* prefetched = completed(terms);
     const index_span ids = bags.ids();
     const packet_layout layout = layout_of_refs(bags.size(), bags.weights().size(), ids.size());
     refill(layout.end, lookups_.stream(), [&] {
       const device_bag_batch sent = packet_.pack_bags(bags, layout);
-      start_fetching(layout, ids.size(), ids.size(), lookups_.stream());
+      start_fetching(layout, ids.size(), ids.size(), lookups_.stream(), prefetched);
       for (bag_cursor next; next.bag < bags.size();) {
         const bag_cursor first = next;
         next = seek(bags, first, std::min(first.bag + first.position + block_ids, bags.size() + ids.size()));
         const std::size_t staged = fetcher_.staged_bytes();
-        fetcher_.fetch({first.position, next.position},
-                       [&](std::size_t position) { return resolver.row_of(ids[position]); });
+        fetch_rows({first.position, next.position}, terms.misses,
+                   [&](std::size_t position) { return resolver.row_of(ids[position]); });
         if (first.bag == 0 && next.bag == bags.size()) {
           packet_.send(0, layout.rows + fetcher_.staged_bytes());
         } else {
@@ -226,13 +248,14 @@ class gpu_resolver {
         hand_over(layout, ids.size(), sent, {first.bag, next.bag}, consume);
       }
     });
-    return rows_fetched();
+    return {.rows_fetched = (prefetched != nullptr ? *prefetched : fetcher_).result().rows_fetched,
+            .missing = fetcher_.result().missing};
   }
 
   void reserve_for_caches(std::size_t ids) {
     if (!access_.has_cache()) return;
     std::size_t widest = 0;
-    for (const band& columns : table_.bands) widest = std::max(widest, row_fetcher::staged_stride(columns));
+    for (const band& columns : table_.bands) widest = std::max(widest, staged_stride(columns));
     const std::size_t bytes = ids * (sizeof(row_ref) + widest);
     if (bytes <= cache_staging_.size()) return;
     if (has_captured_caches_ || is_capturing(lookups_.stream())) {
@@ -274,6 +297,7 @@ class gpu_resolver {
   std::size_t max_ids_;
   device_buffer cache_staging_;
   buffer<std::int64_t> row_numbers_;
+  read_context context_;
   gpu_fetch_state state_;
   row_fetcher fetcher_;
   gpu_packet packet_;

@@ -9,6 +9,7 @@
 
 #include "embshard/kernel/cuda/row_cache.cuh"
 #include "embshard/serving/gpu_access.cuh"
+#include "embshard/storage/forwarded_requests.hpp"
 
 namespace embshard::detail {
 
@@ -16,27 +17,31 @@ inline std::pmr::memory_resource* pinned_memory_of(const reader_options& options
   return options.pinned_memory != nullptr ? options.pinned_memory : pinned_memory();
 }
 
-/// Copies rows in host memory. It does so in `wait`, by when the reads of other slices are under way.
+/// Copies rows in host memory. It does so in `advance`, by when the reads of other slices are under way.
 class host_copy_session final : public any_session {
  public:
   host_copy_session(const host_rows& rows, row_size size) : rows_(rows), size_(size) {}
 
-  void submit(std::span<const row_request> requests) override { requests_ = requests; }
+  void submit(std::span<row_request> requests) override { requests_ = requests; }
 
-  void wait() override {
+  bool advance(deadline /*limit*/) override {
     const std::size_t lookahead = cpu_tuning::lookahead(size_.total());
     for (std::size_t i = 0; i < requests_.size(); ++i) {
       const row_ref ahead = rows_[requests_[std::min(i + lookahead, requests_.size() - 1)].row];
       prefetch_bytes(address_of(ahead.codes), size_.codes);
       prefetch_line(address_of(ahead.params));
       copy_row(rows_[requests_[i].row], size_, requests_[i].destination, requests_[i].destination + size_.codes);
+      requests_[i].state = row_state::filled;
     }
+    return true;
   }
+
+  void cancel() override { advance(no_deadline); }
 
  private:
   host_rows rows_;
   row_size size_;
-  std::span<const row_request> requests_;
+  std::span<row_request> requests_;
 };
 
 struct send_rows {
@@ -62,18 +67,26 @@ class other_gpu_session final : public any_session {
 
   void reserve(std::size_t requests) override { requests_.reserve(requests); }
 
-  void submit(std::span<const row_request> requests) override {
+  void submit(std::span<row_request> requests) override {
+    submitted_ = requests;
     std::copy(requests.begin(), requests.end(), requests_.data());
     const device_scope scope(device_);
     for_each_item<cuda_tuning::warp_lanes>(requests.size(), stream_.get(), send_rows{rows_, size_, requests_.data()});
   }
 
-  void wait() override { check_cuda(cudaStreamSynchronize(stream_.get()), "read rows of another GPU"); }
+  bool advance(deadline /*limit*/) override {
+    check_cuda(cudaStreamSynchronize(stream_.get()), "read rows of another GPU");
+    for (row_request& request : submitted_) request.state = row_state::filled;
+    return true;
+  }
+
+  void cancel() override { advance(no_deadline); }
 
  private:
   device_rows rows_;
   row_size size_;
   int device_;
+  std::span<row_request> submitted_;
   buffer<row_request> requests_;
   owned_stream stream_;
 };
@@ -83,7 +96,39 @@ struct gpu_fetch_state {
   cudaStream_t stream = nullptr;
   staging_area staging;
   std::array<const cuda_event*, 2> last_uses = {};  ///< Of the staging on the device.
-  std::size_t cache_hits = 0;
+  const row_fetcher* prefetched = nullptr;
+};
+
+/// A storage's session, which steps aside for a batch whose rows a prefetch has already read.
+class prefetchable_session final : public any_session {
+ public:
+  prefetchable_session(const band& columns, const slice& part, read_context& context,
+                       const row_fetcher* const& prefetched)
+      : columns_(columns), first_row_(part.rows.begin), storage_(part.owner->open(context)), prefetched_(prefetched) {}
+
+  void reserve(std::size_t requests) override { storage_->reserve(requests); }
+  [[nodiscard]] bool keeps_deadlines() const override { return storage_->keeps_deadlines(); }
+
+  void submit(std::span<row_request> requests) override {
+    if (prefetched_ == nullptr) return storage_->submit(requests);
+    for (row_request& request : requests) {
+      const row_request* held = prefetched_->request_for(columns_, first_row_ + request.row);
+      if (held == nullptr) fail(errc::invalid_argument, "the pruning map has changed since the batch was prefetched");
+      request.state = held->state;
+      if (held->state == row_state::filled) std::copy_n(held->destination, columns_.size.total(), request.destination);
+    }
+  }
+
+  bool advance(deadline limit) override { return prefetched_ != nullptr || storage_->advance(limit); }
+  void cancel() override {
+    if (prefetched_ == nullptr) storage_->cancel();
+  }
+
+ private:
+  const band& columns_;
+  std::uint64_t first_row_;
+  std::unique_ptr<any_session> storage_;
+  const row_fetcher* const& prefetched_;
 };
 
 /// In pinned memory, where both the host and the kernels use it.
@@ -122,12 +167,12 @@ struct deliver_missed_rows {
 class cached_session final : public any_session {
  public:
   cached_session(const cache_view* cache, std::unique_ptr<any_session> slow, gpu_fetch_state& state,
-                 const reader_options& options)
+                 read_context& context, const reader_options& options)
       : cache_(cache),
-        slow_(std::move(slow)),
         state_(state),
+        context_(context),
         requests_(pinned_memory_of(options)),
-        misses_(options.memory),
+        misses_(std::move(slow), options.memory),
         stream_(current_device()),
         used_(current_device()) {}
 
@@ -135,37 +180,55 @@ class cached_session final : public any_session {
     if (requests > requests_.size()) used_.wait();
     requests_.reserve(requests);
     misses_.reserve(requests);
-    slow_->reserve(requests);
   }
 
-  void submit(std::span<const row_request> requests) override {
+  [[nodiscard]] bool keeps_deadlines() const override { return misses_.session().keeps_deadlines(); }
+
+  void submit(std::span<row_request> requests) override {
     used_.wait();
-    for (std::size_t i = 0; i < requests.size(); ++i) {
-      std::byte* on_host = requests[i].destination;
-      requests_[i] = {requests[i].row, on_host, state_.staging.seen_at + (on_host - state_.staging.bytes), false};
-    }
+    for (std::size_t i = 0; i < requests.size(); ++i) requests_[i] = for_the_gpu(requests[i]);
     for (const cuda_event* event : state_.last_uses) event->hold(stream_.get());
     run(requests.size(), read_cached_rows{cache_, requests_.data()});
     used_.wait();
 
-    miss_count_ = 0;
+    misses_.clear();
     for (std::size_t i = 0; i < requests.size(); ++i) {
-      if (requests_[i].is_hit) continue;
-      misses_[miss_count_] = requests[i];
-      requests_[miss_count_++] = requests_[i];
+      if (requests_[i].is_hit) {
+        requests[i].state = row_state::filled;
+        ++context_.cache_hits;
+      } else {
+        misses_.add(requests[i]);
+      }
     }
-    state_.cache_hits += requests.size() - miss_count_;
-    if (miss_count_ != 0) slow_->submit({misses_.data(), miss_count_});
+    misses_.submit();
   }
 
-  void wait() override {
-    if (miss_count_ == 0) return;
-    slow_->wait();
-    run(miss_count_, deliver_missed_rows{cache_, requests_.data()});
-    used_.hold(state_.stream);
+  bool advance(deadline limit) override {
+    const bool is_done = misses_.advance(limit);
+    if (is_done) deliver();
+    return is_done;
+  }
+
+  void cancel() override {
+    misses_.cancel();
+    deliver();
   }
 
  private:
+  [[nodiscard]] cache_request for_the_gpu(const row_request& request) const {
+    return {request.row, request.destination, state_.staging.as_seen(request.destination), false};
+  }
+
+  void deliver() {
+    std::size_t count = 0;
+    for (const row_request& request : misses_.requests()) {
+      if (request.state == row_state::filled) requests_[count++] = for_the_gpu(request);
+    }
+    if (count == 0) return;
+    run(count, deliver_missed_rows{cache_, requests_.data()});
+    used_.hold(state_.stream);
+  }
+
   template <class Work>
   void run(std::size_t count, const Work& work) {
     for_each_item<cuda_tuning::warp_lanes>(count, stream_.get(), work);
@@ -173,26 +236,29 @@ class cached_session final : public any_session {
   }
 
   const cache_view* cache_;
-  std::unique_ptr<any_session> slow_;
   gpu_fetch_state& state_;
+  read_context& context_;
   buffer<cache_request> requests_;
-  buffer<row_request> misses_;
-  std::size_t miss_count_ = 0;
+  forwarded_requests misses_;
   owned_stream stream_;
   cuda_event used_;
 };
 
 /// For the current device.
 inline route gpu_route(const gpu_access& access, const band& columns, const slice& part, gpu_fetch_state& state,
-                       const reader_options& options) {
+                       read_context& context, const reader_options& options) {
   const cache_view* cache = access.cache_of(part);
   if (cache == nullptr && access.can_read(part)) return {};
   if (part.access.place == shard_place::device)
     return {std::make_unique<other_gpu_session>(part.access, columns.size, options)};
-  std::unique_ptr<any_session> slow = part.owner->open();
-  if (slow == nullptr) slow = std::make_unique<host_copy_session>(part.access.rows, columns.size);
+  std::unique_ptr<any_session> slow;
+  if (part.access.place == shard_place::storage) {
+    slow = std::make_unique<prefetchable_session>(columns, part, context, state.prefetched);
+  } else {
+    slow = std::make_unique<host_copy_session>(part.access.rows, columns.size);
+  }
   if (cache == nullptr) return {std::move(slow)};
-  return {std::make_unique<cached_session>(cache, std::move(slow), state, options), true};
+  return {std::make_unique<cached_session>(cache, std::move(slow), state, context, options), true};
 }
 
 }  // namespace embshard::detail

@@ -35,7 +35,7 @@ class lease {
 
   /// A reader that reduces on the GPU if a tier with rows names one, and otherwise on the CPU.
   [[nodiscard]] embshard::reader reader(const reader_options& options = {}) const {
-    return reader_with([&](const detail::snapshot& table) { return make_engine_(table, options); });
+    return reader_with(options, [&](const detail::snapshot& table) { return make_engine_(table, options); });
   }
 
   // The rest is for the library.
@@ -43,8 +43,8 @@ class lease {
   [[nodiscard]] const detail::snapshot& loaded() const { return *table_; }
 
   template <class MakeEngine>
-  [[nodiscard]] embshard::reader reader_with(MakeEngine make_engine) const {
-    return {table_, detail::naming_table(name(), [&] { return make_engine(*table_); })};
+  [[nodiscard]] embshard::reader reader_with(const reader_options& options, MakeEngine make_engine) const {
+    return {table_, options, detail::naming_table(name(), [&] { return make_engine(*table_); })};
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -15,6 +16,11 @@
 #include "embshard/precision/table_view.hpp"
 
 namespace embshard {
+namespace detail {
+
+struct stored_rows;
+
+}  // namespace detail
 
 /// A matrix in any precision. A table of the same precision takes its bytes as they are; any other
 /// decodes them and encodes them anew. It is plain data, so a file reader and a table that uses it can
@@ -25,8 +31,21 @@ struct matrix_source {
   std::size_t dim = 0;
   row_format format;
   /// Fills `out` with whole rows from `first_row` on, each its codes and then its parameters.
-  std::function<void(std::uint64_t first_row, std::span<std::byte> out)> read;
+  /// It may be empty if every shard of the table finds its rows on a drive.
+  std::function<void(std::uint64_t first_row, std::span<std::byte> out)> read = {};
+  /// Set by the sources of files: where the rows lie, for tiers that read them in place.
+  std::shared_ptr<const detail::stored_rows> stored = {};
 };
+
+namespace detail {
+
+inline void check_readable(const matrix_source& source) {
+  if (!source.read && source.rows != 0)
+    fail(errc::unsupported, "the source '", source.name,
+         "' cannot be read through, so it serves only tiers that already have its rows");
+}
+
+}  // namespace detail
 
 /// A source of rows that are already encoded. They must stay in place until the table is built.
 template <precision P>

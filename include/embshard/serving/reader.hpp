@@ -1,12 +1,13 @@
 // The handle through which one thread or stream looks up a table.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <utility>
 
-#include "embshard/serving/engine.hpp"
-#include "embshard/serving/snapshot.hpp"
+#include "embshard/serving/prefetch.hpp"
 
 namespace embshard {
 
@@ -22,38 +23,89 @@ class reader {
   }
 
  public:
-  reader(std::shared_ptr<const detail::snapshot> table, std::unique_ptr<detail::engine> engine)
-      : state_(new state{std::move(table), std::move(engine)}) {}
+  reader(std::shared_ptr<const detail::snapshot> table, const reader_options& options,
+         std::unique_ptr<detail::engine> engine)
+      : state_(new state{std::move(table), options, std::move(engine)}) {}
 
   /// Pools each bag into one row of `out`, which is `[bags, dim]` and must not overlap an input.
-  lookup_result pool(const bag_batch& bags, pooling mode, host_output out, const id_rules& rules = {}) {
-    return run(bags, detail::reduction_of(mode), out.matrix(), rules);
+  lookup_result pool(const bag_batch& bags, pooling mode, host_output out, const id_rules& rules = {},
+                     const miss_rules& misses = {}) {
+    return run(bags, detail::reduction_of(mode), out.matrix(), rules, misses);
   }
 
   /// Decodes the row of each id into `out`, which is `[ids, dim]`. Skipped ids give zeros.
-  lookup_result gather(index_span ids, host_output out, const id_rules& rules = {}) {
-    return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules);
+  lookup_result gather(index_span ids, host_output out, const id_rules& rules = {}, const miss_rules& misses = {}) {
+    return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, misses);
   }
 
   /// Copies the row of each id into `out` as it is stored, for decoding elsewhere. `out` holds
   /// `encoded_bytes<P>(ids.size(), dim, layout)`. Skipped ids give zero bytes.
   lookup_result gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout = {},
-                               const id_rules& rules = {}) {
+                               const id_rules& rules = {}, const miss_rules& misses = {}) {
     const detail::snapshot& table = *state_->table;
     return named([&] {
       const detail::encoded_lookup request(ids, out, layout, rules, table.rows, table.format.size(table.dim));
-      return settled(state_->engine->copy(request), request.resolver, ids);
+      detail::begin_misses(misses, ids.size(), table.dim);
+      return settled(state_->engine->copy(request, {misses}), request.resolver, ids);
     });
   }
 
+  /// Checks and copies a batch, starts reading its rows from storages, and returns. Any number may be pending, and be
+  /// consumed in any order. A pruning map must outlive the handle.
+  [[nodiscard]] prefetched prefetch(const bag_batch& bags, const id_rules& rules = {}) {
+    return prefetch(bags, rules, true);
+  }
+
+  /// For a gather.
+  [[nodiscard]] prefetched prefetch(index_span ids, const id_rules& rules = {}) {
+    return prefetch(bag_batch::fixed(ids, 1), rules, false);
+  }
+
+  /// Consumes a prefetched batch, even if it throws.
+  lookup_result pool(prefetched batch, pooling mode, host_output out, const miss_rules& misses = {}) {
+    return run(batch, detail::reduction_of(mode), out.matrix(), misses);
+  }
+
+  lookup_result gather(prefetched batch, host_output out, const miss_rules& misses = {}) {
+    return run(batch, detail::reduction::gather, out.matrix(), misses);
+  }
+
+  /// Reads the rows of `ids` into the table's caches, which treat them as often used. List the hottest first:
+  /// where there is no room for all, the earlier stay.
+  lookup_result warm(index_span ids, const id_rules& rules = {}) {
+    return named([&] {
+      const detail::id_resolver resolver(rules, state_->table->rows, false);
+      resolver.note_bad_id();
+      lookup_result total{.bad_ids = resolver.settle(ids)};
+      const std::size_t step = state_->options.max_ids != 0 ? state_->options.max_ids : 4096;
+      for (std::size_t first = 0; first < ids.size(); first += step) {
+        detail::add_to(total, state_->engine->warm(ids.subspan(first, std::min(step, ids.size() - first)), resolver));
+      }
+      return total;
+    });
+  }
+
+  /// What its reads of files go through; nothing if it reads none itself.
+  [[nodiscard]] std::optional<read_path> path() const { return state_->engine->path(); }
+
   /// As `pool`, for a reader on a GPU. The inputs are free again on return; `out` is ready in stream order.
-  lookup_result pool_async(const bag_batch& bags, pooling mode, device_output out, const id_rules& rules = {}) {
-    return run(bags, detail::reduction_of(mode), out.matrix(), rules);
+  lookup_result pool_async(const bag_batch& bags, pooling mode, device_output out, const id_rules& rules = {},
+                           const miss_rules& misses = {}) {
+    return run(bags, detail::reduction_of(mode), out.matrix(), rules, misses);
   }
 
   /// As `gather`, on the terms of `pool_async`.
-  lookup_result gather_async(index_span ids, device_output out, const id_rules& rules = {}) {
-    return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules);
+  lookup_result gather_async(index_span ids, device_output out, const id_rules& rules = {},
+                             const miss_rules& misses = {}) {
+    return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, misses);
+  }
+
+  lookup_result pool_async(prefetched batch, pooling mode, device_output out, const miss_rules& misses = {}) {
+    return run(batch, detail::reduction_of(mode), out.matrix(), misses);
+  }
+
+  lookup_result gather_async(prefetched batch, device_output out, const miss_rules& misses = {}) {
+    return run(batch, detail::reduction::gather, out.matrix(), misses);
   }
 
   /// With the batch in device memory, which must stay as it is until the lookup has run. Bad ids and offsets show at
@@ -101,7 +153,9 @@ class reader {
   /// Together, so that the engine ends its work before the rows go, however the reader is replaced.
   struct state {
     std::shared_ptr<const detail::snapshot> table;
+    reader_options options;
     std::unique_ptr<detail::engine> engine;
+    std::shared_ptr<detail::prefetch_pool> prefetches = {};
   };
 
   [[nodiscard]] std::size_t dim() const { return state_->table->dim; }
@@ -111,12 +165,42 @@ class reader {
     return result;
   }
 
+  lookup_result run_unnamed(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
+                            const id_rules& rules, const detail::fetch_terms& terms) {
+    const detail::lookup request(bags, op, out, rules, state_->table->rows, dim());
+    detail::begin_misses(terms.misses, bags.ids().size(), dim());
+    return settled(state_->engine->run(request, terms), request.resolver, bags.ids());
+  }
+
   lookup_result run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
-                    const id_rules& rules) {
-    const detail::snapshot& table = *state_->table;
+                    const id_rules& rules, const miss_rules& misses) {
+    return named([&] { return run_unnamed(bags, op, out, rules, {misses}); });
+  }
+
+  lookup_result run(const prefetched& batch, detail::reduction op, const detail::output_matrix& out,
+                    const miss_rules& misses) {
     return named([&] {
-      const detail::lookup request(bags, op, out, rules, table.rows, table.dim);
-      return settled(state_->engine->run(request), request.resolver, bags.ids());
+      detail::prefetch_job& job = batch.job();
+      if (&job.table() != state_->table.get())
+        detail::fail(errc::invalid_argument, "the batch was prefetched from another table, '", job.table().name, "'");
+      if (job.is_pooled() == (op == detail::reduction::gather))
+        detail::fail(errc::invalid_argument, job.is_pooled()
+                                                 ? "bags were prefetched, which take a pooling"
+                                                 : "ids were prefetched without bags, so they take a gather");
+      lookup_result result =
+          run_unnamed(job.bags(), op, out, job.rules(), {misses, job.claim(state_->options.cpu.threads)});
+      result.bad_ids = job.bad_ids();
+      return result;
+    });
+  }
+
+  prefetched prefetch(const bag_batch& bags, const id_rules& rules, bool is_pooled) {
+    return named([&] {
+      if (state_->prefetches == nullptr)
+        state_->prefetches = std::make_shared<detail::prefetch_pool>(state_->table, state_->options);
+      prefetched batch(state_->prefetches);
+      batch.job().start(bags, rules, is_pooled);
+      return batch;
     });
   }
 

@@ -2,189 +2,248 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
-#include <memory>
 #include <vector>
 
-#include "embshard/core/id_rules.hpp"
-#include "embshard/core/memory.hpp"
-#include "embshard/serving/snapshot.hpp"
+#include "embshard/core/lookup.hpp"
+#include "embshard/serving/band_fetcher.hpp"
+#include "embshard/serving/miss_rules.hpp"
 
 namespace embshard::detail {
 
-/// Where fetched rows go, and the address at which the reducer will find that area.
-struct staging_area {
-  std::byte* bytes = nullptr;
-  std::byte* seen_at = nullptr;
-  std::size_t size = 0;
-};
-
-/// How the rows of one slice reach a reducer.
-struct route {
-  std::unique_ptr<any_session> session;  ///< Null if the reducer reads them where they are.
-  /// Whether the session takes them on to `seen_at` itself. Such rows are staged from the end of the area.
-  bool delivers = false;
+/// Where the references and the rows of a batch go.
+struct fetch_target {
+  std::size_t ids = 0;
+  row_ref* refs = nullptr;    ///< Band after band,
+  std::size_t band_step = 0;  ///< this far apart.
+  staging_area staging = {};
+  bool borrows = false;  ///< Whether references may point into host caches and mappings, until `finish`.
 };
 
 /// Rows that the reducer can read where they are stay there. Each other row of a batch is brought once, still
-/// encoded, into a staging area. One reader owns a fetcher.
+/// encoded, into a staging area. A call that throws has ended the batch, as `finish` does.
 class row_fetcher {
  public:
-  row_fetcher(const snapshot& table, function_ref<route(const band&, const slice&)> route_for,
-              std::pmr::memory_resource* memory)
-      : seen_(memory), requests_(memory) {
-    for (const band& columns : table.bands) {
-      open_band& open = bands_.emplace_back(open_band{&columns, {}, 0});
-      for (const slice& part : columns.slices) {
-        open.slices.push_back({route_for(columns, part)});
-        if (open.slices.back().way.session != nullptr) open.rows_elsewhere += part.rows.size();
-      }
-    }
+  row_fetcher(const snapshot& table, route_factory route_for, read_context& context)
+      : table_(table), context_(context), default_row_(context.memory), default_refs_(table.bands.size()) {
+    bands_.reserve(table.bands.size());
+    for (const band& columns : table.bands) bands_.emplace_back(columns, route_for, context.memory);
+    for_each_slice([&](open_slice& part) { keeps_deadlines_ &= part.way.session->keeps_deadlines(); });
+    default_row_.reserve(table.format.size(table.dim).total());
   }
 
-  /// Staged codes start on 16 bytes, which the GPU's widest loads need.
-  static std::size_t staged_stride(const band& columns) { return round_up(columns.size.total(), 16); }
+  row_fetcher(const row_fetcher&) = delete;
+  row_fetcher& operator=(const row_fetcher&) = delete;
+  ~row_fetcher() { finish(); }
 
   /// The most staging that `ids` ids can need.
   [[nodiscard]] std::size_t staging_bytes(std::size_t ids) const {
-    std::size_t bytes = 0;
-    for (const open_band& open : bands_)
-      bytes += std::min<std::uint64_t>(ids, open.rows_elsewhere) * staged_stride(*open.columns);
-    return bytes;
+    std::size_t bytes = 0, defaults = 0;
+    for (const band_fetcher& rows : bands_) {
+      bytes += rows.most_requests(ids) * staged_stride(rows.columns());
+      defaults += default_bytes(rows.columns());
+    }
+    return bytes == 0 ? 0 : bytes + defaults;
   }
 
   void reserve(std::size_t ids) {
-    if (staging_bytes(ids) == 0) return;
-    seen_.reserve(slots_for(ids) * bands_.size());
-    requests_.reserve(ids * bands_.size());
-    for (const open_band& open : bands_) {
-      for (std::size_t i = 0; i < open.slices.size(); ++i) {
-        if (any_session* session = open.slices[i].way.session.get())
-          session->reserve(std::min<std::uint64_t>(ids, open.columns->slices[i].rows.size()));
-      }
-    }
+    for (band_fetcher& rows : bands_) rows.reserve(ids);
   }
 
-  /// Begins a batch of `ids` ids, whose references go to `refs`, band after band, `band_step` apart.
-  void start(std::size_t ids, row_ref* refs, std::size_t band_step, staging_area staging) {
-    reserve(ids);
-    batch_ = {ids, slots_for(ids), refs, band_step, staging, 0, staging.size, 0};
-    if (staging_bytes(ids) != 0) std::fill_n(seen_.data(), batch_.slots * bands_.size(), seen_row{no_row, 0});
+  /// The last batch must have ended.
+  void start(const fetch_target& target) {
+    reserve(target.ids);
+    batch_ = target;
+    missing_ = context_.cache_hits = 0;
+    has_default_refs_ = false;
+    for (band_fetcher& rows : bands_) rows.start(target.ids);
   }
 
-  /// Resolves and fetches some positions of the batch. `row_at(position)` is as `id_resolver::row_of`.
-  /// Nothing is in flight when it ends.
+  /// Resolves the next positions of the batch, and starts reading. `row_at(position)` is as `id_resolver::row_of`.
   template <class RowAt>
-  void fetch(index_range positions, RowAt row_at) {
-    std::exception_ptr failure;
-    try {
-      for (std::size_t index = 0; index < bands_.size(); ++index) {
-        row_ref* refs = batch_.refs + index * batch_.band_step;
-        bands_[index].requests = 0;
-        for (std::size_t position = positions.begin; position < positions.end; ++position) {
-          const std::int64_t row = row_at(position);
-          refs[position] = row >= 0 ? locate(index, static_cast<std::uint64_t>(row)) : id_resolver::ref_for(row);
-        }
-        submit(index);
-      }
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    wait_for_all(failure);
-    if (failure) std::rethrow_exception(failure);
+  void submit(index_range positions, RowAt row_at) {
+    end_ = positions.end;
+    finishing_on_failure([&] {
+      for (std::size_t i = 0; i < bands_.size(); ++i)
+        bands_[i].submit(positions, row_at, refs_of(i), batch_.staging, batch_.borrows);
+    });
   }
 
-  /// Of the batch so far: the rows asked of sessions, and the bytes that fill the start of the staging area.
-  [[nodiscard]] std::size_t rows_fetched() const { return batch_.rows; }
-  [[nodiscard]] std::size_t staged_bytes() const { return batch_.front; }
+  /// Waits until the positions below `least` can be reduced, and returns how many can.
+  std::size_t collect(std::size_t least, const miss_rules& rules) {
+    std::size_t ready = 0;
+    finishing_on_failure([&] {
+      check_deadline(rules.until);
+      for (open_slice* laggard = settle(rules, ready); ready < least; laggard = settle(rules, ready)) {
+        advance(*laggard, rules.until);
+        if (has_passed(rules.until)) give_up();
+      }
+    });
+    return ready;
+  }
+
+  /// Waits for the reads alone, and returns whether all have ended.
+  bool wait(deadline limit) {
+    open_slice* reading = nullptr;
+    const auto find_reading = [&] {
+      reading = nullptr;
+      for_each_slice([&](open_slice& part) { reading = reading == nullptr && part.is_reading ? &part : reading; });
+      return reading != nullptr;
+    };
+    finishing_on_failure([&] {
+      for (bool is_first = true; find_reading() && (is_first || !has_passed(limit)); is_first = false)
+        advance(*reading, limit);
+    });
+    return reading == nullptr;
+  }
+
+  /// Stops reading. The rows that have not come are late.
+  void give_up() {
+    for_each_slice([](open_slice& part) {
+      if (!std::exchange(part.is_reading, false)) return;
+      part.way.session->cancel();
+      for (row_request& request : part.requests) {
+        if (request.state == row_state::pending) request.state = row_state::late;
+      }
+    });
+  }
+
+  /// Ends the batch. Nothing is written to the staging area afterwards, and borrowed rows may go.
+  void finish() noexcept {
+    for_each_slice([](open_slice& part) {
+      try {
+        if (std::exchange(part.is_reading, false)) part.way.session->cancel();
+      } catch (...) {  // NOLINT(bugprone-empty-catch): nobody wants these rows any more.
+      }
+      part.waiting = {};
+      part.way.session->take_back();
+    });
+  }
+
+  void check_deadline(deadline limit) const {
+    if (limit != no_deadline && !keeps_deadlines_)
+      fail(errc::unsupported, "a deadline needs an asynchronous storage, whose session has advance and cancel");
+  }
+
+  [[nodiscard]] row_ref* refs_of(std::size_t band_index) const { return batch_.refs + band_index * batch_.band_step; }
+  [[nodiscard]] const row_request* request_for(const band& columns, std::uint64_t row) const {
+    return bands_[static_cast<std::size_t>(&columns - table_.bands.data())].request_for(row);
+  }
+
+  /// Of the batch so far: the bytes that fill the start of the staging area, and its counts.
+  [[nodiscard]] std::size_t staged_bytes() const { return batch_.staging.front; }
+  [[nodiscard]] lookup_result result() const {
+    std::size_t requests = 0;
+    for (const band_fetcher& rows : bands_) requests += rows.request_count();
+    return {.rows_fetched = requests - context_.cache_hits, .missing = missing_};
+  }
 
  private:
-  struct open_slice {
-    route way;
-    bool is_reading = false;
-  };
+  using open_slice = band_fetcher::open_slice;
 
-  struct open_band {
-    const band* columns;
-    std::vector<open_slice> slices;
-    std::uint64_t rows_elsewhere;
-    std::size_t requests = 0;
-  };
-
-  struct seen_row {
-    std::uint64_t row;
-    std::size_t offset;  ///< In the staging area.
-  };
-
-  struct batch_state {
-    std::size_t ids, slots;
-    row_ref* refs;
-    std::size_t band_step;
-    staging_area staging;
-    std::size_t front, back;  ///< The staging between them is free.
-    std::size_t rows;
-  };
-
-  static constexpr std::uint64_t no_row = ~std::uint64_t{0};
-
-  static std::size_t slots_for(std::size_t ids) { return std::bit_ceil(ids + ids / 2 + 2); }
-
-  row_ref locate(std::size_t index, std::uint64_t row) {
-    open_band& open = bands_[index];
-    const slice& part = open.columns->slice_of(row);
-    const route& way = open.slices[static_cast<std::size_t>(&part - open.columns->slices.data())].way;
-    if (way.session == nullptr) return part.access.rows[row - part.rows.begin];
-
-    seen_row* seen = &seen_[index * batch_.slots];
-    std::size_t slot = hash_slot(row, std::countl_zero(batch_.slots) + 1);
-    while (seen[slot].row != row && seen[slot].row != no_row) slot = (slot + 1) & (batch_.slots - 1);
-    if (seen[slot].row == no_row) {
-      const std::size_t stride = staged_stride(*open.columns);
-      seen[slot] = {row, way.delivers ? batch_.back -= stride : std::exchange(batch_.front, batch_.front + stride)};
-      requests_[index * batch_.ids + open.requests++] = {row, batch_.staging.bytes + seen[slot].offset};
-    }
-    const std::byte* codes = batch_.staging.seen_at + seen[slot].offset;
-    return {codes, codes + open.columns->size.codes};
+  static std::size_t default_bytes(const band& columns) {
+    return round_up(columns.size.codes, 16) + round_up(columns.size.params, 16);
   }
 
-  void submit(std::size_t index) {
-    open_band& open = bands_[index];
-    if (open.requests == 0) return;
-    batch_.rows += open.requests;
-    std::span requests(&requests_[index * batch_.ids], open.requests);
-    std::sort(requests.begin(), requests.end(),
-              [](const row_request& a, const row_request& b) { return a.row < b.row; });
-    for (std::size_t i = 0; !requests.empty(); ++i) {
-      const index_range rows = open.columns->slices[i].rows;
-      std::size_t count = 0;
-      for (; count < requests.size() && requests[count].row < rows.end; ++count) requests[count].row -= rows.begin;
-      if (count == 0) continue;
-      open.slices[i].way.session->submit(requests.first(count));
-      open.slices[i].is_reading = true;
-      requests = requests.subspan(count);
-    }
-  }
-
-  /// Keeps the first failure, and goes on, so that no read outlives the call.
-  void wait_for_all(std::exception_ptr& failure) {
-    for (open_band& open : bands_) {
-      for (open_slice& part : open.slices) {
-        try {
-          if (std::exchange(part.is_reading, false)) part.way.session->wait();
-        } catch (...) {
-          if (!failure) failure = std::current_exception();
-        }
+  /// Those that have a session.
+  template <class Work>
+  void for_each_slice(Work work) {
+    for (band_fetcher& rows : bands_) {
+      for (open_slice& part : rows.slices()) {
+        if (part.way.session != nullptr) work(part);
       }
     }
   }
 
-  std::vector<open_band> bands_;
-  buffer<seen_row> seen_;
-  buffer<row_request> requests_;
-  batch_state batch_{};
+  template <class Work>
+  void finishing_on_failure(Work work) {
+    try {
+      work();
+    } catch (...) {
+      finish();
+      throw;
+    }
+  }
+
+  /// Polls the others too, so that no drive stands idle while we wait for one.
+  void advance(open_slice& awaited, deadline limit) {
+    const auto step = [](open_slice& part, deadline until) {
+      if (std::exchange(part.is_reading, false)) part.is_reading = !part.way.session->advance(until);
+    };
+    for_each_slice([&](open_slice& part) {
+      if (&part != &awaited) step(part, at_once);
+    });
+    step(awaited, limit);
+  }
+
+  /// Passes the positions whose reads have ended. Finds the first that waits, and returns its slice.
+  open_slice* settle(const miss_rules& rules, std::size_t& ready) {
+    open_slice* laggard = nullptr;
+    ready = end_;
+    for (band_fetcher& rows : bands_) {
+      for (open_slice& part : rows.slices()) {
+        for (; !part.waiting.empty(); part.waiting = part.waiting.subspan(1)) {
+          const row_request& request = rows.request(part.waiting[0].row);
+          if (request.state == row_state::filled) continue;
+          if (request.state == row_state::pending && part.is_reading) break;
+          const slice& held = rows.columns().slices[static_cast<std::size_t>(&part - rows.slices().data())];
+          miss(part.waiting[0].position, held.rows.begin + request.row, request.state, rules);
+        }
+        const std::size_t position = part.waiting.empty() ? end_ - 1 : part.waiting[0].position;
+        if (!part.is_reading || position >= ready) continue;
+        ready = position;
+        laggard = &part;
+      }
+    }
+    return laggard;
+  }
+
+  /// A row that one band lacks is missing in all.
+  [[gnu::cold]] void miss(std::size_t position, std::uint64_t row, row_state state, const miss_rules& rules) {
+    if (state == row_state::pending) fail(errc::io, "the storage ended a batch without row ", row);
+    if (state == row_state::late && rules.late == on_miss::raise)
+      fail(errc::timed_out, "the deadline passed before row ", row, " at position ", position, " was read");
+    if (state == row_state::absent && rules.absent == on_miss::raise)
+      fail(errc::not_found, "row ", row, " at position ", position, " is not stored");
+    if (!std::exchange(has_default_refs_, true)) stage_default_row(rules.default_row);
+    if (refs_of(0)[position].codes == default_refs_[0].codes) return;
+    for (std::size_t i = 0; i < bands_.size(); ++i) refs_of(i)[position] = default_refs_[i];
+    if (!rules.mask.empty()) rules.mask[position] = 1;
+    ++missing_;
+  }
+
+  void stage_default_row(std::span<const float> values) {
+    std::fill(default_refs_.begin(), default_refs_.end(), row_ref::skip());
+    if (values.empty()) return;
+    std::byte* params = default_row_.data() + table_.format.size(table_.dim).codes;
+    std::fill_n(default_row_.data(), default_row_.size(), std::byte{0});
+    try {
+      table_.format.encode(values, default_row_.data(), params);
+    } catch (const error& cause) {
+      fail(cause.code(), "the default row cannot be stored: ", cause.what());
+    }
+    for (std::size_t i = 0; i < bands_.size(); ++i) {
+      const band& columns = table_.bands[i];
+      std::byte* codes = batch_.staging.take(default_bytes(columns));
+      std::byte* own_params = codes + round_up(columns.size.codes, 16);
+      copy_row({&default_row_[table_.format.code_bytes(columns.columns.begin)], params}, columns.size, codes,
+               own_params);
+      default_refs_[i] = {batch_.staging.as_seen(codes), batch_.staging.as_seen(own_params)};
+    }
+  }
+
+  const snapshot& table_;
+  read_context& context_;
+  std::vector<band_fetcher> bands_;
+  bool keeps_deadlines_ = true;
+
+  fetch_target batch_;
+  std::size_t end_ = 0;  ///< Of the positions submitted.
+  std::size_t missing_ = 0;
+  buffer<std::byte> default_row_;
+  std::vector<row_ref> default_refs_;
+  bool has_default_refs_ = false;
 };
 
 }  // namespace embshard::detail

@@ -38,8 +38,8 @@ struct band {
     return *found;
   }
 
-  [[nodiscard]] bool is_all_in(shard_place place) const {
-    return std::all_of(slices.begin(), slices.end(), [&](const slice& part) { return part.access.place == place; });
+  [[nodiscard]] bool has_rows_in(shard_place place) const {
+    return std::any_of(slices.begin(), slices.end(), [&](const slice& part) { return part.access.place == place; });
   }
 };
 
@@ -53,9 +53,9 @@ struct snapshot {
   std::vector<std::string_view> tier_names;
   std::vector<band> bands;
 
-  [[nodiscard]] bool is_in_host_memory() const {
-    return std::all_of(bands.begin(), bands.end(),
-                       [](const band& columns) { return columns.is_all_in(shard_place::host); });
+  [[nodiscard]] bool has_storage() const {
+    return std::any_of(bands.begin(), bands.end(),
+                       [](const band& columns) { return columns.has_rows_in(shard_place::storage); });
   }
 
   /// The first GPU that a shard names, or -1.
@@ -72,7 +72,8 @@ struct snapshot {
 using shard_factory = function_ref<std::unique_ptr<any_shard>(std::size_t tier, const shard_info& info)>;
 
 /// Checks the plan, and then makes an empty shard for each of its rectangles in each band.
-[[gnu::cold]] inline void make_bands(snapshot& table, const table_shape& shape, shard_factory make_shard) {
+[[gnu::cold]] inline void make_bands(snapshot& table, const table_shape& shape, const matrix_source& source,
+                                     shard_factory make_shard) {
   const std::vector<std::uint64_t> cuts = column_cuts(table.layout, shape);
   std::vector<std::vector<shard>> pieces;
   std::vector<double> tier_bytes(shape.tiers);
@@ -89,27 +90,52 @@ using shard_factory = function_ref<std::unique_ptr<any_shard>(std::size_t tier, 
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     band& columns = table.bands[i];
     for (const shard& piece : pieces[i]) {
-      const shard_info info{
-          table.name,    table.format.name, table.dim,  piece.rows,
-          piece.columns, columns.size,      table.rows, bytes_of(piece, columns) / tier_bytes[piece.tier]};
+      const shard_info info{table.name,
+                            table.format.name,
+                            table.dim,
+                            piece.rows,
+                            piece.columns,
+                            columns.size,
+                            table.rows,
+                            bytes_of(piece, columns) / tier_bytes[piece.tier],
+                            table.format.code_bytes(piece.columns.begin),
+                            source.format.name,
+                            source.format.name == table.format.name ? source.stored : nullptr};
       columns.slices.push_back({piece.rows, {}, make_shard(piece.tier, info)});
     }
   }
 }
 
-/// Encodes each row once, and deals its bytes out. No shard is sealed before every row has been accepted.
+/// The rows that some shard has yet to be given, as ranges that do not touch.
+[[gnu::cold]] inline std::vector<index_range> rows_to_load(const snapshot& table) {
+  std::vector<index_range> wanted, merged;
+  for (const band& columns : table.bands) {
+    for (const slice& part : columns.slices) {
+      if (!part.owner->has_rows()) wanted.push_back(part.rows);
+    }
+  }
+  std::sort(wanted.begin(), wanted.end(), [](index_range a, index_range b) { return a.begin < b.begin; });
+  for (const index_range rows : wanted) {
+    if (merged.empty() || merged.back().end < rows.begin) merged.push_back(rows);
+    merged.back().end = std::max(merged.back().end, rows.end);
+  }
+  return merged;
+}
+
+/// Encodes each such row once, and deals its bytes out. No shard is sealed before every row has been accepted.
 inline void fill_bands(snapshot& table, const matrix_source& source, const encoder_set& encoders,
                        executor_ref threads) {
-  encode_stream(source, table.format, encoders, threads, [&](std::uint64_t first, const host_rows& rows) {
+  const auto deal = [&](std::uint64_t first, const host_rows& rows) {
     for (const band& columns : table.bands) {
       for (const slice& part : columns.slices) {
         const index_range shared = part.rows.within({first, first + rows.count});
-        if (shared.empty()) continue;
+        if (shared.empty() || part.owner->has_rows()) continue;
         part.owner->append(
             rows.slice(shared.begin - first, shared.size(), table.format.code_bytes(columns.columns.begin)));
       }
     }
-  });
+  };
+  for (const index_range rows : rows_to_load(table)) encode_stream(source, rows, table.format, encoders, threads, deal);
   for (band& columns : table.bands) {
     for (slice& part : columns.slices) part.access = part.owner->seal();
   }

@@ -22,8 +22,8 @@ std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options&
   if constexpr ((names_a_gpu<Shards> || ...)) {
     if (table.device() >= 0) return gpu_engine_maker<P>::make(table, table.device(), options);
   }
-  if constexpr ((opens_sessions<Shards> || ...)) {
-    if (!table.is_in_host_memory())
+  if constexpr ((is_read_on_demand<Shards> || ...)) {
+    if (table.has_storage())
       return std::make_unique<fetching_cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
   }
   return std::make_unique<cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
@@ -33,7 +33,7 @@ std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options&
 
 /// Owns the rows of one table, in precision `P`, cut by `Sharding` and spread over `Tiers`.
 ///
-/// Building it streams the source through once, in a few MiB of memory besides the shards. It throws
+/// Building it streams the rows that are not yet where they belong through once, in a few MiB of memory. It throws
 /// `error` for a bad plan, a row that `P` cannot hold, or a tier that fails; a tier that gets no rows is
 /// never touched. Afterwards it never changes: any number of threads may call `reader()` and the other
 /// members of `lease`, and readers may outlive it.
@@ -70,7 +70,7 @@ class table : public lease {
     const table_shape shape{source.rows, source.dim, detail::granule_of<P>, sizeof...(Tiers)};
     auto loaded = std::make_shared<detail::snapshot>(detail::snapshot{
         source.name, source.rows, source.dim, 0, format_of<P>(), strategy.cut(shape), {Tiers::name...}, {}});
-    detail::make_bands(*loaded, shape, [&](std::size_t wanted, const shard_info& info) {
+    detail::make_bands(*loaded, shape, source, [&](std::size_t wanted, const shard_info& info) {
       std::unique_ptr<detail::any_shard> made;
       std::size_t index = 0;
       (make_if<Tiers>(index++ == wanted, tiers, info, made), ...);

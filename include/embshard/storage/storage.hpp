@@ -4,13 +4,24 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <memory_resource>
+#include <optional>
 #include <span>
 #include <string>
 
+#include "embshard/core/executor.hpp"
 #include "embshard/core/range.hpp"
 #include "embshard/core/rows.hpp"
+#include "embshard/storage/io_options.hpp"
 
 namespace embshard {
+namespace detail {
+
+struct stored_rows;
+class block_reader;
+
+}  // namespace detail
 
 /// What a tier or a storage is told of the shard that it is to hold.
 struct shard_info {
@@ -21,13 +32,40 @@ struct shard_info {
   index_range columns;
   row_size size;  ///< The codes of these columns, and the parameters of the whole row.
   std::uint64_t table_rows = rows.end;
-  double tier_share = 1;  ///< Its part of the bytes that the table has on this tier.
+  double tier_share = 1;        ///< Its part of the bytes that the table has on this tier.
+  std::size_t code_offset = 0;  ///< Where its codes start in those of a whole row.
+  std::string source_precision = precision;
+  /// Where the source's rows lie on a drive, if they do so in the table's precision.
+  std::shared_ptr<const detail::stored_rows> stored = {};
+};
+
+enum class row_state : std::uint8_t {
+  pending,
+  filled,
+  absent,  ///< The storage holds no such row.
+  late,    ///< Set by the library, for a row that was still pending at a deadline.
 };
 
 /// One row to read.
 struct row_request {
   std::uint64_t row;       ///< Counted from the start of the shard.
   std::byte* destination;  ///< Receives the codes and then the parameters.
+  row_state state = row_state::pending;
+};
+
+/// What the sessions of one reader, or of one prefetch, share. It outlives them.
+struct read_context {
+  io_options io = {};
+  executor_ref threads = {};
+  std::pmr::memory_resource* memory = nullptr;
+
+  // The rest is for the library.
+
+  bool is_for_prefetches = false;
+  bool is_warming = false;
+  std::size_t cache_hits = 0;
+  std::optional<read_path> path = {};
+  std::shared_ptr<detail::block_reader> files = {};
 };
 
 namespace detail {
@@ -41,26 +79,63 @@ concept fillable =
     };
 
 template <class Shard>
-concept opens_sessions = requires(const Shard& shard, std::span<const row_request> requests) {
-  shard.open().submit(requests);
-  shard.open().wait();
+bool has_its_rows(const Shard& shard) {
+  if constexpr (requires { shard.has_rows(); }) return shard.has_rows();
+  return false;
+}
+
+template <class Shard>
+concept opens_in_context = requires(const Shard& shard, read_context& context) { shard.open(context); };
+
+template <class Shard>
+  requires opens_in_context<Shard> || requires(const Shard& shard) { shard.open(); }
+auto open_session(const Shard& shard, [[maybe_unused]] read_context& context) {
+  if constexpr (opens_in_context<Shard>) {
+    return shard.open(context);
+  } else {
+    return shard.open();
+  }
+}
+
+template <class Shard>
+using session_of = decltype(open_session(std::declval<const Shard&>(), std::declval<read_context&>()));
+
+template <class Session>
+concept advances = requires(Session& session, deadline limit) {
+  { session.advance(limit) } -> std::same_as<bool>;
+  session.cancel();
+};
+
+template <class Shard>
+concept opens_sessions = requires(session_of<Shard>& session, std::span<row_request> requests) {
+  session.submit(requests);
+  requires advances<session_of<Shard>> || requires { session.wait(); };
 };
 
 }  // namespace detail
 
-/// Holds the rows of one shard and reads them in batches.
+/// Holds the rows of one shard and reads them in batches. `check_storage` in conformance.hpp tests one.
 ///
 ///     struct options;                                // what the user passes to the table for this tier
 ///     Storage(const options&, const shard_info&);
 ///     void append(const host_rows& rows);            // the next rows; they are gone after the call
 ///     void seal();                                   // all rows are there
-///     Session open() const;                          // once for each reader, from any thread
+///     Session open() const;                          // or open(read_context&); from any thread
+///     bool has_rows() const;                         // optional: true if it needs no `append`
 ///
-///     // Starts reading. Rows ascend and none repeats. The requests stay valid until `wait` ends.
-///     void Session::submit(std::span<const row_request> requests);
+/// A session serves one batch at a time, on one thread at a time. `submit` starts reading. No row repeats, the first
+/// are needed first, and the requests stay valid until the batch ends. A row that is not stored is marked `absent`.
+///
+///     void Session::submit(std::span<row_request> requests);
 ///     void Session::wait();                          // returns when every destination is filled
 ///
-/// If `submit` or `wait` throws, no destination may be written afterwards, and the session must stay usable.
+/// To be polled, to keep deadlines and to let pooling start early, a session has these two in place of `wait`. It marks
+/// each request `filled` itself, and only within its calls.
+///
+///     bool Session::advance(deadline limit);         // waits for some rows, until `limit`; true when none is pending
+///     void Session::cancel();                        // ends the batch: no destination is written afterwards
+///
+/// A call that throws ends the batch as `cancel` does, and the session stays usable.
 template <class S>
 concept storage = detail::fillable<S, typename S::options> && detail::opens_sessions<S>;
 

@@ -14,12 +14,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
-#include "embshard/core/system.hpp"
 #include "embshard/storage/storage.hpp"
+#include "embshard/storage/stored_rows.hpp"
 
 namespace embshard::detail {
 
@@ -49,7 +50,8 @@ struct table_header {
   std::array<char, 64> precision;
   std::array<char, 1024> table;
   std::uint64_t table_rows;
-  std::array<std::byte, 2928> unused;
+  std::array<char, 256> tag;
+  std::array<std::byte, 2672> unused;
   std::uint64_t checksum;
 
   [[nodiscard]] std::size_t row_bytes() const { return std::size_t{code_bytes} + param_bytes; }
@@ -65,16 +67,31 @@ struct table_header {
     return XXH3_64bits_withSeed(bytes, block_bytes - checksum_bytes, file_id + block);
   }
 
-  void check_block(std::uint64_t block, const std::byte* bytes, const std::string& path) const {
-    if (checksum_of(block, bytes) == load_unaligned<std::uint64_t>(bytes + block_bytes - checksum_bytes)) return;
-    fail(errc::bad_file, "'", path, "' is damaged: block ", block, " at byte ", offset_of(block),
-         " fails its checksum");
+  static bool is_sound(std::span<const std::byte> block, std::uint64_t seed) {
+    const std::size_t covered = block.size() - checksum_bytes;
+    return XXH3_64bits_withSeed(block.data(), covered, seed) == load_unaligned<std::uint64_t>(&block[covered]);
+  }
+
+  /// Where the rows lie in `file`, which has this header. They are numbered from `first`.
+  [[nodiscard]] stored_rows rows_in(std::shared_ptr<const system::file> file, std::uint64_t first) const {
+    stored_rows stored{{code_bytes, param_bytes}};
+    if (rows == 0) return stored;
+    stored.runs.push_back({std::move(file),
+                           {first, first + rows},
+                           page_bytes,
+                           row_bytes(),
+                           rows_per_block(),
+                           block_bytes,
+                           is_sound,
+                           file_id});
+    return stored;
+  }
+
+  static std::string text(std::span<const char> field) {
+    return {field.begin(), std::find(field.begin(), field.end(), '\0')};
   }
 
   [[nodiscard]] shard_info shard() const {
-    const auto text = [](const auto& field) {
-      return std::string(field.begin(), std::find(field.begin(), field.end(), '\0'));
-    };
     return {text(table),
             text(precision),
             dim,
@@ -109,12 +126,17 @@ inline std::size_t block_bytes_for(std::size_t row_bytes) {
   return best;
 }
 
-inline table_header make_header(const shard_info& shard) {
+inline table_header make_header(const shard_info& shard, std::string_view tag) {
   table_header header{};
-  if (shard.table.size() > header.table.size() || shard.precision.size() > header.precision.size()) {
-    fail(errc::invalid_argument, "a table file holds names of up to ", header.table.size(), " bytes for the table and ",
-         header.precision.size(), " for the precision");
-  }
+  const auto put = [](std::span<char> field, std::string_view text, const char* what) {
+    if (text.size() > field.size() || text.find('\0') != std::string_view::npos)
+      fail(errc::invalid_argument, "a table file holds a ", what, " of up to ", field.size(),
+           " bytes, none of them zero");
+    text.copy(field.data(), field.size());
+  };
+  put(header.table, shard.table, "table name");
+  put(header.precision, shard.precision, "precision name");
+  put(header.tag, tag, "tag");
   if (shard.rows.size() > table_header::max_rows || shard.size.total() > table_header::max_row_bytes) {
     fail(errc::invalid_argument, "a table file holds up to 2^42 rows of up to 1 MiB");
   }
@@ -130,8 +152,6 @@ inline table_header make_header(const shard_info& shard) {
   header.dim = static_cast<std::uint32_t>(shard.dim);
   header.code_bytes = static_cast<std::uint32_t>(shard.size.codes);
   header.param_bytes = static_cast<std::uint32_t>(shard.size.params);
-  shard.precision.copy(header.precision.data(), header.precision.size());
-  shard.table.copy(header.table.data(), header.table.size());
   header.checksum = header.own_checksum();
   return header;
 }
@@ -155,7 +175,10 @@ inline table_header read_header(const system::file& file) {
   }
   if (!header.is_sane()) fail(errc::bad_file, name, " is damaged: the sizes in its header are impossible");
   if (size < header.file_bytes()) {
-    fail(errc::bad_file, name, " is truncated: it has ", size, " of its ", header.file_bytes(), " bytes");
+    const std::uint64_t block = (size - table_header::page_bytes) / header.block_bytes;
+    fail(errc::bad_file, name, " is truncated ",
+         block < header.blocks() ? concat("in block ", block) : "after its last block", ": it has ", size, " of its ",
+         header.file_bytes(), " bytes");
   }
   return header;
 }

@@ -13,14 +13,12 @@ namespace embshard::detail {
 
 class table_writer {
  public:
-  table_writer(const std::string& path, const shard_info& shard)
-      : header_(make_header(shard)),
-        file_(path),
+  table_writer(write_lock lock, const table_header& header)
+      : header_(header),
+        file_(std::move(lock)),
         blocks_(std::max<std::size_t>(write_bytes / header_.block_bytes, 1) * header_.block_bytes) {
     file_.append(std::as_bytes(std::span(&header_, 1)));
   }
-
-  [[nodiscard]] const table_header& header() const { return header_; }
 
   void append(const host_rows& rows) {
     const std::size_t per_block = header_.rows_per_block();

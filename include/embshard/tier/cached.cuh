@@ -9,7 +9,7 @@
 
 namespace embshard {
 
-/// The rows of `Slow`, which is `pinned`, `cpu` or `ssd<...>`, with those most used also on a GPU. All readers on
+/// The rows of `Slow`, which is any tier not on a GPU, with those most used also on a GPU. All readers on
 /// that GPU share the cache, and readers on others pass it by.
 template <tier Slow>
 struct cached<hbm, Slow> {
@@ -30,9 +30,8 @@ struct cached<hbm, Slow> {
    public:
     shard(const options& settings, const shard_info& info)
         : Slow::shard(settings.slow, info),
-          cache_(settings.device, settings.memory, settings.stream,
-                 static_cast<std::size_t>(info.tier_share * static_cast<double>(settings.bytes)), info.rows.size(),
-                 info.size) {}
+          cache_(settings.device, settings.memory, settings.stream, detail::share_of(settings.bytes, info),
+                 info.rows.size(), info.size) {}
 
     [[nodiscard]] const detail::cache_view* gpu_cache() const { return cache_.view(); }
     [[nodiscard]] int device() const { return cache_.device(); }

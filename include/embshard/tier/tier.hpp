@@ -1,10 +1,12 @@
 // The tier policy: where rows live.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <string_view>
 
-#include "embshard/storage/storage.hpp"
+#include "embshard/storage/any_session.hpp"
 
 namespace embshard {
 namespace detail {
@@ -32,7 +34,12 @@ concept names_its_parts = requires {
 };
 
 template <class Shard>
-concept gives_rows = in_host_memory<Shard> || in_device_memory<Shard> || opens_sessions<Shard>;
+concept gives_rows = in_host_memory<Shard> || in_device_memory<Shard> || is_read_on_demand<Shard>;
+
+/// A shard's part of a budget for all those of its table and tier.
+inline std::size_t share_of(std::size_t bytes, const shard_info& shard) {
+  return static_cast<std::size_t>(shard.tier_share * static_cast<double>(std::min(bytes, std::size_t{1} << 52)));
+}
 
 }  // namespace detail
 
@@ -44,6 +51,7 @@ concept gives_rows = in_host_memory<Shard> || in_device_memory<Shard> || opens_s
 ///       shard(const options&, const shard_info&);
 ///       void append(const host_rows& rows);          // the next rows; they are gone after the call
 ///       void seal();                                 // all rows are there
+///       bool has_rows() const;                       // optional: true if it needs no `append`
 ///     };
 ///
 /// A sealed shard gives its rows, to many threads at once, in one of three ways:
@@ -57,7 +65,7 @@ template <class T>
 concept tier = detail::names_its_parts<T> && detail::fillable<typename T::shard, typename T::options> &&
                detail::gives_rows<typename T::shard>;
 
-/// The rows of the tier `Slow`, with those most used also on the tier `Fast`. cuda.cuh defines `cached<hbm, Slow>`.
+/// The rows of the tier `Slow`, with those most used also on the tier `Fast`, which is `cpu` or `hbm`.
 template <class Fast, class Slow>
 struct cached;
 

@@ -18,6 +18,11 @@ struct bag_cursor {
   std::size_t position = 0;
 };
 
+/// Consecutive bags.
+struct bag_range {
+  bag_cursor begin, end;
+};
+
 /// Into how many tasks to cut work on `positions` rows of `columns` columns.
 inline std::size_t task_count(std::size_t positions, std::size_t columns, executor_ref threads) {
   if (threads.concurrency() <= 1) return 1;
@@ -153,17 +158,19 @@ inline bag_cursor seek(const bag_batch& bags, bag_cursor from, std::size_t work)
   return {low, start_of(low)};
 }
 
-inline void reduce_strip(const strip& columns, executor_ref threads) {
+inline void reduce_strip(const strip& columns, const bag_range& range, executor_ref threads) {
   const bag_batch& bags = columns.request().bags;
-  const std::size_t work = bags.size() + bags.ids().size();
+  const std::size_t done = range.begin.bag + range.begin.position;
+  const std::size_t work = range.end.bag + range.end.position - done;
   const std::size_t tasks = task_count(work, columns.columns(), threads);
   if (tasks == 1) {
-    reduce_bags(columns, {}, bags.size(), work);
+    reduce_bags(columns, range.begin, range.end.bag, work);
     return;
   }
 
-  bag_cursor starts[cpu_tuning::max_tasks + 1];
-  for (std::size_t task = 1; task <= tasks; ++task) starts[task] = seek(bags, starts[task - 1], work * task / tasks);
+  bag_cursor starts[cpu_tuning::max_tasks + 1] = {range.begin};
+  for (std::size_t task = 1; task <= tasks; ++task)
+    starts[task] = seek(bags, starts[task - 1], done + work * task / tasks);
   // A bag that outweighs a task would keep one thread busy after the others are done, so all share it.
   const std::size_t longest = std::max(2 * work / tasks, chunk_positions);
   std::atomic<bool> left_any = false;
@@ -172,16 +179,22 @@ inline void reduce_strip(const strip& columns, executor_ref threads) {
   });
   if (!left_any) return;
   alignas(64) float scratch[cpu_tuning::scratch_floats];
-  for (bag_cursor at; at.bag < bags.size(); at = {at.bag + 1, at.position + bags.length(at.bag)}) {
+  for (bag_cursor at = range.begin; at.bag < range.end.bag; at = {at.bag + 1, at.position + bags.length(at.bag)}) {
     if (bags.length(at.bag) > longest) reduce_long_bag(columns, at, threads, scratch);
   }
 }
 
-/// Fills one band's columns of a lookup's output.
-inline void reduce_band(const kernel_set& kernels, const lookup& request, const band_rows& band, executor_ref threads) {
+/// Fills one band's columns of the output, for some bags of a lookup.
+inline void reduce_band(const kernel_set& kernels, const lookup& request, const band_rows& band, const bag_range& bags,
+                        executor_ref threads) {
   for (std::size_t first = 0; first < band.columns; first += cpu_tuning::strip_columns) {
-    reduce_strip({kernels, request, band, first, std::min(cpu_tuning::strip_columns, band.columns - first)}, threads);
+    reduce_strip({kernels, request, band, first, std::min(cpu_tuning::strip_columns, band.columns - first)}, bags,
+                 threads);
   }
+}
+
+inline void reduce_band(const kernel_set& kernels, const lookup& request, const band_rows& band, executor_ref threads) {
+  reduce_band(kernels, request, band, {{}, {request.bags.size(), request.bags.ids().size()}}, threads);
 }
 
 }  // namespace embshard::detail

@@ -1,0 +1,174 @@
+// A batch whose rows are being read, for a lookup that comes later.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "embshard/serving/engine.hpp"
+#include "embshard/serving/host_staging.hpp"
+
+namespace embshard {
+namespace detail {
+
+/// A copy of a batch, with a queue and staging of its own, so that it depends on no reader and no cache.
+class prefetch_job {
+ public:
+  prefetch_job(const snapshot& table, const reader_options& options) : table_(table), copies_(options.memory) {
+    copies_.reserve(bytes_for(options.max_ids, options.max_bags + 1, options.max_ids));
+    if (!table.has_storage()) return;
+    staging_.emplace(table, read_context{.io = options.io, .memory = options.memory, .is_for_prefetches = true},
+                     options.max_ids);
+  }
+
+  void start(const bag_batch& bags, const id_rules& rules, bool is_pooled) {
+    copy(checked_bags(bags, reduction::sum));
+    rules_ = rules;
+    is_pooled_ = is_pooled;
+    failure_ = nullptr;
+    const id_resolver resolver(rules, table_.rows, is_pooled);
+    resolver.note_bad_id();
+    bad_ids_ = resolver.settle(bags_.ids());
+    if (staging_) staging_->submit(bags_.ids(), resolver, false);
+  }
+
+  bool wait(deadline limit) {
+    if (!staging_ || failure_) return true;
+    try {
+      return staging_->fetcher().wait(limit);
+    } catch (...) {
+      failure_ = std::current_exception();
+      return true;
+    }
+  }
+
+  /// For the lookup that consumes it, which lends its threads. Throws what polling has met.
+  host_staging* claim(executor_ref threads) {
+    if (failure_) std::rethrow_exception(failure_);
+    if (!staging_) return nullptr;
+    staging_->context().threads = threads;
+    return &*staging_;
+  }
+
+  void finish() noexcept {
+    if (!staging_) return;
+    staging_->fetcher().finish();
+    staging_->context().threads = {};
+  }
+
+  [[nodiscard]] const snapshot& table() const { return table_; }
+  [[nodiscard]] const bag_batch& bags() const { return bags_; }
+  [[nodiscard]] const id_rules& rules() const { return rules_; }
+  [[nodiscard]] bool is_pooled() const { return is_pooled_; }
+  [[nodiscard]] std::size_t bad_ids() const { return bad_ids_; }
+
+ private:
+  static std::size_t bytes_for(std::size_t ids, std::size_t bounds, std::size_t weights) {
+    return (ids + bounds) * sizeof(std::int64_t) + weights * sizeof(float);
+  }
+
+  void copy(const bag_batch& bags) {
+    copies_.reserve(bytes_for(bags.ids().size(), bags.bounds().size(), bags.weights().size()));
+    auto* next = reinterpret_cast<std::int64_t*>(copies_.data());
+    const auto widened = [&](index_span values) {
+      for (std::size_t i = 0; i < values.size(); ++i) next[i] = values[i];
+      return std::span(std::exchange(next, next + values.size()), values.size());
+    };
+    const index_span ids = widened(bags.ids());
+    const index_span bounds = widened(bags.bounds());
+    const std::span weights(reinterpret_cast<float*>(next), bags.weights().size());
+    std::copy(bags.weights().begin(), bags.weights().end(), weights.begin());
+    bags_ = bags.grouped_by() == bag_batch::grouping::fixed     ? bag_batch::fixed(ids, bags.length(0), weights)
+            : bags.grouped_by() == bag_batch::grouping::lengths ? bag_batch::from_lengths(ids, bounds, weights)
+                                                                : bag_batch(ids, bounds, weights);
+  }
+
+  const snapshot& table_;
+  buffer<std::byte> copies_;
+  bag_batch bags_ = {{}, {}};
+  id_rules rules_;
+  bool is_pooled_ = false;
+  std::size_t bad_ids_ = 0;
+  std::exception_ptr failure_;
+  std::optional<host_staging> staging_;
+};
+
+/// One reader's idle jobs. It has as many as were ever pending at once.
+class prefetch_pool {
+ public:
+  prefetch_pool(std::shared_ptr<const snapshot> table, const reader_options& options)
+      : table_(std::move(table)), options_(options) {}
+
+  std::unique_ptr<prefetch_job> take() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) {
+      idle_.reserve(++jobs_);
+      return std::make_unique<prefetch_job>(*table_, options_);
+    }
+    std::unique_ptr<prefetch_job> job = std::move(idle_.back());
+    idle_.pop_back();
+    return job;
+  }
+
+  void give_back(std::unique_ptr<prefetch_job> job) noexcept {
+    job->finish();
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(job));
+  }
+
+ private:
+  std::shared_ptr<const snapshot> table_;
+  reader_options options_;
+  std::mutex mutex_;
+  std::size_t jobs_ = 0;
+  std::vector<std::unique_ptr<prefetch_job>> idle_;
+};
+
+}  // namespace detail
+
+/// What `reader::prefetch` returns, and any reader of the same table consumes. It holds a copy of the batch and a lease
+/// on the table, and may move to another thread or outlive its reader. Dropping it gives up the reads still in flight.
+class prefetched {
+ public:
+  /// An empty handle, as one is after it has been consumed or moved from.
+  prefetched() = default;
+  prefetched(prefetched&&) noexcept = default;
+  prefetched& operator=(prefetched other) noexcept {
+    std::swap(pool_, other.pool_);
+    std::swap(job_, other.job_);
+    return *this;
+  }
+  ~prefetched() {
+    if (job_ != nullptr) pool_->give_back(std::move(job_));
+  }
+
+  explicit operator bool() const { return job_ != nullptr; }
+
+  /// Takes in the reads that have ended and starts more. Returns whether a lookup would now not have to wait.
+  /// A failed read counts as ready, and is thrown by that lookup. A storage that can only `wait` is waited for.
+  bool ready() { return wait(detail::at_once); }
+
+  /// The same, but goes on until the batch is ready or `limit` passes.
+  bool wait(deadline limit = no_deadline) { return job().wait(limit); }
+
+ private:
+  friend class reader;
+
+  explicit prefetched(std::shared_ptr<detail::prefetch_pool> pool) : pool_(std::move(pool)), job_(pool_->take()) {}
+
+  [[nodiscard]] detail::prefetch_job& job() const {
+    if (job_ == nullptr)
+      detail::fail(errc::invalid_argument, "the prefetch handle is empty: it was consumed or moved from");
+    return *job_;
+  }
+
+  std::shared_ptr<detail::prefetch_pool> pool_;
+  std::unique_ptr<detail::prefetch_job> job_;
+};
+
+}  // namespace embshard

@@ -1,0 +1,100 @@
+// A session of any storage behind one interface.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "embshard/storage/storage.hpp"
+
+namespace embshard::detail {
+
+/// A position of a batch, and its row within a shard.
+struct wanted_row {
+  std::uint64_t row;
+  std::size_t position;
+};
+
+/// As the asynchronous session of `storage`.
+class any_session {
+ public:
+  virtual ~any_session() = default;
+
+  /// No `submit` has more requests than this was last given.
+  virtual void reserve(std::size_t /*requests*/) {}
+  virtual void submit(std::span<row_request> requests) = 0;
+  virtual bool advance(deadline limit) = 0;
+  virtual void cancel() {}
+  [[nodiscard]] virtual bool keeps_deadlines() const { return true; }
+
+  /// Points `refs[position]` at each row that it has in host memory, where the row stays until `take_back`.
+  /// Returns the others, moved to the front in their order.
+  virtual std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* /*refs*/) { return wanted; }
+  virtual void take_back() noexcept {}
+};
+
+template <class Shard>
+class erased_session final : public any_session {
+  static constexpr bool is_asynchronous = advances<session_of<Shard>>;
+
+ public:
+  erased_session(const Shard& shard, read_context& context) : session_(open_session(shard, context)) {}
+
+  void reserve([[maybe_unused]] std::size_t requests) override {
+    if constexpr (requires { session_.reserve(requests); }) session_.reserve(requests);
+  }
+
+  void submit(std::span<row_request> requests) override {
+    session_.submit(requests);
+    requests_ = requests;
+  }
+
+  bool advance([[maybe_unused]] deadline limit) override {
+    if constexpr (is_asynchronous) {
+      return session_.advance(limit);
+    } else {
+      const std::span<row_request> requests = std::exchange(requests_, {});
+      if (!requests.empty()) session_.wait();
+      for (row_request& request : requests) {
+        if (request.state == row_state::pending) request.state = row_state::filled;
+      }
+      return true;
+    }
+  }
+
+  void cancel() override {
+    if constexpr (is_asynchronous) {
+      session_.cancel();
+    } else {
+      advance(no_deadline);
+    }
+  }
+
+  [[nodiscard]] bool keeps_deadlines() const override { return is_asynchronous; }
+
+ private:
+  session_of<Shard> session_;
+  std::span<row_request> requests_;
+};
+
+/// The library's own tiers, which lend rows, make an `any_session` themselves.
+template <class Shard>
+concept opens_any_session = requires(const Shard& shard, read_context& context) {
+  { shard.open(context) } -> std::same_as<std::unique_ptr<any_session>>;
+};
+
+template <class Shard>
+concept is_read_on_demand = opens_sessions<Shard> || opens_any_session<Shard>;
+
+template <is_read_on_demand Shard>
+std::unique_ptr<any_session> open_any_session(const Shard& shard, read_context& context) {
+  if constexpr (opens_any_session<Shard>) {
+    return shard.open(context);
+  } else {
+    return std::make_unique<erased_session<Shard>>(shard, context);
+  }
+}
+
+}  // namespace embshard::detail

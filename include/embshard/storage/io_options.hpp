@@ -1,0 +1,52 @@
+// How rows are read from files.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace embshard {
+
+/// The system interface that reads go through. `automatic` takes the first of the others that works:
+/// io_uring needs `EMBSHARD_WITH_LIBURING`, and containers often forbid it.
+enum class io_backend : std::uint8_t { automatic, io_uring, linux_aio, pread };
+
+constexpr std::string_view name_of(io_backend backend) {
+  constexpr std::string_view names[] = {"automatic", "io_uring", "linux_aio", "pread"};
+  return names[static_cast<std::size_t>(backend)];
+}
+
+enum class file_access : std::uint8_t {
+  automatic,  ///< Direct where the file system allows it, and otherwise buffered.
+  direct,     ///< Round the page cache, or an error.
+  buffered,   ///< Through the page cache, which processes share.
+};
+
+/// For one reader, whose shards all share one queue.
+struct io_options {
+  static constexpr std::size_t max_depth = 32768;
+
+  io_backend backend = io_backend::automatic;  ///< Any other is required: making the reader fails without it.
+  std::size_t queue_depth = 256;               ///< Reads in flight.
+  std::size_t prefetch_depth = 16384;          ///< The same for each prefetch, if it goes through io_uring.
+};
+
+/// What a reader's reads of files go through.
+struct read_path {
+  io_backend backend;
+  bool is_direct;  ///< Whether all of them go round the page cache.
+};
+
+using deadline = std::chrono::steady_clock::time_point;
+inline constexpr deadline no_deadline = deadline::max();
+
+namespace detail {
+
+/// The deadline of a poll.
+inline constexpr deadline at_once = deadline::min();
+
+inline bool has_passed(deadline limit) { return limit != no_deadline && deadline::clock::now() >= limit; }
+
+}  // namespace detail
+}  // namespace embshard

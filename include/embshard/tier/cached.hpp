@@ -1,0 +1,121 @@
+// A cache in host memory, in front of a storage.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "embshard/storage/forwarded_requests.hpp"
+#include "embshard/tier/cpu.hpp"
+#include "embshard/tier/host_cache.hpp"
+
+namespace embshard {
+namespace detail {
+
+/// Lends the rows that the cache has, or copies them for a batch that does not borrow, and reads the rest.
+class host_cache_session final : public any_session {
+ public:
+  host_cache_session(host_cache& cache, std::unique_ptr<any_session> slow, read_context& context)
+      : cache_(cache), reader_(cache.readers()), context_(context), misses_(std::move(slow), context.memory) {}
+
+  void reserve(std::size_t requests) override { misses_.reserve(requests); }
+  [[nodiscard]] bool keeps_deadlines() const override { return misses_.session().keeps_deadlines(); }
+
+  std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* refs) override {
+    reader_.pin();
+    wanted_row* missed = wanted.data();
+    cache_.find(
+        wanted, [refs](const wanted_row& item, row_ref row) { refs[item.position] = row; },
+        [&](const wanted_row& item) { *missed++ = item; });
+    return {wanted.data(), missed};
+  }
+
+  /// Rows that were read meanwhile go in only now, since our own pin would have kept every way from being reused.
+  void take_back() noexcept override {
+    reader_.unpin();
+    offer();
+  }
+
+  void submit(std::span<row_request> requests) override {
+    const bool is_borrowing = reader_.is_pinned();
+    const row_size size = cache_.size();
+    misses_.clear();
+    reader_.pin();
+    cache_.find(
+        requests,
+        [&](row_request& request, row_ref row) {
+          copy_row(row, size, request.destination, request.destination + size.codes);
+          request.state = row_state::filled;
+          ++context_.cache_hits;
+        },
+        [&](row_request& request) { misses_.add(request); });
+    if (!is_borrowing) reader_.unpin();
+    misses_.submit();
+  }
+
+  bool advance(deadline limit) override {
+    if (!misses_.advance(limit)) return false;
+    if (!reader_.is_pinned()) offer();
+    return true;
+  }
+
+  void cancel() override {
+    misses_.cancel();
+    if (!reader_.is_pinned()) offer();
+  }
+
+ private:
+  void offer() noexcept {
+    if (!misses_.requests().empty()) cache_.offer(misses_.requests(), context_.is_warming);
+    misses_.clear();
+  }
+
+  host_cache& cache_;
+  epochs::reader reader_;
+  read_context& context_;
+  forwarded_requests misses_;
+};
+
+}  // namespace detail
+
+/// The rows of `Slow`, such as `ssd<direct_file>`, with those most used also in host memory, still encoded.
+/// All readers share the cache, and `reader::warm` fills it from a list of ids.
+template <tier Slow>
+struct cached<cpu, Slow> {
+  static_assert(detail::is_read_on_demand<typename Slow::shard> && !detail::names_a_gpu<typename Slow::shard>,
+                "a cache in host memory is for a tier that reads rows on demand, such as ssd<direct_file>");
+
+  static constexpr std::string_view name = "cached";
+
+  struct options {
+    /// All the memory that it may take, with 8 bytes a row of bookkeeping (16 for sparse ids). Several shards share it
+    /// by their sizes.
+    std::size_t bytes = 0;
+    typename Slow::options slow = {};
+    std::pmr::memory_resource* memory = nullptr;  ///< `huge_page_memory()` if null. Must outlive the rows.
+  };
+
+  class shard {
+   public:
+    shard(const options& settings, const shard_info& info)
+        : cache_(std::make_unique<detail::host_cache>(detail::share_of(settings.bytes, info), info.rows.size(),
+                                                      info.size, settings.memory)),
+          slow_(settings.slow, info) {}
+
+    [[nodiscard]] bool has_rows() const { return detail::has_its_rows(slow_); }
+    void append(const host_rows& rows) { slow_.append(rows); }
+    void seal() { slow_.seal(); }
+
+    [[nodiscard]] std::unique_ptr<detail::any_session> open(read_context& context) const {
+      return std::make_unique<detail::host_cache_session>(*cache_, detail::open_any_session(slow_, context), context);
+    }
+
+   private:
+    std::unique_ptr<detail::host_cache> cache_;
+    typename Slow::shard slow_;
+  };
+};
+
+}  // namespace embshard

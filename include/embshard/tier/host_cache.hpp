@@ -1,0 +1,189 @@
+// Encoded rows in host memory, in sets of up to 16, shared by all readers of a shard.
+//
+// A hit takes no lock and copies nothing: the reader pins an epoch, and the row stays where it is until the reader
+// unpins. A miss locks one set, and cache_policy.hpp says what it then keeps.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "embshard/core/epochs.hpp"
+#include "embshard/core/memory.hpp"
+#include "embshard/storage/any_session.hpp"
+#include "embshard/tier/cache_policy.hpp"
+
+namespace embshard::detail {
+
+class host_cache {
+ public:
+  /// For rows numbered below `rows`.
+  host_cache(std::size_t budget, std::uint64_t rows, row_size size, std::pmr::memory_resource* memory)
+      : shape_(shape_for(budget - std::min(budget, sizeof(host_cache)), rows, size.total())),
+        size_(size),
+        bytes_(memory),
+        policy_(capacity()) {
+    if (shape_.ways == 0) {
+      fail(errc::invalid_argument, "a cache of ", budget, " bytes has no room for a row of ", size.total(),
+           " bytes; it needs ", bytes_for(1, size));
+    }
+    bytes_.reserve(shape_.sets * (set_bytes + shape_.ways * (size.total() + (shape_.needs_keys ? 8 : 0))));
+    if (memory == nullptr) system::keep_tail_small(bytes_.data(), bytes_.size());
+    index_ = reinterpret_cast<set_index*>(bytes_.data());
+    history_ = reinterpret_cast<set_history*>(index_ + shape_.sets);
+    keys_ = reinterpret_cast<std::uint64_t*>(history_ + shape_.sets);
+    rows_ = reinterpret_cast<std::byte*>(keys_ + (shape_.needs_keys ? capacity() : 0));
+    std::uninitialized_value_construct_n(index_, shape_.sets);
+    std::uninitialized_value_construct_n(history_, shape_.sets);
+  }
+
+  /// A budget for `rows` rows of a dense table.
+  static std::size_t bytes_for(std::size_t rows, row_size size) {
+    return sizeof(host_cache) + ceil_div(rows, set_index::most_ways) * set_bytes + rows * size.total();
+  }
+
+  [[nodiscard]] std::size_t capacity() const { return shape_.sets * shape_.ways; }
+  [[nodiscard]] row_size size() const { return size_; }
+  [[nodiscard]] epochs& readers() { return readers_; }
+
+  /// Calls `hit(item, row)` or `miss(item)` for each item, which has a member `row`. The caller has pinned an epoch.
+  template <class Item, class Hit, class Miss>
+  void find(std::span<Item> items, Hit hit, Miss miss) {
+    // Copies, which stay in registers across the atomic loads.
+    const shape layout = shape_;
+    set_index* const index = index_;
+    const std::byte* const rows = rows_;
+    const row_size size = size_;
+    for (std::size_t i = 0; i < std::min(lookahead, items.size()); ++i)
+      __builtin_prefetch(&index[layout.set_of(items[i].row)]);
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (i + lookahead < items.size()) __builtin_prefetch(&index[layout.set_of(items[i + lookahead].row)]);
+      const std::uint64_t row = items[i].row;
+      const std::size_t set = layout.set_of(row);
+      const std::uint32_t tag = layout.tag_of(row);
+      const unsigned way = index[set].likely_way(tag);
+      const way_word word = index[set][way];
+      const std::size_t slot = set * layout.ways + way;
+      if (word.holds(tag) && (!layout.needs_keys || keys_[slot] == row)) [[likely]] {
+        if (!word.is_saturated()) index[set].update(way, word, word.after_hit());
+        hit(items[i], row_ref{rows + slot * size.total(), rows + slot * size.total() + size.codes});
+      } else {
+        miss(items[i]);
+      }
+    }
+  }
+
+  /// Takes those of the filled rows that deserve a place. The caller has no epoch pinned.
+  void offer(std::span<const row_request> missed, bool is_warming) {
+    cache_policy::tally turnover;
+    for (const row_request& request : missed) {
+      if (request.state != row_state::filled) continue;
+      const std::size_t set = shape_.set_of(request.row);
+      if (!history_[set].try_lock()) continue;
+      admit(set, request, is_warming, turnover);
+      history_[set].unlock();
+      if (turnover.is_full()) policy_.learn(std::exchange(turnover, {}));
+    }
+    policy_.learn(turnover);
+    readers_.advance();
+  }
+
+ private:
+  static constexpr std::size_t set_bytes = sizeof(set_index) + sizeof(set_history);
+  static constexpr std::size_t lookahead = 32;
+
+  /// A row's number times `multiplier` gives its set in the top bits and its tag in the next. Unless there are too many
+  /// rows for that, the two tell it from all others.
+  struct shape {
+    std::size_t sets;
+    unsigned ways;
+    int tag_shift;
+    std::uint64_t multiplier;
+    bool needs_keys;
+
+    [[nodiscard]] std::size_t set_of(std::uint64_t row) const {
+      return static_cast<std::size_t>(static_cast<__uint128_t>(row * multiplier) * sets >> 64);
+    }
+    [[nodiscard]] std::uint32_t tag_of(std::uint64_t row) const {
+      return static_cast<std::uint32_t>(row * multiplier >> tag_shift) & way_word::tag_mask;
+    }
+  };
+
+  static shape shape_for(std::size_t budget, std::uint64_t rows, std::size_t row_bytes, bool needs_keys = false) {
+    constexpr std::size_t full = set_index::most_ways;
+    const std::size_t way_bytes = row_bytes + (needs_keys ? 8 : 0);
+    const auto ways_in = [&](std::size_t sets) {
+      return std::min((budget / sets - std::min(budget / sets, set_bytes)) / way_bytes, full);
+    };
+    const std::size_t enough = std::min<std::size_t>(ceil_div(rows, full), std::size_t{1} << 32);
+    std::size_t sets = std::clamp<std::size_t>(budget / (set_bytes + full * way_bytes), 1, enough);
+    if (sets < enough && (sets + 1) * ways_in(sets + 1) > sets * ways_in(sets)) ++sets;
+
+    const auto ways = static_cast<unsigned>(std::min<std::uint64_t>(ways_in(sets), rows));
+    const int exact_bits = way_word::tag_bits + static_cast<int>(std::bit_width(sets)) - 1;
+    const int shift = 64 - exact_bits;
+    if (!needs_keys && (rows - 1) >> exact_bits != 0) return shape_for(budget, rows, row_bytes, true);
+    // With room for every row, neighbours fill each set exactly. Otherwise the golden ratio spreads them evenly.
+    const bool holds_all = sets * ways >= rows && rows > 1 && rows >> 31 == 0;
+    const std::uint64_t golden = 0x9e3779b97f4a7c15;
+    const std::uint64_t multiplier = holds_all    ? ~std::uint64_t{0} / (sets * ways) + 1
+                                     : needs_keys ? golden
+                                                  : (golden >> shift | 1) << shift;
+    return {sets, ways, shift, multiplier, needs_keys};
+  }
+
+  /// With the set locked.
+  void admit(std::size_t set, const row_request& request, bool is_warming, cache_policy::tally& turnover) {
+    set_index& index = index_[set];
+
+    const std::uint32_t tag = shape_.tag_of(request.row);
+    unsigned vacant = shape_.ways;
+    for (unsigned way = shape_.ways; way-- > 0;) {
+      if (index[way].holds(tag)) return;
+      if (!index[way].is_live()) vacant = way;
+    }
+    set_contest contest(policy_, index, shape_.ways, history_[set], turnover, tag, is_warming);
+    const auto put = [&](unsigned way) {
+      const std::size_t slot = set * shape_.ways + way;
+      std::memcpy(rows_ + slot * size_.total(), request.destination, size_.total());
+      if (shape_.needs_keys) keys_[slot] = request.row;
+      index.words[way] = contest.newcomer().bits;
+    };
+
+    // While others read, an evicted row's way cannot be filled at once. The set then keeps one way spare.
+    const bool has_vacancy = vacant != shape_.ways;
+    if (has_vacancy) {
+      const std::uint64_t oldest = index[vacant].is_empty() ? epochs::none : readers_.oldest_pinned();
+      if (oldest != epochs::none && oldest <= index[vacant].retired_in(readers_.now())) return contest.refuse();
+      if (oldest == epochs::none || shape_.ways == 1) return put(vacant);
+    }
+    const std::optional<unsigned> loser = contest.loser();
+    if (!loser) return contest.refuse();
+
+    // The epoch is read after the row is out of sight, so it is no earlier than that of any reader who found it.
+    index.words[*loser] = way_word::retired(0).bits;
+    const std::uint64_t epoch = readers_.now();
+    index.words[*loser] = way_word::retired(epoch).bits;
+    if (has_vacancy) return put(vacant);
+    if (readers_.oldest_pinned() > epoch) return put(*loser);
+    contest.refuse();
+  }
+
+  shape shape_;
+  row_size size_;
+  buffer<std::byte> bytes_;
+  set_index* index_ = nullptr;
+  set_history* history_ = nullptr;
+  std::uint64_t* keys_ = nullptr;
+  std::byte* rows_ = nullptr;
+  cache_policy policy_;
+  epochs readers_;
+};
+
+}  // namespace embshard::detail

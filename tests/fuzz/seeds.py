@@ -1,0 +1,42 @@
+"""Writes a few valid inputs for each fuzz target to start from. Usage: seeds.py FOLDER"""
+
+import json
+import struct
+import sys
+from pathlib import Path
+
+
+def safetensors(**tensors):
+    header, size = {"__metadata__": {"format": "pt"}}, 0
+    for name, (dtype, shape, count) in tensors.items():
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [size, size + count]}
+        size += count
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return struct.pack("<Q", len(text)) + text + bytes(range(size))
+
+
+def npy(version, dtype, order):
+    text = f"{{'descr': '{dtype}', 'fortran_order': {order}, 'shape': (3, 2), }}\n".encode()
+    return (
+        b"\x93NUMPY" + bytes([version, 0]) + struct.pack("<H" if version == 1 else "<I", len(text)) + text + bytes(48)
+    )
+
+
+SEEDS = {
+    "safetensors": [
+        safetensors(w0=("F32", [2, 2], 16), w1=("F32", [1, 2], 8)),
+        safetensors(w=("F8_E4M3", [2, 3], 6), w_scale=("BF16", [2, 1], 4)),
+        safetensors(w=("F8_E4M3", [2, 3], 6), w_scale_inv=("F32", [], 4)),
+    ],
+    "index": [b'{"metadata": {"total_size": 8}, "weight_map": {"a.0": "one.safetensors", "b": "x/two"}}'],
+    "npy": [npy(1, "<f4", False), npy(2, ">f8", True), npy(3, "<f2", False)],
+    "table": [(Path(__file__).parents[1] / "data/version1.embshard").read_bytes()[:1160]],
+    "rocksdb_header": [struct.pack("<9Q", 1, 4, 2, 0, 4, 0, 2, 8, 0) + b"fp32\0items"],
+    "placement": [b"hbm:10%,cpu:30%, ssd:60", b"ssd"],
+}
+
+for target, seeds in SEEDS.items():
+    folder = Path(sys.argv[1], target)
+    folder.mkdir(parents=True)
+    for number, seed in enumerate(seeds):
+        (folder / str(number)).write_bytes(seed)

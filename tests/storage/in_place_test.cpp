@@ -1,0 +1,82 @@
+#include "embshard/storage/conformance.hpp"
+#include "prebuilt/kernels.hpp"
+#include "support/numbered_rows.hpp"
+#include "support/scattered_files.hpp"
+
+BOOST_AUTO_TEST_SUITE(storage_in_place)
+using namespace testing;
+
+template <class P>
+using in_place_or_loaded = es::table<P, es::plan, es::ssd<es::in_place>, es::mapped, es::cpu>;
+
+BOOST_AUTO_TEST_CASE(it_conforms) {
+  const es::tools::temporary_directory folder;
+  const auto prepare = [&](es::shard_info& shard, const es::host_rows& rows) {
+    bytes contents(3 + (shard.rows.begin + rows.count) * shard.size.total());
+    es::detail::row_geometry({}, shard.size, shard.rows.end).store(rows, &contents[3], shard.rows.begin);
+    write_file(folder / "rows", raw(contents));
+    es::detail::stored_rows stored{shard.size};
+    using es::detail::system::file;
+    es::detail::add_run(stored.runs, std::make_shared<file>(file::open(folder / "rows")), 3, shard.rows.end,
+                        shard.size.total());
+    shard.stored = std::make_shared<es::detail::stored_rows>(stored);
+  };
+  BOOST_CHECK_NO_THROW(es::check_storage<es::in_place>({}, {}, prepare));
+}
+
+BOOST_AUTO_TEST_CASE_TEMPLATE(any_extents_under_any_plan_match_the_reference, P, standard_precisions) {
+  const std::vector<es::io_backend> backends = usable_backends();
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    const es::tools::temporary_directory folder;
+    dice random(seed + P::bits * 3000);
+    const random_table<P> rows(random, 50, random.dim());
+    const es::plan layout = random_plan(random, {50, rows.dim, es::format_of<P>().granule}, {0, seed % 3});
+    const es::file_access access = random.pick({es::file_access::automatic, es::file_access::buffered});
+    es::reader reader = in_place_or_loaded<P>(scattered(random, rows, folder), layout, {access}, {}, {})
+                            .reader({.io = {backends[seed / 3 % backends.size()]}});
+    random_lookup(random, rows.reference).check(on_reader(reader));
+    random_lookup(random, rows.reference).check(on_reader_with_prefetch(reader));
+    BOOST_TEST(files_in(folder.path()).size() == 2U);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(offsets_past_4_gib_are_read) {
+  const es::tools::temporary_directory folder;
+  constexpr std::uint64_t far = (std::uint64_t{1} << 33) + 1;
+  {
+    std::ofstream file(folder / "sparse", std::ios::binary);
+    file << raw(floats{1, 2});
+    file.seekp(far) << raw(floats{3, 4});
+  }
+  const es::matrix_source source = es::extent_matrix<es::fp32>("t", 2, {{folder / "sparse", 0, 2, far}});
+  for (const std::size_t tier : {0U, 1U, 2U}) {
+    es::reader reader = in_place_or_loaded<es::fp32>(source, es::table_wise{tier}.cut({2, 2})).reader();
+    CHECK_BITS(result_of(on_reader(reader), 2, es::bag_batch::fixed(ids{1, 0}, 1), {}), {3, 4, 1, 2});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(what_cannot_be_read_in_place_is_refused) {
+  const es::tools::temporary_directory folder;
+  const std::string path = folder / "rows";
+  write_file(path, raw(floats(8)));
+  const auto extents = [](const std::vector<es::file_extent>& listed) {
+    return es::extent_matrix<es::fp32>("t", 2, listed);
+  };
+  CHECK_FAILS(extents({{path, 1, 4}}), bad_file, "table 't'", path, "too few for 4 rows");
+  CHECK_FAILS(extents({{path, 0, ~std::uint64_t{0}, std::uint64_t{1} << 62}}), bad_file, "truncated");
+  CHECK_FAILS(extents({{path, 0, 2, 7}}), invalid_argument, "7 apart");
+  CHECK_FAILS(extents({{folder / "absent", 0, 1}}), not_found, "absent");
+  CHECK_FAILS(es::extent_matrix<es::int8>("t", 2, {{path, 0, 3}}, {{path, 0, 2}}), size_mismatch, "scales for 2 rows");
+  CHECK_FAILS(es::stacked("t", {extents({{path, 0, 4}}), numbered{3}.source(1)}), size_mismatch, "dim 3");
+
+  using served = es::table<es::fp32, es::table_wise, es::ssd<es::in_place>>;
+  CHECK_FAILS(served(numbered{2}.source(4)), unsupported, "not a file");
+  CHECK_FAILS((es::table<es::int4, es::table_wise, es::mapped>(extents({{path, 0, 4}}))), unsupported, "source is fp32",
+              "int4");
+  es::reader reader = served(extents({{path, 0, 4}})).reader();
+  std::filesystem::resize_file(path, 20);
+  CHECK_FAILS(numbered{2}.check(reader, {2}), bad_file, path, "row 2", "truncated");
+}
+
+BOOST_AUTO_TEST_SUITE_END()

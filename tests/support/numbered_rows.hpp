@@ -1,0 +1,69 @@
+// A table in which every value says where it belongs, so that a wrong row cannot pass for a right one.
+#pragma once
+
+#include <filesystem>
+#include <numeric>
+
+#include "embshard/storage/read_queue.hpp"
+#include "support/back_ends.hpp"
+
+namespace testing {
+
+inline ids run_of(std::int64_t first, std::size_t count, std::int64_t step = 1) {
+  ids listed(count);
+  for (std::size_t i = 0; i < count; ++i) listed[i] = first + step * static_cast<std::int64_t>(i);
+  return listed;
+}
+
+struct numbered {
+  std::size_t dim;
+  float edition = 0;
+
+  [[nodiscard]] floats rows(const ids& listed) const {
+    floats values;
+    for (const std::int64_t id : listed) {
+      for (std::size_t column = 0; column < dim; ++column)
+        values.push_back(static_cast<float>(static_cast<std::size_t>(id) * dim + column) + edition);
+    }
+    return values;
+  }
+
+  [[nodiscard]] es::matrix_source source(std::uint64_t count) const {
+    return {"t", count, dim, es::format_of<es::fp32>(), [*this](std::uint64_t first, std::span<std::byte> out) {
+              const floats values = rows(run_of(static_cast<std::int64_t>(first), out.size() / sizeof(float) / dim));
+              std::memcpy(out.data(), values.data(), out.size());
+            }};
+  }
+
+  /// Gathers, checks the rows, and returns how many had to be read.
+  std::size_t check(es::reader& reader, const ids& listed) const {
+    floats out(dim * listed.size(), NAN);
+    const std::size_t fetched = reader.gather(listed, out).rows_fetched;
+    CHECK_BITS(out, rows(listed));
+    return fetched;
+  }
+};
+
+inline std::vector<std::string> files_in(const std::string& directory) {
+  std::vector<std::string> names;
+  for (const auto& file : std::filesystem::directory_iterator(directory)) names.push_back(file.path().filename());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+/// Containers often forbid the asynchronous ones.
+inline std::vector<es::io_backend> usable_backends() {
+  std::vector<es::io_backend> usable = {es::io_backend::pread};
+  for (const es::io_backend backend : {es::io_backend::linux_aio, es::io_backend::io_uring}) {
+    try {
+      usable.push_back(es::detail::make_read_queue(backend, {}, 1)->backend());
+    } catch (const es::error& refusal) {
+      BOOST_WARN_MESSAGE(false, refusal.what());
+    }
+  }
+  return usable;
+}
+
+inline es::deadline in_milliseconds(int count) { return es::deadline::clock::now() + std::chrono::milliseconds(count); }
+
+}  // namespace testing

@@ -1,0 +1,32 @@
+// A progress bar on standard error, if that is a terminal.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "embshard/serving/matrix_source.hpp"
+
+namespace embshard::tools {
+
+/// Clears its line when it goes, so that an error stands alone.
+class progress_bar {
+ public:
+  explicit progress_bar(std::uint64_t rows);
+  progress_bar(const progress_bar&) = delete;
+  progress_bar& operator=(const progress_bar&) = delete;
+  ~progress_bar();
+
+  /// The same source, which moves the bar as it is read.
+  [[nodiscard]] matrix_source following(matrix_source source);
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  void show(std::uint64_t done);
+
+  std::uint64_t rows_;
+  bool is_on_terminal_;
+  clock::time_point started_ = clock::now(), next_drawing_ = started_;
+};
+
+}  // namespace embshard::tools
