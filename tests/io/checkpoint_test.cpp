@@ -55,6 +55,12 @@ floats gathered(const es::matrix_source& source, const ids& listed) {
     while (!session->advance(es::no_deadline)) continue;
   }
   BOOST_TEST((rows[0] == rows[1]));
+  if (const auto dense = pages.open(context)->dense_view_for(listed)) {
+    for (std::size_t i = 0; i < listed.size(); ++i)
+      es::detail::copy_row((*dense)[static_cast<std::uint64_t>(listed[i])], size, &rows[0][i * size.total()],
+                           &rows[0][i * size.total()] + size.codes);
+    BOOST_TEST((rows[0] == rows[1]));
+  }
   return values_of(
       {"", listed.size(), source.dim, source.format, [&](std::uint64_t /*first*/, std::span<std::byte> out) {
          std::copy(rows[0].begin(), rows[0].end(), out.begin());
@@ -111,7 +117,7 @@ BOOST_FIXTURE_TEST_CASE(fp8_takes_a_scale_for_the_table_a_piece_a_row_or_a_block
   CHECK_BITS(gathered(model.matrix("g.shard_{}.weight"), {0, 1}), {0.25, 0.5, -0.25, 112});
   CHECK_BITS(values_of(model.matrix("g.shard_{}.weight", "own{}")), {2, 4, -4, 1792});
   CHECK_BITS(gathered(model.matrix("rows"), {1, 0}), {-0.5, 224, 1, 2});
-  CHECK_BITS(values_of(model.matrix("rows", "own0")), {2, 4, -2, 896});
+  CHECK_BITS(gathered(model.matrix("rows", "own0"), {0, 1}), {2, 4, -2, 896});
   floats expected(20, 0.5);
   std::fill(expected.begin() + 16, expected.end(), 4);
   CHECK_BITS(gathered(model.matrix<es::fp8_e4m3<float, 16>>("blocks"), {1}), expected);

@@ -42,11 +42,20 @@ BOOST_AUTO_TEST_CASE_TEMPLATE(any_plan_and_size_matches_the_reference, P, standa
 BOOST_AUTO_TEST_CASE(with_room_for_everything_a_second_pass_reads_nothing) {
   for (const auto& [rows, room, step] :
        {std::tuple(1000U, 4096U, 1), {1000, 1000, 1}, {300'000, 4096, 1}, {300'000, 4096, 256}}) {
-    const auto cached = cached_rows(rows, room + 8);
+    const auto cached = cached_rows(rows, room);
     es::reader reader = cached.reader(), other = cached.reader();
     BOOST_TEST(table.check(reader, run_of(0, 1000, step)) == 1000U);
     BOOST_TEST(table.check(other, run_of(0, 1000, step)) == 0U);
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_cache_of_the_whole_table_serves_only_the_rows_that_it_has_read) {
+  es::reader reader = cached_rows(200, 200).reader();
+  BOOST_TEST(table.check(reader, run_of(1, 199)) == 199U);
+  floats out(8);
+  BOOST_TEST(reader.gather(ids{5, 200}, out, {.bad_ids = es::on_bad_id::row_zero}).rows_fetched == 1U);
+  CHECK_BITS(out, table.rows({5, 0}));
+  CHECK_FAILS(reader.gather(ids{5, 200}, out), bad_id, "id 200");
 }
 
 BOOST_AUTO_TEST_CASE(hot_rows_survive_a_scan_and_then_give_way_to_new_ones) {
@@ -115,15 +124,16 @@ BOOST_AUTO_TEST_CASE(a_row_stays_in_place_for_a_lookup_that_is_waiting_for_other
   BOOST_TEST(table.check(busy, run_of(900, 8)) == 0U);
 }
 
-BOOST_AUTO_TEST_CASE(threads_that_fight_over_a_small_cache_get_the_right_rows) {
-  const auto cached = cached_rows(400, 64);
+BOOST_AUTO_TEST_CASE(threads_that_fight_over_a_cache_get_the_right_rows) {
+  const auto small = cached_rows(400, 64), whole = cached_rows(400, 400);
   std::atomic<std::size_t> wrong = 0, fetched = 0;
   const auto serve = [&](std::uint64_t seed) {
     dice random(seed);
-    es::reader reader = cached.reader();
+    es::reader readers[] = {small.reader(), whole.reader()};
     ids listed(20);
     floats out(80);
-    for (std::size_t round = 0; round < 3000; ++round) {
+    for (std::size_t round = 0; round < 6000; ++round) {
+      es::reader& reader = readers[round % 4 / 3];
       for (std::int64_t& id : listed)
         id = static_cast<std::int64_t>((round / 10 + random.below(1 + random.below(80))) % 400);
       fetched +=
@@ -135,7 +145,7 @@ BOOST_AUTO_TEST_CASE(threads_that_fight_over_a_small_cache_get_the_right_rows) {
     const std::jthread threads[] = {std::jthread(serve, 1), std::jthread(serve, 2), std::jthread(serve, 3)};
   }
   BOOST_TEST(wrong == 0U);
-  BOOST_TEST((fetched > 400 && fetched < 180'000), fetched);
+  BOOST_TEST((fetched > 400 && fetched < 300'000), fetched);
 }
 
 BOOST_AUTO_TEST_CASE(the_budget_covers_all_shards_and_their_bookkeeping) {

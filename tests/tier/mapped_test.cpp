@@ -25,6 +25,9 @@ BOOST_FIXTURE_TEST_CASE(worked_cases, saved_file) {
           .reader();
   check_worked_cases(on_reader(reader));
   BOOST_TEST(!reader.path().has_value());
+  write_file(path, "x" + raw(small_table));
+  reader = fp32_on<es::mapped>(es::extent_matrix<es::fp32>("t", 2, {{path, 1, 4}})).reader();
+  check_worked_cases(on_reader(reader));
 }
 
 BOOST_FIXTURE_TEST_CASE(processes_share_a_file_that_none_writes_to_and_outlive_its_replacement, saved_file) {

@@ -84,6 +84,7 @@ class buffer {
   /// For memory that something beyond our control may still write to.
   void leak() noexcept { data_ = nullptr, size_ = 0; }
 
+  [[nodiscard]] bool has_default_memory() const { return memory_ == huge_page_memory(); }
   [[nodiscard]] T* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
   T& operator[](std::size_t index) const { return data_[index]; }
@@ -100,6 +101,12 @@ class buffer {
   T* data_ = nullptr;
   std::size_t size_ = 0;
 };
+
+/// For a budget, which a last huge page must not overshoot.
+inline void reserve_exactly(buffer<std::byte>& bytes, std::size_t size) {
+  bytes.reserve(size);
+  if (bytes.has_default_memory()) system::keep_tail_small(bytes.data(), size);
+}
 
 }  // namespace detail
 }  // namespace embshard

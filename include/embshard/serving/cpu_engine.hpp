@@ -63,6 +63,7 @@ class fetching_cpu_engine final : public engine {
 
   lookup_result run(const lookup& request, const fetch_terms& terms) override {
     if (request.out.space != memory_space::host) refuse_gpu_work();
+    if (terms.prefetched == nullptr && try_dense(request, terms.misses)) return {};
     const bag_batch& bags = request.bags;
     row_fetcher& fetcher = fetcher_for(bags.ids(), request.resolver, terms);
     const batch_guard guard(fetcher);
@@ -101,6 +102,21 @@ class fetching_cpu_engine final : public engine {
  private:
   /// Ids and bags that are pooled between two looks at the drive: some tens of microseconds, so that its queue lasts.
   static constexpr std::size_t block_work = 2048;
+
+  /// Where nothing has to be fetched and the rows are evenly spaced, the kernel resolves the ids, as on the cpu tier.
+  bool try_dense(const lookup& request, const miss_rules& misses) {
+    staging_.fetcher().check_deadline(misses.until);
+    const index_span ids = request.bags.ids();
+    const std::optional<host_rows> rows =
+        request.resolver.is_plain() ? staging_.fetcher().dense_view_for(ids) : std::nullopt;
+    if (!rows) return false;
+    const auto resolve = [&](std::size_t first, std::size_t count, row_ref* refs) {
+      request.resolver.resolve(ids, first, count, refs, [&](std::uint64_t row) { return (*rows)[row]; });
+      return refs;
+    };
+    reduce_band(kernels_, request, {0, table_.dim, resolve, &*rows}, threads_);
+    return true;
+  }
 
   row_fetcher& fetcher_for(index_span ids, const id_resolver& resolver, const fetch_terms& terms) {
     if (terms.prefetched != nullptr) return terms.prefetched->fetcher();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "embshard/core/lookup.hpp"
@@ -49,6 +50,12 @@ class row_fetcher {
 
   void reserve(std::size_t ids) {
     for (band_fetcher& rows : bands_) rows.reserve(ids);
+  }
+
+  /// For a table of one shard that has all of a batch's rows in host memory.
+  [[nodiscard]] std::optional<host_rows> dense_view_for(index_span ids) {
+    if (bands_.size() != 1 || bands_[0].slices().size() != 1) return std::nullopt;
+    return bands_[0].slices()[0].way.session->dense_view_for(ids);
   }
 
   /// The last batch must have ended.

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
+#include "embshard/core/batch.hpp"
 #include "embshard/storage/storage.hpp"
 
 namespace embshard::detail {
@@ -33,6 +35,9 @@ class any_session {
   /// Returns the others, moved to the front in their order.
   virtual std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* /*refs*/) { return wanted; }
   virtual void take_back() noexcept {}
+
+  /// The shard as evenly spaced rows that stay for good, if all that `ids` name are there. Others may not be readable.
+  [[nodiscard]] virtual std::optional<host_rows> dense_view_for(index_span /*ids*/) const { return std::nullopt; }
 };
 
 template <class Shard>

@@ -10,15 +10,17 @@
 #include "embshard/storage/forwarded_requests.hpp"
 #include "embshard/tier/cpu.hpp"
 #include "embshard/tier/host_cache.hpp"
+#include "embshard/tier/whole_cache.hpp"
 
 namespace embshard {
 namespace detail {
 
 /// Lends the rows that the cache has, or copies them for a batch that does not borrow, and reads the rest.
+template <class Cache>
 class host_cache_session final : public any_session {
  public:
-  host_cache_session(host_cache& cache, std::unique_ptr<any_session> slow, read_context& context)
-      : cache_(cache), reader_(cache.readers()), context_(context), misses_(std::move(slow), context.memory) {}
+  host_cache_session(Cache& cache, std::unique_ptr<any_session> slow, read_context& context)
+      : cache_(cache), reader_(cache), context_(context), misses_(std::move(slow), context.memory) {}
 
   void reserve(std::size_t requests) override { misses_.reserve(requests); }
   [[nodiscard]] bool keeps_deadlines() const override { return misses_.session().keeps_deadlines(); }
@@ -30,6 +32,11 @@ class host_cache_session final : public any_session {
         wanted, [refs](const wanted_row& item, row_ref row) { refs[item.position] = row; },
         [&](const wanted_row& item) { *missed++ = item; });
     return {wanted.data(), missed};
+  }
+
+  [[nodiscard]] std::optional<host_rows> dense_view_for([[maybe_unused]] index_span ids) const override {
+    if constexpr (std::same_as<Cache, whole_cache>) return cache_.dense_view_for(ids);
+    return std::nullopt;
   }
 
   /// Rows that were read meanwhile go in only now, since our own pin would have kept every way from being reused.
@@ -72,10 +79,32 @@ class host_cache_session final : public any_session {
     misses_.clear();
   }
 
-  host_cache& cache_;
-  epochs::reader reader_;
+  Cache& cache_;
+  typename Cache::reader reader_;
   read_context& context_;
   forwarded_requests misses_;
+};
+
+/// The kind of cache that suits a shard and its budget.
+class shard_cache {
+ public:
+  shard_cache(std::size_t budget, const shard_info& shard, std::pmr::memory_resource* memory) {
+    if (whole_cache::fits(budget, shard.rows.size(), shard.size)) {
+      whole_ = std::make_unique<whole_cache>(shard.rows.size(), shard.size, memory);
+    } else {
+      partial_ = std::make_unique<host_cache>(budget, shard.rows.size(), shard.size, memory);
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<any_session> in_front_of(std::unique_ptr<any_session> slow,
+                                                         read_context& context) const {
+    if (whole_ != nullptr) return std::make_unique<host_cache_session<whole_cache>>(*whole_, std::move(slow), context);
+    return std::make_unique<host_cache_session<host_cache>>(*partial_, std::move(slow), context);
+  }
+
+ private:
+  std::unique_ptr<whole_cache> whole_;
+  std::unique_ptr<host_cache> partial_;
 };
 
 }  // namespace detail
@@ -100,20 +129,18 @@ struct cached<cpu, Slow> {
   class shard {
    public:
     shard(const options& settings, const shard_info& info)
-        : cache_(std::make_unique<detail::host_cache>(detail::share_of(settings.bytes, info), info.rows.size(),
-                                                      info.size, settings.memory)),
-          slow_(settings.slow, info) {}
+        : cache_(detail::share_of(settings.bytes, info), info, settings.memory), slow_(settings.slow, info) {}
 
     [[nodiscard]] bool has_rows() const { return detail::has_its_rows(slow_); }
     void append(const host_rows& rows) { slow_.append(rows); }
     void seal() { slow_.seal(); }
 
     [[nodiscard]] std::unique_ptr<detail::any_session> open(read_context& context) const {
-      return std::make_unique<detail::host_cache_session>(*cache_, detail::open_any_session(slow_, context), context);
+      return cache_.in_front_of(detail::open_any_session(slow_, context), context);
     }
 
    private:
-    std::unique_ptr<detail::host_cache> cache_;
+    detail::shard_cache cache_;
     typename Slow::shard slow_;
   };
 };

@@ -23,6 +23,10 @@ namespace embshard::detail {
 
 class host_cache {
  public:
+  struct reader : epochs::reader {
+    explicit reader(host_cache& cache) : epochs::reader(cache.readers_) {}
+  };
+
   /// For rows numbered below `rows`.
   host_cache(std::size_t budget, std::uint64_t rows, row_size size, std::pmr::memory_resource* memory)
       : shape_(shape_for(budget - std::min(budget, sizeof(host_cache)), rows, size.total())),
@@ -33,8 +37,8 @@ class host_cache {
       fail(errc::invalid_argument, "a cache of ", budget, " bytes has no room for a row of ", size.total(),
            " bytes; it needs ", bytes_for(1, size));
     }
-    bytes_.reserve(shape_.sets * (set_bytes + shape_.ways * (size.total() + (shape_.needs_keys ? 8 : 0))));
-    if (memory == nullptr) system::keep_tail_small(bytes_.data(), bytes_.size());
+    reserve_exactly(bytes_, shape_.sets * (set_bytes + shape_.ways * (size.total() + (shape_.needs_keys ? 8 : 0))));
+
     index_ = reinterpret_cast<set_index*>(bytes_.data());
     history_ = reinterpret_cast<set_history*>(index_ + shape_.sets);
     keys_ = reinterpret_cast<std::uint64_t*>(history_ + shape_.sets);
@@ -50,31 +54,37 @@ class host_cache {
 
   [[nodiscard]] std::size_t capacity() const { return shape_.sets * shape_.ways; }
   [[nodiscard]] row_size size() const { return size_; }
-  [[nodiscard]] epochs& readers() { return readers_; }
 
   /// Calls `hit(item, row)` or `miss(item)` for each item, which has a member `row`. The caller has pinned an epoch.
   template <class Item, class Hit, class Miss>
   void find(std::span<Item> items, Hit hit, Miss miss) {
     // Copies, which stay in registers across the atomic loads.
     const shape layout = shape_;
+    const std::size_t row_bytes = size_.total(), code_bytes = size_.codes;
     set_index* const index = index_;
     const std::byte* const rows = rows_;
-    const row_size size = size_;
-    for (std::size_t i = 0; i < std::min(lookahead, items.size()); ++i)
-      __builtin_prefetch(&index[layout.set_of(items[i].row)]);
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      if (i + lookahead < items.size()) __builtin_prefetch(&index[layout.set_of(items[i + lookahead].row)]);
-      const std::uint64_t row = items[i].row;
-      const std::size_t set = layout.set_of(row);
-      const std::uint32_t tag = layout.tag_of(row);
-      const unsigned way = index[set].likely_way(tag);
-      const way_word word = index[set][way];
-      const std::size_t slot = set * layout.ways + way;
-      if (word.holds(tag) && (!layout.needs_keys || keys_[slot] == row)) [[likely]] {
-        if (!word.is_saturated()) index[set].update(way, word, word.after_hit());
-        hit(items[i], row_ref{rows + slot * size.total(), rows + slot * size.total() + size.codes});
-      } else {
-        miss(items[i]);
+
+    // In rounds, so that no loop waits for its own results: the sets' lines, then their ways, then the rows.
+    std::size_t sets[round];
+    std::uint32_t tags[round];
+    std::uint8_t ways[round];
+    for (; !items.empty(); items = items.subspan(std::min(round, items.size()))) {
+      const std::size_t count = std::min(round, items.size());
+      for (std::size_t i = 0; i < count; ++i) {
+        sets[i] = layout.set_of(items[i].row);
+        tags[i] = layout.tag_of(items[i].row);
+        __builtin_prefetch(&index[sets[i]]);
+      }
+      for (std::size_t i = 0; i < count; ++i) ways[i] = static_cast<std::uint8_t>(index[sets[i]].likely_way(tags[i]));
+      for (std::size_t i = 0; i < count; ++i) {
+        const way_word word = index[sets[i]][ways[i]];
+        const std::size_t slot = sets[i] * layout.ways + ways[i];
+        if (word.holds(tags[i]) && (!layout.needs_keys || keys_[slot] == items[i].row)) [[likely]] {
+          if (!word.is_saturated()) index[sets[i]].update(ways[i], word, word.after_hit());
+          hit(items[i], row_ref{rows + slot * row_bytes, rows + slot * row_bytes + code_bytes});
+        } else {
+          miss(items[i]);
+        }
       }
     }
   }
@@ -96,7 +106,7 @@ class host_cache {
 
  private:
   static constexpr std::size_t set_bytes = sizeof(set_index) + sizeof(set_history);
-  static constexpr std::size_t lookahead = 32;
+  static constexpr std::size_t round = 256;
 
   /// A row's number times `multiplier` gives its set in the top bits and its tag in the next. Unless there are too many
   /// rows for that, the two tell it from all others.
@@ -121,20 +131,17 @@ class host_cache {
     const auto ways_in = [&](std::size_t sets) {
       return std::min((budget / sets - std::min(budget / sets, set_bytes)) / way_bytes, full);
     };
-    const std::size_t enough = std::min<std::size_t>(ceil_div(rows, full), std::size_t{1} << 32);
-    std::size_t sets = std::clamp<std::size_t>(budget / (set_bytes + full * way_bytes), 1, enough);
-    if (sets < enough && (sets + 1) * ways_in(sets + 1) > sets * ways_in(sets)) ++sets;
+    constexpr std::size_t most_sets = std::size_t{1} << 32;
+    std::size_t sets = std::clamp<std::size_t>(budget / (set_bytes + full * way_bytes), 1, most_sets);
+    if ((sets + 1) * ways_in(sets + 1) > sets * ways_in(sets)) ++sets;
 
-    const auto ways = static_cast<unsigned>(std::min<std::uint64_t>(ways_in(sets), rows));
+    const auto ways = static_cast<unsigned>(ways_in(sets));
     const int exact_bits = way_word::tag_bits + static_cast<int>(std::bit_width(sets)) - 1;
     const int shift = 64 - exact_bits;
     if (!needs_keys && (rows - 1) >> exact_bits != 0) return shape_for(budget, rows, row_bytes, true);
-    // With room for every row, neighbours fill each set exactly. Otherwise the golden ratio spreads them evenly.
-    const bool holds_all = sets * ways >= rows && rows > 1 && rows >> 31 == 0;
+    // The golden ratio spreads neighbours evenly. An odd number in the top bits alone loses none of a row's low bits.
     const std::uint64_t golden = 0x9e3779b97f4a7c15;
-    const std::uint64_t multiplier = holds_all    ? ~std::uint64_t{0} / (sets * ways) + 1
-                                     : needs_keys ? golden
-                                                  : (golden >> shift | 1) << shift;
+    const std::uint64_t multiplier = needs_keys ? golden : (golden >> shift | 1) << shift;
     return {sets, ways, shift, multiplier, needs_keys};
   }
 

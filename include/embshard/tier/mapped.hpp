@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,12 @@ class mapped_run {
         first_block_(run.block_of(rows.begin)),
         pages_(map(run, run.span_of(rows, {0, row_bytes}), preloads)),
         checked_(run.is_sound == nullptr ? 0 : (run.block_of(rows.end - 1) - first_block_) / 64 + 1) {}
+
+  /// From one row to the next, unless they are in blocks.
+  [[nodiscard]] std::optional<std::size_t> even_stride() const {
+    if (!run_.shared.empty()) return 0;
+    return run_.is_sound == nullptr ? std::optional(run_.block_bytes) : std::nullopt;
+  }
 
   /// Checks a block when it is first used.
   [[nodiscard]] const std::byte* find(std::uint64_t row) const {
@@ -84,6 +91,10 @@ struct mapped {
       };
       map(stored.runs, stored.run_bytes(), runs_);
       map(stored.param_runs, stored.size.params, param_runs_);
+      if (runs_.size() != 1 || param_runs_.size() > 1) return;
+      const auto stride = runs_[0].even_stride(),
+                 param_stride = param_runs_.empty() ? stride : param_runs_[0].even_stride();
+      if (stride && param_stride) dense_ = {find(0).codes, *stride, find(0).params, *param_stride, info.rows.size()};
     }
 
     [[nodiscard]] bool has_rows() const { return true; }
@@ -102,6 +113,8 @@ struct mapped {
         for (const detail::wanted_row& item : wanted) refs[item.position] = rows_.find(item.row);
         return {};
       }
+
+      [[nodiscard]] std::optional<host_rows> dense_view_for(index_span /*ids*/) const override { return rows_.dense_; }
 
       void submit(std::span<row_request> requests) override {
         for (row_request& request : requests) {
@@ -128,6 +141,7 @@ struct mapped {
     row_size size_;
     std::size_t code_offset_, param_offset_ = 0;
     std::vector<detail::mapped_run> runs_, param_runs_;
+    std::optional<host_rows> dense_;
   };
 };
 
