@@ -21,6 +21,7 @@ constexpr auto automatic = es::io_backend::automatic, uring = es::io_backend::io
 struct pretended_aio {
   std::deque<iocb> in_flight;
   std::size_t submitted = 0, deepest = 0;
+  bool reports_all = false;  ///< Otherwise, only as many as are waited for.
   std::function<bool(const iocb&)> is_stalled = [](const iocb& /*read*/) { return false; };
   std::function<long(const iocb&, long)> outcome = [](const iocb& /*read*/, long result) { return result; };
 
@@ -35,7 +36,8 @@ struct pretended_aio {
     }
     if (call.name != "io_getevents") return call();
     long count = 0;
-    for (auto read = in_flight.end(); read != in_flight.begin() && count < std::max(call.arguments[1], 1L);) {
+    for (auto read = in_flight.end();
+         read != in_flight.begin() && count < std::max(call.arguments[reports_all ? 2 : 1], 1L);) {
       if (is_stalled(*--read)) continue;
       const long result = outcome(*read, static_cast<long>(read->aio_nbytes));
       auto* buffer = es::detail::bit_cast<char*>(read->aio_buf);
@@ -88,6 +90,16 @@ BOOST_FIXTURE_TEST_CASE(the_prefetches_of_several_tables_are_in_flight_together,
   // The pretended kernel has one list for all, and reports the newest first.
   while (!pending.empty()) pending.pop_back();
   BOOST_TEST(aio.in_flight.empty());
+}
+
+BOOST_FIXTURE_TEST_CASE(a_dropped_prefetch_does_not_hold_up_the_next, stored_table) {
+  pretended_aio aio;
+  aio.reports_all = true;
+  const intercepted system(std::ref(aio));
+  es::reader reader = open().reader({.io = {linux_aio, 40}});
+  static_cast<void>(reader.prefetch(spread));
+  const es::prefetched next = reader.prefetch(spread);
+  BOOST_TEST(aio.submitted == 80U);
 }
 
 BOOST_FIXTURE_TEST_CASE(short_interrupted_and_refused_reads_are_repeated, stored_table) {

@@ -126,6 +126,18 @@ BOOST_FIXTURE_TEST_CASE(fp8_takes_a_scale_for_the_table_a_piece_a_row_or_a_block
   CHECK_FAILS(model.matrix("rows_scale_inv", "own0"), unsupported, "only F8_E4M3");
 }
 
+BOOST_FIXTURE_TEST_CASE(one_scale_tensor_for_several_pieces_is_shared_out_among_them, model_folder) {
+  save("m.safetensors", {{"p0", "F8_E4M3", {2, 1}, "88"},
+                         {"p1", "F8_E4M3", {2, 1}, "88"},  // '8' is 1.0.
+                         {"by_piece", "F32", {2}, raw(floats{1, 2})},
+                         {"by_row", "F32", {4, 1}, raw(floats{1, 2, 3, 4})},
+                         {"wrong", "F32", {3}, raw(floats(3))}});
+  es::checkpoint model(path());
+  CHECK_BITS(gathered(model.matrix("p{}", "by_piece"), {0, 1, 2, 3}), {1, 1, 2, 2});
+  CHECK_BITS(gathered(model.matrix("p{}", "by_row"), {0, 1, 2, 3}), {1, 2, 3, 4});
+  CHECK_FAILS(model.matrix("p{}", "wrong"), size_mismatch, "[3]", "4 rows");
+}
+
 BOOST_FIXTURE_TEST_CASE(a_bad_folder_or_index_is_explained, model_folder) {
   CHECK_FAILS(es::checkpoint(path()), not_found, "no *.safetensors");
   save("a.safetensors", {{"t", "F32", {1, 1}, raw(floats{1})}});

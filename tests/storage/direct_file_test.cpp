@@ -102,7 +102,7 @@ BOOST_AUTO_TEST_CASE(a_tag_reopens_shards_on_several_drives_and_only_the_rest_is
   const auto rows_read_for = [&](numbered table, const std::string& tag, std::uint64_t rows = 300) {
     es::matrix_source source = table.source(rows);
     source.read = [&, read = source.read](std::uint64_t from, std::span<std::byte> out) {
-      rows_read += out.size() / 16;
+      if (out.size() > 16) rows_read += out.size() / 16;  // Single rows are samples.
       read(from, out);
     };
     es::reader reader =
@@ -113,6 +113,7 @@ BOOST_AUTO_TEST_CASE(a_tag_reopens_shards_on_several_drives_and_only_the_rest_is
   };
   BOOST_TEST(rows_read_for({4}, "v1") == 300U);
   BOOST_TEST(rows_read_for({4}, "v1") == 50U);
+  BOOST_TEST(rows_read_for({4, 0.5F}, "v1") == 300U, "another table of that name and tag");
   BOOST_TEST(rows_read_for({4, 0.5F}, "v2") == 300U);
   BOOST_TEST(es::table_file(first / files_in(first.path()).at(0)).tag() == "v2");
   std::filesystem::resize_file(second / files_in(second.path()).at(0), 5000);
@@ -130,6 +131,7 @@ BOOST_AUTO_TEST_CASE(a_second_writer_is_refused_or_with_a_tag_waits_and_takes_th
   es::matrix_source source = table.source(10);
   std::future<es::lease> second;
   source.read = [&, read = source.read](std::uint64_t from, std::span<std::byte> out) {
+    if (out.size() == 16) return read(from, out);
     CHECK_FAILS(on_ssd<es::fp32>(table.source(10), {}, {drive.path()}), busy, "another writer");
     second = std::async(std::launch::async, [&]() -> es::lease {
       return on_ssd<es::fp32>(unreadable(table.source(10)), {}, {drive.path(), "v1"});

@@ -51,6 +51,7 @@ BOOST_FIXTURE_TEST_CASE(sparse_keys_are_found_through_a_cache_and_unknown_ones_c
 }
 
 BOOST_FIXTURE_TEST_CASE(a_database_is_replaced_whole_or_not_at_all, database) {
+  std::filesystem::create_directory(path);
   es::save_rocksdb<es::fp32>(es::matrix("t", small_table, 2), ids{5, 6, 7, 5}, path);
   es::reader old = sparse_table(es::rocksdb_matrix<es::fp32>(path)).reader();
   CHECK_FAILS(es::save_rocksdb<es::fp16>(es::matrix("t", floats{1, NAN}, 2), ids{5}, path), bad_value, "row 0");

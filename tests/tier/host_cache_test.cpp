@@ -95,7 +95,7 @@ BOOST_AUTO_TEST_CASE(warmed_rows_hit_at_once_and_the_first_of_too_many_stay) {
 }
 
 BOOST_AUTO_TEST_CASE(a_prefetch_cannot_take_the_rows_of_a_pending_lookup) {
-  es::reader reader = cached_rows(4, 2).reader();
+  es::reader reader = cached_rows(1000, 2).reader();
   floats out(4);
   for (int round = 0; round < 3; ++round) {
     es::prefetched first = reader.prefetch({ids{0, 1}, ids{0, 2}}), second = reader.prefetch({ids{2, 3}, ids{0, 2}});
@@ -162,6 +162,8 @@ BOOST_AUTO_TEST_CASE(the_budget_covers_all_shards_and_their_bookkeeping) {
   const std::size_t before = heap_allocations() + memory.allocations;
   reader.gather(listed, out);
   BOOST_TEST(heap_allocations() + memory.allocations == before);
+  reader = sharded(table.source(10'000), es::row_wise::by_size({2, 9998}), {.bytes = 10'000}).reader();
+  table.check(reader, {1, 2});
   CHECK_FAILS(sharded(table.source(9), {}, {.bytes = 100}), invalid_argument, "cache of 100 bytes has no room");
 }
 

@@ -187,6 +187,9 @@ class file {
     return true;
   }
 
+  /// Closing is not enough, if a child process has inherited the handle.
+  void unlock() const noexcept { ::flock(descriptor_, LOCK_UN); }
+
   /// One `pread`: the bytes read, or the negated error number.
   [[nodiscard]] std::int64_t try_read(std::uint64_t offset, std::span<std::byte> into) const {
     const auto result =

@@ -45,7 +45,9 @@ class write_lock {
   }
   write_lock& operator=(write_lock&&) = delete;
   ~write_lock() {
-    if (held_) system::remove(lock_path_);
+    if (!held_) return;
+    system::remove(lock_path_);
+    held_->unlock();
   }
 
   [[nodiscard]] const std::string& path() const { return path_; }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -97,19 +98,19 @@ class checkpoint {
     return join(name, [&](const piece& part) {
       const safetensors_file& file = file_of(part.tensor);
       if (file.tensor(part.tensor).dtype != "F8_E4M3" && scale.empty()) return file.matrix(part.tensor);
-      const std::string scales = scale_of(part, scale);
-      const std::string& type = file_of(scales).tensor(scales).dtype;
-      if (type == "BF16") return scaled<fp8_e4m3<bfloat16>>(part.tensor, scales);
-      if (type == "F16") return scaled<fp8_e4m3<float16>>(part.tensor, scales);
-      return type == "F8_E8M0" || type == "U8" ? scaled<fp8_e4m3<ue8m0>>(part.tensor, scales)
-                                               : scaled<fp8_e4m3<>>(part.tensor, scales);
+      const scale_tensor scales = scale_of(part, scale);
+      const std::string& type = file_of(scales.name).tensor(scales.name).dtype;
+      if (type == "BF16") return scaled<fp8_e4m3<bfloat16>>(part, scales);
+      if (type == "F16") return scaled<fp8_e4m3<float16>>(part, scales);
+      return type == "F8_E8M0" || type == "U8" ? scaled<fp8_e4m3<ue8m0>>(part, scales)
+                                               : scaled<fp8_e4m3<>>(part, scales);
     });
   }
 
   /// An F8_E4M3 matrix whose scales are those of `P`, an `fp8_e4m3`. This is the way to scales for blocks of columns.
   template <precision P>
   matrix_source matrix(const std::string& name, const std::string& scale = {}) {
-    return join(name, [&](const piece& part) { return scaled<P>(part.tensor, scale_of(part, scale)); });
+    return join(name, [&](const piece& part) { return scaled<P>(part, scale_of(part, scale)); });
   }
 
   /// Tensors whose rows are already rows of `P`, each its codes and then its parameters.
@@ -123,6 +124,13 @@ class checkpoint {
     std::string tensor;
     std::string number;  ///< As its name spells it.
     std::string parent;  ///< Of the part of the name that has the number.
+    std::uint64_t index = 0, pieces = 1;
+    std::uint64_t first_row = 0, table_rows = 0;
+  };
+
+  struct scale_tensor {
+    std::string name;
+    bool serves_all_pieces;
   };
 
   void add_file(const std::string& path) {
@@ -180,25 +188,46 @@ class checkpoint {
     return pieces;
   }
 
-  matrix_source join(const std::string& name, detail::function_ref<matrix_source(const piece&)> open) const {
+  matrix_source join(const std::string& name, detail::function_ref<matrix_source(const piece&)> open) {
+    std::vector<piece> pieces = pieces_of(name);
+    std::uint64_t rows = 0;
+    for (piece& part : pieces)
+      part.first_row = std::exchange(rows, rows + file_of(part.tensor).two_dimensional(part.tensor).shape[0]);
     std::vector<matrix_source> sources;
-    for (const piece& part : pieces_of(name)) sources.push_back(open(part));
+    for (piece& part : pieces) {
+      part.index = sources.size();
+      part.pieces = pieces.size();
+      part.table_rows = rows;
+      sources.push_back(open(part));
+    }
     return stacked(name, std::move(sources));
   }
 
-  [[nodiscard]] std::string scale_of(const piece& part, std::string given) const {
-    if (const std::size_t mark = given.find("{}"); mark != std::string::npos) given.replace(mark, 2, part.number);
-    if (!given.empty()) return given;
+  [[nodiscard]] scale_tensor scale_of(const piece& part, std::string given) const {
+    if (const std::size_t mark = given.find("{}"); mark != std::string::npos)
+      return {given.replace(mark, 2, part.number), false};
+    if (!given.empty()) return {given, true};
     for (const char* ending : {"_scale", "_scale_inv"}) {
-      if (file_of_.contains(part.tensor + ending)) return part.tensor + ending;
+      if (file_of_.contains(part.tensor + ending)) return {part.tensor + ending, false};
     }
-    if (!part.number.empty() && file_of_.contains(part.parent + "weight_scale")) return part.parent + "weight_scale";
+    if (!part.number.empty() && file_of_.contains(part.parent + "weight_scale"))
+      return {part.parent + "weight_scale", true};
     detail::fail(errc::not_found, "'", path_, "' has no scale for the FP8 tensor '", part.tensor, "', such as '",
                  part.tensor, "_scale'");
   }
 
+  /// The entries of a scale tensor that are a piece's, if it has the right number of them.
+  static std::optional<index_range> entries_for(const piece& part, std::uint64_t rows, const scale_tensor& scale,
+                                                std::uint64_t entries) {
+    if (entries == 1) return index_range{0, 1};
+    if (!scale.serves_all_pieces) return entries == rows ? std::optional(index_range{0, rows}) : std::nullopt;
+    if (entries == part.table_rows) return index_range{part.first_row, part.first_row + rows};
+    return entries == part.pieces ? std::optional(index_range{part.index, part.index + 1}) : std::nullopt;
+  }
+
   template <precision P>
-  matrix_source scaled(const std::string& name, const std::string& scale) {
+  matrix_source scaled(const piece& part, const scale_tensor& its_scale) {
+    const std::string &name = part.tensor, &scale = its_scale.name;
     const safetensors_file& file = file_of(name);
     const safetensors_file& scale_file = file_of(scale);
     const tensor_info& codes = file.two_dimensional(name);
@@ -210,16 +239,18 @@ class checkpoint {
 
     constexpr std::string_view type = detail::scale_dtype<decltype(detail::params_of<P>::scale)>;
     detail::stored_rows stored{detail::row_size_of<P>(codes.shape[1])};
-    const bool is_shared = scales.bytes == stored.size.params;
-    const bool is_per_row = !scales.shape.empty() && scales.shape[0] == codes.shape[0] &&
-                            scales.bytes == codes.shape[0] * stored.size.params;
-    if ((scales.dtype != type && (scales.dtype != "U8" || type != "F8_E8M0")) || !(is_shared || is_per_row)) {
+    const std::uint64_t entries = scales.bytes / stored.size.params;
+    const bool has_whole_entries = scales.bytes % stored.size.params == 0 &&
+                                   (entries == 1 || (!scales.shape.empty() && scales.shape[0] == entries));
+    const std::optional<index_range> own = entries_for(part, codes.shape[0], its_scale, entries);
+    if ((scales.dtype != type && (scales.dtype != "U8" || type != "F8_E8M0")) || !has_whole_entries || !own) {
       detail::fail(errc::size_mismatch, scale_file.place_of(scale), " is ", scales.dtype, " ",
                    detail::shape_text(scales.shape), ", but ", P::name(), " takes ", stored.size.params, " bytes of ",
-                   type, " for each of the ", codes.shape[0], " rows of '", name, "', or once for all");
+                   type, " for each of the ", its_scale.serves_all_pieces ? part.table_rows : codes.shape[0],
+                   " rows that it serves, for each piece, or once for all");
     }
-    file.add_rows(stored.runs, name, stored.size.codes);
-    scale_file.add_rows(stored.param_runs, scale, stored.size.params);
+    file.add_rows(stored.runs, name, {0, codes.shape[0]}, stored.size.codes);
+    scale_file.add_rows(stored.param_runs, scale, *own, stored.size.params);
     detail::match_params(stored);
     return detail::stored_matrix(name, codes.shape[1], format_of<P>(), std::move(stored));
   }

@@ -99,7 +99,7 @@ class safetensors_file {
                    ", but ", P::name(), " rows of dim ", dim, " take ", row_bytes, " bytes");
     }
     detail::stored_rows stored{detail::row_size_of<P>(dim)};
-    add_rows(stored.runs, name, row_bytes);
+    add_rows(stored.runs, name, {0, info.shape[0]}, row_bytes);
     return detail::stored_matrix(name, dim, format_of<P>(), std::move(stored));
   }
 
@@ -113,9 +113,10 @@ class safetensors_file {
 
   // The rest is for the library.
 
-  /// Appends a tensor as rows of `row_bytes`, which divides its size.
-  void add_rows(std::vector<detail::row_run>& runs, const std::string& name, std::size_t row_bytes) const {
-    detail::add_run(runs, file_, tensor(name).offset, tensor(name).bytes / row_bytes, row_bytes);
+  /// Appends some of a tensor's rows of `row_bytes`.
+  void add_rows(std::vector<detail::row_run>& runs, const std::string& name, index_range rows,
+                std::size_t row_bytes) const {
+    detail::add_run(runs, file_, tensor(name).offset + rows.begin * row_bytes, rows.size(), row_bytes);
   }
 
   [[nodiscard]] std::string names_like(const std::string& wanted) const {

@@ -1,6 +1,7 @@
 // What a table is built from: rows that can be read a few at a time.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -9,8 +10,10 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "embshard/core/batch.hpp"
+#include "embshard/core/range.hpp"
 #include "embshard/precision/floating.hpp"
 #include "embshard/precision/row_format.hpp"
 #include "embshard/precision/table_view.hpp"
@@ -38,6 +41,15 @@ struct matrix_source {
 };
 
 namespace detail {
+
+[[gnu::cold]] inline std::vector<std::byte> sample_rows(const matrix_source& source, index_range rows) {
+  const std::size_t count = source.read ? std::min<std::uint64_t>(rows.size(), 16) : 0,
+                    row_bytes = source.format.size(source.dim).total();
+  std::vector<std::byte> sample(count * row_bytes);
+  for (std::size_t i = 0; i < count; ++i)
+    source.read(rows.begin + rows.size() / count * i, std::span(sample).subspan(i * row_bytes, row_bytes));
+  return sample;
+}
 
 inline void check_readable(const matrix_source& source) {
   if (!source.read && source.rows != 0)

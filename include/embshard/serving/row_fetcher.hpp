@@ -82,6 +82,9 @@ class row_fetcher {
     std::size_t ready = 0;
     finishing_on_failure([&] {
       check_deadline(rules.until);
+      // At once, so that a row that cannot be stored does not wait for the first miss to show.
+      if (!rules.default_row.empty() && batch_.staging.size != 0 && !std::exchange(has_default_refs_, true))
+        stage_default_row(rules.default_row);
       for (open_slice* laggard = settle(rules, ready); ready < least; laggard = settle(rules, ready)) {
         advance(*laggard, rules.until);
         if (has_passed(rules.until)) give_up();

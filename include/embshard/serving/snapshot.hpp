@@ -100,7 +100,8 @@ using shard_factory = function_ref<std::unique_ptr<any_shard>(std::size_t tier, 
                             bytes_of(piece, columns) / tier_bytes[piece.tier],
                             table.format.code_bytes(piece.columns.begin),
                             source.format.name,
-                            source.format.name == table.format.name ? source.stored : nullptr};
+                            source.format.name == table.format.name ? source.stored : nullptr,
+                            [&] { return sample_rows(source, piece.rows); }};
       columns.slices.push_back({piece.rows, {}, make_shard(piece.tier, info)});
     }
   }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -74,13 +75,20 @@ class block_reader {
     is_prepared_ = false;
   }
 
-  /// Makes the queue and the buffers for the shards announced so far.
+  /// Announces that a batch may make `more` reads than so far.
+  void expect_in_a_batch(std::size_t more) { batch_reads_ += more; }
+
+  /// Makes the queue and the buffers for what has been announced. That of a prefetch grows with its batches.
   void prepare() {
-    if (is_prepared_) return;
+    const std::size_t wanted = std::min({most_reads_, std::max(std::bit_ceil(batch_reads_), context_.io.queue_depth),
+                                         ceil_div(most_buffer_bytes, round_up(most_bytes_, alignment_))});
+    const bool can_grow = is_prepared_ && context_.is_for_prefetches && queue_->backend() == io_backend::io_uring &&
+                          idle_.size() == slots_.size();
+    if (is_prepared_ && !(can_grow && std::min(wanted, context_.io.prefetch_depth) > slots_.size())) return;
+    is_prepared_ = false;
     drain();
     slot_bytes_ = round_up(most_bytes_, alignment_);
-    queue_ =
-        make_read_queue(context_.io.backend, context_, std::min(most_reads_, ceil_div(most_buffer_bytes, slot_bytes_)));
+    queue_ = make_read_queue(context_.io.backend, context_, wanted);
     buffers_.reserve(queue_->depth() * slot_bytes_);
     starting_.reserve(queue_->depth());
     idle_.reserve(queue_->depth());
@@ -93,6 +101,8 @@ class block_reader {
 
   /// `reads` stay valid until the job is done or cancelled.
   void start(read_job& job, std::span<const planned_read> reads) {
+    // Reads that were given up keep their slots until they are reaped.
+    if (idle_.size() + wanted_in_flight_ != slots_.size()) reap(0, at_once);
     prepare();
     job.reads_ = reads;
     job.started_ = 0;
@@ -223,7 +233,7 @@ class block_reader {
   }
 
   read_context& context_;
-  std::size_t shards_ = 0, most_reads_ = 0, most_bytes_ = 1, alignment_ = 64;
+  std::size_t shards_ = 0, most_reads_ = 0, batch_reads_ = 0, most_bytes_ = 1, alignment_ = 64;
   bool is_direct_ = true;
   bool is_prepared_ = false;
 

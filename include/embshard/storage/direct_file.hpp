@@ -25,7 +25,7 @@ class direct_file {
     /// `table_file` in the table's precision, which is then read where it is.
     std::string path = {};
     /// Names the table's contents, as a model's version does, in up to 256 bytes. A file that was written under the
-    /// same tag is opened as it is, without reading the source; if another process is writing it, after a wait.
+    /// same tag, from a source with the same 16 sample rows, is opened as it is; if it is being written, after a wait.
     std::string tag = {};
     file_access access = file_access::automatic;
   };
@@ -84,6 +84,7 @@ class direct_file {
     detail::table_header wanted = header_;
     wanted.file_id = found.file_id;
     wanted.block_bytes = found.block_bytes;
+    if (wanted.source_print == 0) wanted.source_print = found.source_print;
     if (wanted.own_checksum() != found.checksum) return false;
     header_ = found;
     serve(std::move(file));

@@ -36,6 +36,7 @@ class file_session final : read_job {
   ~file_session() override { cancel(); }
 
   void reserve(std::size_t requests) {
+    if (requests > parts_left_.size()) reader_->expect_in_a_batch((requests - parts_left_.size()) * parts_per_row_);
     reader_->prepare();
     reads_.reserve(requests * parts_per_row_);
     last_parts_.reserve(requests * parts_per_row_);

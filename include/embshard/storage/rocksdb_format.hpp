@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -121,7 +122,10 @@ class rocksdb_writer {
         draft_(lock_.draft_path()),
         size_(shard.size),
         row_(size_.total(), '\0') {
-    if (system::exists(path)) refuse_unless_ours(path);
+    std::error_code ignored;
+    if (system::exists(path) &&
+        !(std::filesystem::is_directory(path, ignored) && std::filesystem::is_empty(path, ignored)))
+      refuse_unless_ours(path);
     if (!lock_.abandoned_draft().empty()) destroy(lock_.abandoned_draft());
     rocksdb::Options options = rocksdb_options();
     options.create_if_missing = true;
@@ -176,7 +180,8 @@ class rocksdb_writer {
     try {
       const rocksdb_reader old(path, file_access::buffered);
     } catch (const error& cause) {
-      fail(errc::io, "'", path, "' exists, and is replaced only if it is a sound embshard database: ", cause.what());
+      fail(errc::io, "'", path,
+           "' exists and is no sound embshard database, so remove it first if it is to be replaced: ", cause.what());
     }
   }
 

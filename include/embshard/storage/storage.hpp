@@ -4,11 +4,13 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <memory_resource>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "embshard/core/executor.hpp"
 #include "embshard/core/range.hpp"
@@ -37,6 +39,9 @@ struct shard_info {
   std::string source_precision = precision;
   /// Where the source's rows lie on a drive, if they do so in the table's precision.
   std::shared_ptr<const detail::stored_rows> stored = {};
+  /// Reads a few of the shard's rows from the source, as it has them; none if it cannot be read. Only for the
+  /// constructor.
+  std::function<std::vector<std::byte>()> sample = {};
 };
 
 enum class row_state : std::uint8_t {

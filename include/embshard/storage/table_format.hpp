@@ -51,7 +51,8 @@ struct table_header {
   std::array<char, 1024> table;
   std::uint64_t table_rows;
   std::array<char, 256> tag;
-  std::array<std::byte, 2672> unused;
+  std::uint64_t source_print;
+  std::array<std::byte, 2664> unused;
   std::uint64_t checksum;
 
   [[nodiscard]] std::size_t row_bytes() const { return std::size_t{code_bytes} + param_bytes; }
@@ -152,6 +153,9 @@ inline table_header make_header(const shard_info& shard, std::string_view tag) {
   header.dim = static_cast<std::uint32_t>(shard.dim);
   header.code_bytes = static_cast<std::uint32_t>(shard.size.codes);
   header.param_bytes = static_cast<std::uint32_t>(shard.size.params);
+  if (const std::vector<std::byte> sample = tag.empty() || !shard.sample ? std::vector<std::byte>() : shard.sample();
+      !sample.empty())
+    header.source_print = XXH3_64bits(sample.data(), sample.size());
   header.checksum = header.own_checksum();
   return header;
 }

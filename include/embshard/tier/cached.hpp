@@ -85,13 +85,13 @@ class host_cache_session final : public any_session {
   forwarded_requests misses_;
 };
 
-/// The kind of cache that suits a shard and its budget.
+/// The kind of cache that suits a shard and its budget. A small shard among large ones may get none.
 class shard_cache {
  public:
   shard_cache(std::size_t budget, const shard_info& shard, std::pmr::memory_resource* memory) {
     if (whole_cache::fits(budget, shard.rows.size(), shard.size)) {
       whole_ = std::make_unique<whole_cache>(shard.rows.size(), shard.size, memory);
-    } else {
+    } else if (shard.tier_share == 1 || budget >= host_cache::bytes_for(1, {shard.size.total(), 8})) {
       partial_ = std::make_unique<host_cache>(budget, shard.rows.size(), shard.size, memory);
     }
   }
@@ -99,6 +99,7 @@ class shard_cache {
   [[nodiscard]] std::unique_ptr<any_session> in_front_of(std::unique_ptr<any_session> slow,
                                                          read_context& context) const {
     if (whole_ != nullptr) return std::make_unique<host_cache_session<whole_cache>>(*whole_, std::move(slow), context);
+    if (partial_ == nullptr) return slow;
     return std::make_unique<host_cache_session<host_cache>>(*partial_, std::move(slow), context);
   }
 
