@@ -14,6 +14,7 @@ cpp = meson.get_compiler('cpp')
 xxhash = dependency('libxxhash', version: '>=0.8', required: get_option('ssd'))
 liburing = dependency('liburing', version: '>=2.0', required: get_option('io_uring'))
 rocksdb = dependency('rocksdb', required: get_option('rocksdb'), include_type: 'system')
+mpi = dependency('mpi', language: 'cpp', required: get_option('mpi'), include_type: 'system')
 json = dependency('nlohmann_json', required: get_option('tools').enabled(), include_type: 'system')
 
 embshard_dep = declare_dependency(
@@ -27,7 +28,8 @@ embshard_dep = declare_dependency(
   ],
 )
 meson.override_dependency('embshard', embshard_dep)
-# Apart, so that a program without that storage does not link RocksDB.
+# Apart, so that a program links RocksDB or MPI only if it uses them.
+embshard_mpi_dep = mpi.found() ? declare_dependency(dependencies: [embshard_dep, mpi]) : mpi
 embshard_rocksdb_dep = rocksdb.found() ? declare_dependency(dependencies: [embshard_dep, rocksdb]) : rocksdb
 
 # The rest builds the project's own programs, which a parent project gets only by asking.
@@ -65,6 +67,7 @@ summary(
     'ssd tier (xxHash)': xxhash.found(),
     'io_uring (liburing)': liburing.found(),
     'rocksdb_storage (RocksDB)': rocksdb.found(),
+    'mpi_collection (MPI)': mpi.found(),
     'embshard command (CLI11, nlohmann/json, xxHash)': has_tool,
     'tests (Boost.Test)': has_tests,
   },

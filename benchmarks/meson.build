@@ -57,3 +57,17 @@ executable(
   build_rpath: torch_dir / 'lib',
   build_by_default: false,
 )
+
+if xxhash.found()
+  executable(
+    'model_bench',
+    'model/main.cpp',
+    'model/dlrm.cpp',
+    'model/peers.cpp',
+    'model/planned.cpp',
+    include_directories: '../examples',
+    dependencies: [kernels_dep, torch, cli11, dependency('dl')],
+    build_rpath: torch_dir / 'lib',
+    build_by_default: false,
+  )
+endif

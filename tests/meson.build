@@ -17,6 +17,7 @@ tests_dep = declare_dependency(
 )
 boost_main = static_library('boost_main', 'main.cpp', dependencies: boost, override_options: quick_to_compile)
 support = static_library('support', 'support/random_lookup.cpp', dependencies: tests_dep)
+models = static_library('models', 'support/random_model.cpp', dependencies: tests_dep, override_options: quick_to_compile)
 
 # A file "folder/name_test.cpp" holds the suite "folder_name". Other compilers and processors run the kernel suites.
 kernel_suites = [
@@ -34,9 +35,14 @@ cpu_suites = [
   'core/half',
   'core/thread_pool',
   'io/npy',
+  'serving/collection',
   'serving/miss_rules',
   'serving/prefetch',
   'serving/table',
+  'serving/virtual_table',
+  'sharding/bucketize',
+  'sharding/hosts',
+  'sharding/planner',
   'sharding/strategies',
   'storage/conformance',
   'storage/in_place',
@@ -44,7 +50,10 @@ cpu_suites = [
 ]
 fault_suites = []
 if json.found()
-  cpu_suites += ['io/checkpoint', 'io/safetensors']
+  cpu_suites += ['io/checkpoint', 'io/plan_file', 'io/safetensors']
+endif
+if json.found() and xxhash.found()
+  cpu_suites += 'io/collection_file'
 endif
 if xxhash.found()
   cpu_suites += ['io/table_file', 'storage/direct_file', 'tier/mapped']
@@ -90,7 +99,7 @@ foreach group, program : {
     program['name'],
     quick_sources,
     link_whole: kernel_sources == [] ? [] : static_library('own_kernels', kernel_sources, dependencies: tests_dep),
-    link_with: [boost_main, support],
+    link_with: [boost_main, support] + (group == 'around_kernels' ? [models] : []),
     dependencies: [tests_dep, kernels_dep, program['needs']],
     override_options: quick_to_compile,
   )
@@ -98,6 +107,41 @@ foreach group, program : {
     test(suite, built, args: '--run_test=' + suite.underscorify(), suite: group, timeout: 1500)
   endforeach
 endforeach
+
+mpirun = find_program('mpirun', required: false)
+if mpi.found() and mpirun.found()
+  mpi_test = executable(
+    'mpi_test',
+    'distributed/mpi_test.cpp',
+    link_with: [boost_main, support, models],
+    dependencies: [tests_dep, kernels_dep, mpi],
+    override_options: quick_to_compile,
+  )
+  # Local ranks over shared memory: more of them than cores, and as root in a container.
+  open_mpi = {
+    'OMPI_ALLOW_RUN_AS_ROOT': '1',
+    'OMPI_ALLOW_RUN_AS_ROOT_CONFIRM': '1',
+    'OMPI_MCA_rmaps_base_oversubscribe': '1',
+    'PRTE_MCA_rmaps_default_mapping_policy': ':oversubscribe',
+    'OMPI_MCA_mpi_yield_when_idle': '1',
+    'OMPI_MCA_btl': '^tcp,openib',
+  }
+  foreach ranks : ['1', '2', '3', '4']
+    test(f'mpi on @ranks@ ranks', mpirun, args: ['-n', ranks, mpi_test], env: open_mpi, suite: 'mpi', timeout: 300, is_parallel: false)
+  endforeach
+endif
+
+# `./dev torchrec` builds and runs it.
+if json.found()
+  executable(
+    'torchrec_test',
+    'torchrec/torchrec_test.cpp',
+    link_with: boost_main,
+    dependencies: [tests_dep, kernels_dep],
+    override_options: quick_to_compile,
+    build_by_default: false,
+  )
+endif
 
 if get_option('golden_dir') != '' and json.found() and xxhash.found()
   golden = static_library(
@@ -124,6 +168,7 @@ cuda_suites = [
   'kernel/cuda/formats',
   'kernel/cuda/lookup',
   'kernel/cuda/quantize',
+  'serving/gpu_collection',
   'serving/gpu_prefetch',
   'serving/gpu_reader',
   'serving/table_batch',
@@ -152,7 +197,7 @@ if has_cuda
     program = executable(
       'gpu_' + suite.underscorify(),
       link_whole: [part, needs_gpu],
-      link_with: [boost_main, support],
+      link_with: [boost_main, support, models],
       dependencies: [tests_dep, any_table_dep],
       link_language: 'cpp',
     )

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <fstream>
 #include <list>
+#include <map>
 #include <set>
 #include <sstream>
 #include <stdexcept>
@@ -84,18 +85,18 @@ std::size_t optimal_misses(const trace& ids, std::size_t room) {
 
 trace movies_in_time_order(const std::string& path) {
   std::ifstream file(path);
-  std::vector<std::pair<std::int64_t, std::int64_t>> events;
+  std::multimap<std::int64_t, std::int64_t> events;
   std::string line;
   for (std::getline(file, line); std::getline(file, line);) {
     std::int64_t user = 0, movie = 0, time = 0;
     double rating = 0;
     char comma = 0;
     if (!(std::istringstream(line) >> user >> comma >> movie >> comma >> rating >> comma >> time))
-      throw std::runtime_error(path + " has a line that is not userId,movieId,rating,timestamp: " + line);
-    events.emplace_back(time, movie);
+      throw std::runtime_error(
+          es::detail::concat(path, " has a line that is not userId,movieId,rating,timestamp: ", line));
+    events.emplace(time, movie);
   }
   if (events.empty()) throw std::runtime_error(path + " has no ratings");
-  std::stable_sort(events.begin(), events.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
   trace movies;
   for (const auto& [time, movie] : events) movies.push_back(movie);
   return movies;

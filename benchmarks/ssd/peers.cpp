@@ -62,8 +62,8 @@ cost run_fio(const std::string& path, es::io_backend backend, std::size_t block_
                                             : "libaio",
       " --iodepth=", is_plain ? 1 : depth, " --iodepth_batch_submit=", depth,
       " --iodepth_batch_complete_min=", std::max<std::size_t>(depth / 4, 1), " --iodepth_batch_complete_max=", depth);
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> output(popen(command.c_str(), "r"),
-                                                               pclose);  // NOLINT(bugprone-command-processor)
+  // NOLINTNEXTLINE(bugprone-command-processor)
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> output(popen(command.c_str(), "r"), pclose);
   const nlohmann::json report = output ? nlohmann::json::parse(output.get(), nullptr, false) : nlohmann::json();
   if (!report.contains("jobs") || report["jobs"][0]["error"] != 0) throw std::runtime_error("this failed: " + command);
   const nlohmann::json& job = report["jobs"][0];

@@ -1,5 +1,5 @@
-// All of embshard that needs only C++20. Headers that need another library are included by name:
-// storage/direct_file.hpp (xxHash), io/safetensors.hpp (nlohmann/json) and cuda.cuh.
+// All of embshard that needs only C++20. Headers that need another library are included by name, and docs/guide.md
+// lists them.
 #pragma once
 
 #include "embshard/core/thread_pool.hpp"
@@ -9,8 +9,11 @@
 #include "embshard/precision/builtin.hpp"
 #include "embshard/precision/fp8.hpp"
 #include "embshard/precision/greedy.hpp"
+#include "embshard/serving/collection.hpp"
 #include "embshard/serving/file_matrix.hpp"
 #include "embshard/serving/table.hpp"
+#include "embshard/sharding/hosts.hpp"
+#include "embshard/sharding/planner.hpp"
 #include "embshard/sharding/strategies.hpp"
 #include "embshard/storage/in_place.hpp"
 #include "embshard/tier/cached.hpp"

@@ -25,7 +25,7 @@ struct small_file {
   }
 
   template <class Tier>
-  [[nodiscard]] es::reader open(typename Tier::options options = {}) const {
+  [[nodiscard]] es::reader open(const typename Tier::options& options = {}) const {
     return es::table<es::fp32, es::table_wise, Tier>(es::table_file(path).matrix(), {}, options)
         .reader({.io = {es::io_backend::pread}});
   }

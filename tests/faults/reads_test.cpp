@@ -84,8 +84,8 @@ BOOST_FIXTURE_TEST_CASE(each_block_is_read_once_and_the_queue_stays_full, stored
 BOOST_FIXTURE_TEST_CASE(the_prefetches_of_several_tables_are_in_flight_together, stored_table) {
   pretended_aio aio;
   const intercepted system(std::ref(aio));
-  std::vector<es::prefetched> pending;
-  for (int table = 0; table < 3; ++table) pending.push_back(open().reader({.io = {linux_aio, 40}}).prefetch(spread));
+  std::vector<es::prefetched> pending(3);
+  for (es::prefetched& batch : pending) batch = open().reader({.io = {linux_aio, 40}}).prefetch(spread);
   BOOST_TEST(aio.in_flight.size() == 120U);
   // The pretended kernel has one list for all, and reports the newest first.
   while (!pending.empty()) pending.pop_back();

@@ -9,7 +9,9 @@
 #include "cli/placement.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/npy.hpp"
+#include "embshard/io/plan_file.hpp"
 #include "embshard/io/table_file.hpp"
+#include "embshard/sharding/planner.hpp"
 #include "embshard/storage/in_place.hpp"
 #include "embshard/tier/mapped.hpp"
 #if __has_include(<rocksdb/db.h>)
@@ -100,6 +102,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
            [](std::string_view input) { es::detail::read_index(es::detail::system::file::open(as_file(input))); }},
           {"npy", [](std::string_view input) { read_last_row(es::npy_matrix(as_file(input))); }},
           {"table", table},
+          {"model", [](std::string_view input) { es::to_json(es::plan_model(es::read_model(as_file(input)))); }},
+          {"plan", [](std::string_view input) { to_string(es::read_plan(as_file(input))); }},
           {"rocksdb_header", rocksdb_header},
           {"placement", placement},
       }

@@ -83,9 +83,12 @@ BOOST_FIXTURE_TEST_CASE(a_table_in_pieces_is_served_from_read_only_files, model_
 }
 
 BOOST_FIXTURE_TEST_CASE(pieces_go_in_numeric_order_and_none_may_be_missing, model_folder) {
-  std::vector<tensor> pieces;
-  for (std::int64_t piece = 0; piece < 12; ++piece)
-    pieces.push_back({"e.shard_" + std::to_string(piece) + ".weight", "F32", {1, 3}, raw(numbered{3}.rows({piece}))});
+  std::vector<tensor> pieces(12);
+  for (std::size_t piece = 0; piece < 12; ++piece)
+    pieces[piece] = {"e.shard_" + std::to_string(piece) + ".weight",
+                     "F32",
+                     {1, 3},
+                     raw(numbered{3}.rows({static_cast<std::int64_t>(piece)}))};
   const auto opened = [&] {
     save("m.safetensors", pieces);
     return es::checkpoint(*this / "m.safetensors").matrix("e.shard_{}.weight");

@@ -56,7 +56,8 @@ BOOST_AUTO_TEST_CASE(a_prefetched_batch_goes_to_the_device_with_no_further_read)
   es::prefetched batch = reader.prefetch(listed);
   batch.wait();
   const device_array<float> out(floats(12, NAN));
-  BOOST_TEST(reader.gather_async(std::move(batch), out.span()).rows_fetched == 2U);
+  const es::lookup_result result = reader.gather_async(std::move(batch), out.span());
+  BOOST_TEST(result.rows_fetched == 2U);
   reader.wait();
   CHECK_BITS(out.values(), rows.rows(listed));
   BOOST_TEST(script.reads == 2U);

@@ -42,7 +42,8 @@ BOOST_AUTO_TEST_CASE(after_a_wait_the_lookup_reads_nothing_and_needs_no_input) {
   BOOST_TEST(batch.wait());
   BOOST_TEST(script.reads == 2U);
   floats out(2);
-  BOOST_TEST(reader.pool(std::move(batch), es::sum, out).rows_fetched == 2U);
+  const es::lookup_result result = reader.pool(std::move(batch), es::sum, out);
+  BOOST_TEST(result.rows_fetched == 2U);
   CHECK_BITS(out, {6, 60});
   BOOST_TEST(script.reads == 2U);
 }

@@ -14,7 +14,7 @@ struct pace {
   std::size_t rows_a_step = 7;
   std::set<std::uint64_t> stalled = {}, absent = {}, failing = {};
   std::uint64_t first_column_affected = 0;
-  std::atomic<std::size_t> reads = 0;
+  std::atomic<std::size_t> reads = 0, batches = 0;
   std::function<void()> before_step = {};
 };
 
@@ -28,7 +28,10 @@ class paced_storage {
     const paced_storage& storage;
     std::span<es::row_request> requests = {};
 
-    void submit(std::span<es::row_request> batch) { requests = batch; }
+    void submit(std::span<es::row_request> batch) {
+      requests = batch;
+      ++storage.script_->batches;
+    }
     void cancel() { requests = {}; }
 
     bool advance(es::deadline limit) {

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 TOOL = str(Path(sys.argv[1]).resolve())
 FORMATS = {"F32": "f", "F16": "e", "F64": "d", "I32": "i", "I64": "q", "F8_E4M3": "B"}
@@ -110,6 +111,27 @@ class ToolTest(unittest.TestCase):
         self.assertIn("e.1: F8_E4M3 [1, 2]", self.run_tool("inspect", "llm"))
         (self.folder / "llm/b").unlink()
         self.assertIn("llm/b", self.run_tool("verify", "llm", status=1))
+
+    def test_plan(self):
+        name = "<b>&'\"\x01\uffff"
+        devices = [
+            {"name": name, "tier": "cpu", "capacity": "1MiB"},
+            {"name": "disk", "tier": "ssd", "capacity": "4MB", "path": "shards"},
+        ]
+        model = {"devices": devices, "tables": [{"name": name, "rows": 30000, "dim": 128, "precision": "int4"}]}
+        (self.folder / "model.json").write_text(json.dumps(model))
+        self.assertRegex(
+            self.run_tool("plan", "model.json", "--out", "plan", "--svg", "svg"), r"disk +\[15420, 30000\)"
+        )
+        saved = json.loads((self.folder / "plan").read_text())
+        self.assertEqual([shard["device"] for shard in saved["tables"][0]["shards"]], [name, "disk"])
+        self.assertIn("<b>&'\"", "".join(ElementTree.parse(self.folder / "svg").getroot().itertext()))
+        memory, drive = json.loads(self.run_tool("plan", "model.json", "--json", "--measure"))["devices"]
+        self.assertTrue(all(device[key] > 0 for device in (memory, drive) for key in ("row_ns", "bandwidth")))
+        self.assertEqual(list((self.folder / "shards").iterdir()), [])
+        self.assertIn("replace", self.run_tool("plan", "model.json", "--out", "model.json", status=2))
+        (self.folder / "model.json").write_text(json.dumps(model | {"devices": devices[:1]}))
+        self.assertIn("(991440 bytes)", self.run_tool("plan", "model.json", status=1))
 
     def test_failures_name_the_cause(self):
         self.assertRegex(self.refusal("--tensor", "wte"), "no tensor 'wte'.*'weight'")

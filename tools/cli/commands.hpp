@@ -33,6 +33,14 @@ struct lookup_arguments {
   std::string ssd_directory;
 };
 
+struct plan_arguments {
+  std::string model;
+  std::string out, svg;  ///< Empty if not wanted.
+  bool as_json = false;
+  bool measures = false;
+};
+
+void run_plan(const plan_arguments& arguments);
 void run_lookup(const lookup_arguments& arguments);
 void run_convert(const table_arguments& table, const std::string& destination);
 void run_inspect(const std::string& path, bool as_json);

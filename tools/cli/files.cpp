@@ -33,25 +33,8 @@ std::vector<To> widened(const std::vector<std::byte>& bytes) {
   return values;
 }
 
-const std::string& type_of_list(const safetensors_file& file, const std::string& path, const std::string& name) {
-  const tensor_info& info = file.tensor(name);
-  if (info.shape.size() != 1) {
-    detail::fail(errc::size_mismatch, "tensor '", name, "' of '", path, "' has shape ", detail::shape_text(info.shape),
-                 ", but must be flat");
-  }
-  return info.dtype;
-}
-
-std::vector<std::int64_t> read_integers(const safetensors_file& file, const std::string& path,
-                                        const std::string& name) {
-  const std::string& type = type_of_list(file, path, name);
-  if (type == "I64") return widened<std::int64_t, std::int64_t>(file.read(name));
-  if (type == "I32") return widened<std::int64_t, std::int32_t>(file.read(name));
-  detail::fail(errc::unsupported, "tensor '", name, "' of '", path, "' is ", type, ", not I32 or I64");
-}
-
 std::vector<float> read_floats(const safetensors_file& file, const std::string& path, const std::string& name) {
-  const std::string& type = type_of_list(file, path, name);
+  const std::string& type = file.flat(name).dtype;
   if (type == "F32") return widened<float, float>(file.read(name));
   if (type == "F64") return widened<float, double>(file.read(name));
   if (type == "F16") return widened<float, float16>(file.read(name));
@@ -92,8 +75,8 @@ std::string precision_for(const table_arguments& table, const matrix_source& sou
 
 batch_file read_batch(const std::string& path, bool is_pooled) {
   const safetensors_file file(path);
-  batch_file batch{read_integers(file, path, "indices"), {}, {}};
-  if (is_pooled) batch.offsets = read_integers(file, path, "offsets");
+  batch_file batch{file.integers("indices"), {}, {}};
+  if (is_pooled) batch.offsets = file.integers("offsets");
   if (!file.tensors().contains("per_sample_weights")) return batch;
 
   if (!is_pooled) detail::fail(errc::invalid_argument, "'", path, "' has per_sample_weights, which need pooling");
@@ -121,19 +104,6 @@ void check_not_an_input(const std::string& output, const std::string& input) {
   std::error_code missing;
   if (std::filesystem::equivalent(output, input, missing))
     throw usage_error(detail::concat("the output '", output, "' would replace the input '", input, "'"));
-}
-
-std::string printable(const std::string& text) {
-  std::string shown;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (byte >= ' ' && byte != 0x7f) {
-      shown += letter;
-    } else {
-      shown += {'\\', 'x', "0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
-    }
-  }
-  return shown;
 }
 
 }  // namespace embshard::tools

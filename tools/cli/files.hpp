@@ -11,6 +11,7 @@
 #include "embshard/core/atomic_file.hpp"
 #include "embshard/io/file_kind.hpp"
 #include "embshard/serving/matrix_source.hpp"
+#include "embshard/sharding/model_plan.hpp"
 
 namespace embshard::tools {
 
@@ -38,7 +39,6 @@ void write_output(detail::atomic_file& file, std::span<const float> values, std:
 /// Throws if writing `output` would replace `input`.
 void check_not_an_input(const std::string& output, const std::string& input);
 
-/// `text` with its control characters spelled out, so that a name from a file cannot break a line.
-std::string printable(const std::string& text);
+using detail::printable;
 
 }  // namespace embshard::tools

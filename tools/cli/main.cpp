@@ -59,6 +59,17 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
   command.callback([&] { run_lookup(arguments); });
 }
 
+void add_plan(CLI::App& app, plan_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("plan", "Choose shardings, tiers and caches for a model");
+  command.add_option("MODEL", arguments.model, "A JSON file that lists tables and devices")->required();
+  command.add_option("--out", arguments.out, "Saves the plan as JSON");
+  command.add_option("--svg", arguments.svg, "Draws the placement");
+  command.add_flag("--json", arguments.as_json, "Print JSON");
+  command.add_flag("--measure", arguments.measures, "Time the devices of the first host, which is this machine");
+  command.footer("Example:\n  embshard plan examples/model.json --out plan.json --svg plan.svg");
+  command.callback([&] { run_plan(arguments); });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Embedding tables across HBM, host memory and SSD", "embshard");
   app.set_version_flag("--version", EMBSHARD_VERSION);
@@ -66,6 +77,8 @@ int run(int argc, char** argv) {
 
   lookup_arguments lookup;
   add_lookup(app, lookup);
+  plan_arguments plan;
+  add_plan(app, plan);
 
   table_arguments table;
   std::string destination;
@@ -92,7 +105,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& cause) {
     throw usage_error(cause.what());
   }
-  if (app.get_subcommands().empty()) throw usage_error("name a command: lookup, convert, inspect or verify");
+  if (app.get_subcommands().empty()) throw usage_error("name a command: lookup, convert, inspect, verify or plan");
   if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
   return 0;
 }

@@ -63,7 +63,7 @@ void run_inspect(const std::string& path, bool as_json) {
     return;
   }
   for (const auto& [key, value] : description.items()) {
-    if (key != "tensors" && value != "")
+    if (key != "tensors" && value != json(""))
       std::cout << key << ": " << (value.is_string() ? printable(value) : value.dump()) << '\n';
   }
   for (const json& tensor : description["tensors"]) {

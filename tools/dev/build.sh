@@ -13,7 +13,7 @@ configure() {
   fi
   if [[ ${CI:-} == true ]]; then options+=(-Dwerror=true); fi
 
-  state="${options[*]} $(command -v nvcc pkg-config || true)"
+  state="${options[*]} $(command -v nvcc pkg-config mpirun || true)"
   for header in xxhash.h liburing.h nlohmann/json.hpp CLI/CLI.hpp boost/version.hpp tbb/version.h rocksdb/db.h; do
     if has_header $header; then state+=" $header"; fi
   done

@@ -118,7 +118,8 @@ rocksdb_need="<rocksdb/db.h>, librocksdb-dev, -, the RocksDB storage"
 install_for_tests() {
   local boost="<boost/test/included/unit_test.hpp>, libboost-dev, libboost-headers"
   install_for_tool
-  install_optional "<tbb/version.h>, libtbb-dev, tbb-devel, the test of the oneTBB executor" "$rocksdb_need"
+  install_optional "<tbb/version.h>, libtbb-dev, tbb-devel, the test of the oneTBB executor" "$rocksdb_need" \
+    "mpirun, openmpi-bin, -, the MPI tests"  "mpicxx, libopenmpi-dev, -, MPI"
   install_needs "$boost"
   is_met "$boost" || fail "cannot test without Boost's headers (libboost-dev)"
 }
@@ -126,6 +127,16 @@ install_for_tests() {
 install_peers() {
   pip_install "$peers" torch==2.13.0 numpy safetensors huggingface_hub 'tokenizers<1' matplotlib ||
     fail "cannot install PyTorch, the peer"
+}
+
+# TorchRec asks for FBGEMM's CUDA build, so it goes in without its dependencies, which are listed here.
+install_torchrec() {
+  local pip=("$peers/bin/pip" install -q --disable-pip-version-check)
+  install_peers
+  if [[ -d $(torch_dir)/../torchrec-1.8.0.dist-info ]]; then return; fi
+  say "installing from PyPI into $peers: torchrec and fbgemm-gpu-cpu"
+  { "${pip[@]}" torch==2.13.0 fbgemm-gpu-cpu==1.8.0 tensordict torchmetrics==1.0.3 tqdm pyre-extensions iopath &&
+    "${pip[@]}" --no-deps torchrec==1.8.0; } || fail "cannot install TorchRec, the peer"
 }
 
 torch_dir() { "$peers/bin/python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'; }

@@ -9,7 +9,7 @@ sources() {
 
 # Checks one source file and the project's headers that it includes.
 tidy() {
-  local flags=(-std=c++20 -Iinclude -Itools -Itests -Ibenchmarks -Wall -Wextra -Wconversion -Wshadow -fopenmp)
+  local flags=(-std=c++20 -Iinclude -Itools -Itests -Ibenchmarks -Iexamples -Wall -Wextra -Wconversion -Wshadow -fopenmp)
   flags+=(-DEMBSHARD_WITH_LIBURING -DEMBSHARD_HAS_XXHASH)
   flags+=('-DEMBSHARD_VERSION=""' '-DEMBSHARD_TEST_DATA=""' '-DEMBSHARD_GOLDEN_DIR=""')
   if [[ -n $cuda_home ]]; then
@@ -24,6 +24,10 @@ tidy() {
   fi
   # The packaged clang-tidy comes without omp.h.
   flags+=(-idirafter "$(dirname "$(find /usr/lib/llvm-*/lib/clang -name omp.h 2>/dev/null | head -n 1)")")
+  if [[ $1 == */mpi_* ]]; then
+    pkg-config --exists mpi-cxx || return 0
+    flags+=(-isystem "$(pkg-config --variable=includedir mpi-cxx)")
+  fi
   if [[ $1 == */peers.cpp ]]; then flags+=(-isystem "$torch_headers"); fi
   clang-tidy --quiet "$1" -- "${flags[@]}" 2> >(grep -v 'warnings\? generated' >&2)
 }

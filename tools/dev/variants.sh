@@ -9,7 +9,7 @@ default_variants() {
 # test_variant NAME returns 77 if something that it needs cannot be installed.
 test_variant() {
   local folder=$build/variants/$1 compiler=${CXX:-c++} needs=() suites=(--suite kernels) targets=(tests/kernel_tests)
-  local options=(-Dcuda=disabled -Dtools=disabled -Dexamples=disabled -Dwerror=true "-Doptimization=${1##*-O}")
+  local options=(-Dcuda=disabled -Dmpi=disabled -Dtools=disabled -Dexamples=disabled -Dwerror=true "-Doptimization=${1##*-O}")
   case $1 in
     gcc-O[0-3]) compiler=g++ ;;
     clang-O[0-3]) compiler=clang++ needs=("clang++, clang, -") ;;

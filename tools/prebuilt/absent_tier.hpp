@@ -12,6 +12,7 @@ struct absent_tier {
   static constexpr std::string_view name = Name;
 
   struct options {
+    int device = 0;
     std::string path = {};
   };
 

@@ -19,6 +19,7 @@ struct table_request {
   plan layout;
   std::string ssd_directory;
   cpu_options loading = {};
+  int gpu = 0;
 };
 
 /// Throws if the plan puts rows on a tier that this build or machine lacks.

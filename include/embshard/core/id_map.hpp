@@ -45,6 +45,18 @@ class id_hash_map {
   /// The row of `id`, or -1 if it was pruned.
   [[nodiscard]] std::int64_t find(std::int64_t id) const { return slots_[slot_of(id)].row; }
 
+  /// Calls `visit(id, row)` for each entry.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const entry& slot : slots_) {
+      if (slot.id != -1) visit(slot.id, slot.row);
+    }
+  }
+
+  void prefetch(std::int64_t id) const {
+    __builtin_prefetch(&slots_[detail::hash_slot(static_cast<std::uint64_t>(id), shift_)]);
+  }
+
   /// For a copy on a GPU: each slot's id and row, and the shift of `hash_slot`.
   [[nodiscard]] std::span<const std::byte> slots() const { return std::as_bytes(std::span(slots_)); }
   [[nodiscard]] int shift() const { return shift_; }
@@ -76,14 +88,15 @@ class id_map {
     requires std::convertible_to<const Range&, index_span>
   id_map(const Range& rows) : array_(rows), is_array_(true) {}
 
-  /// Ids that `map` lacks are pruned. Negative ids are bad.
-  id_map(const id_hash_map& map) : hash_(&map) {}
+  /// Ids that `map` lacks are pruned. Negative ids are bad, and so are those from `id_count` on.
+  id_map(const id_hash_map& map, std::uint64_t id_count = std::uint64_t{1} << 63)
+      : hash_(&map), hashed_ids_(id_count) {}
 
   [[nodiscard]] bool is_identity() const { return !is_array_ && hash_ == nullptr; }
 
   /// How many ids are valid for a table of `rows` rows.
   [[nodiscard]] std::uint64_t id_count(std::uint64_t rows) const {
-    return is_array_ ? array_.size() : hash_ != nullptr ? std::uint64_t{1} << 63 : rows;
+    return is_array_ ? array_.size() : hash_ != nullptr ? hashed_ids_ : rows;
   }
 
   /// The row of a valid id, or -1 if it was pruned.
@@ -94,6 +107,7 @@ class id_map {
  private:
   index_span array_;
   const id_hash_map* hash_ = nullptr;
+  std::uint64_t hashed_ids_ = 0;
   bool is_array_ = false;
 };
 

@@ -97,11 +97,12 @@ class id_resolver {
     }
   }
 
+  [[nodiscard]] bool saw_bad_id() const { return saw_bad_id_.load(std::memory_order_relaxed); }
   void note_bad_id() const { saw_bad_id_.store(true, std::memory_order_relaxed); }
 
   /// Throws for the first bad id if the policy says so, and otherwise counts them.
   std::size_t settle(index_span ids) const {
-    if (!saw_bad_id_.load(std::memory_order_relaxed)) return 0;
+    if (!saw_bad_id()) return 0;
     std::size_t count = 0;
     for (std::size_t position = 0; position < ids.size(); ++position) {
       if (classify(ids[position]) != bad) continue;

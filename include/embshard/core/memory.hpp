@@ -91,7 +91,7 @@ class buffer {
 
  private:
   void release() noexcept {
-    if (data_ != nullptr) memory_->deallocate(data_, size_ * sizeof(T), alignment_);
+    if (data_ != nullptr) memory_->deallocate(static_cast<void*>(data_), size_ * sizeof(T), alignment_);
     data_ = nullptr;
     size_ = 0;
   }

@@ -19,6 +19,7 @@ void save_rocksdb(const matrix_source& source, index_span keys, const std::strin
                   const cpu_options& options = {}) {
   detail::naming_table(source.name, [&] {
     detail::check_dim(source.dim);
+    detail::check_not_virtual(source);
     if (keys.size() != source.rows)
       detail::fail(errc::size_mismatch, "there are ", keys.size(), " keys for ", source.rows, " rows");
     for (std::size_t i = 0; i < keys.size(); ++i) {

@@ -111,7 +111,28 @@ class safetensors_file {
     return bytes;
   }
 
+  /// A flat I32 or I64 tensor.
+  [[nodiscard]] std::vector<std::int64_t> integers(const std::string& name) const {
+    const tensor_info& info = flat(name);
+    if (info.dtype != "I32" && info.dtype != "I64")
+      detail::fail(errc::unsupported, place_of(name), " is ", info.dtype, ", not I32 or I64");
+    const std::vector<std::byte> bytes = read(name);
+    std::vector<std::int64_t> values(info.shape[0]);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = info.dtype == "I64" ? load_unaligned<std::int64_t>(&bytes[8 * i])
+                                      : load_unaligned<std::int32_t>(&bytes[4 * i]);
+    return values;
+  }
+
   // The rest is for the library.
+
+  [[nodiscard]] const tensor_info& flat(const std::string& name) const {
+    const tensor_info& info = tensor(name);
+    if (info.shape.size() != 1)
+      detail::fail(errc::size_mismatch, place_of(name), " has shape ", detail::shape_text(info.shape),
+                   ", but must be flat");
+    return info;
+  }
 
   /// Appends some of a tensor's rows of `row_bytes`.
   void add_rows(std::vector<detail::row_run>& runs, const std::string& name, index_range rows,

@@ -14,20 +14,31 @@
 
 namespace embshard {
 
+namespace detail {
+
+/// `encoders` are not used if the source has the format already.
+inline void write_table_file(const matrix_source& source, const row_format& format, const encoder_set& encoders,
+                             executor_ref threads, const std::string& path) {
+  check_dim(source.dim);
+  check_not_virtual(source);
+  const shard_info whole{source.name,      format.name,     source.dim,
+                         {0, source.rows}, {0, source.dim}, format.size(source.dim)};
+  const table_header header = make_header(whole, {});
+  table_writer writer(write_lock(atomic_file::checked(path)), header);
+  encode_stream(source, whole.rows, format, encoders, threads,
+                [&](std::uint64_t /*first*/, const host_rows& rows) { writer.append(rows); });
+  writer.publish();
+}
+
+}  // namespace detail
+
 /// Encodes `source` into a table file, in bounded memory. `path` keeps its old contents until all is
 /// written. Throws as building a table does, and `errc::busy` if another writer has the path.
 template <precision P>
 void save_table(const matrix_source& source, const std::string& path, const cpu_options& options = {}) {
   detail::naming_table(source.name, [&] {
-    detail::check_dim(source.dim);
-    const shard_info whole{source.name,      P::name(),       source.dim,
-                           {0, source.rows}, {0, source.dim}, detail::row_size_of<P>(source.dim)};
-    const detail::table_header header = detail::make_header(whole, {});
-    detail::table_writer writer(detail::write_lock(detail::atomic_file::checked(path)), header);
-    detail::encode_stream(source, whole.rows, format_of<P>(), detail::encoders_for<P>(options.instructions),
-                          options.threads,
-                          [&](std::uint64_t /*first*/, const host_rows& rows) { writer.append(rows); });
-    writer.publish();
+    detail::write_table_file(source, format_of<P>(), detail::encoders_for<P>(options.instructions), options.threads,
+                             path);
   });
 }
 

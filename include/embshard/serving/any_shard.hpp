@@ -10,6 +10,7 @@
 namespace embshard::detail {
 
 struct cache_view;
+class shard_pooler;
 
 enum class shard_place : std::uint8_t { host, device, storage };
 
@@ -31,6 +32,8 @@ class any_shard {
   virtual shard_access seal() = 0;
   /// Null unless the rows are in a storage.
   [[nodiscard]] virtual std::unique_ptr<any_session> open(read_context& context) const = 0;
+  /// Null unless the rows are on another host. The caller owns it.
+  [[nodiscard]] virtual shard_pooler* open_pooler() const { return nullptr; }
 };
 
 template <class Tier>

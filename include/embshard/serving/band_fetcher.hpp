@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/core/function_ref.hpp"
 #include "embshard/core/id_rules.hpp"
 #include "embshard/core/memory.hpp"
 #include "embshard/serving/snapshot.hpp"

@@ -7,6 +7,7 @@
 #include "embshard/kernel/cpu/copy_rows.hpp"
 #include "embshard/serving/engine.hpp"
 #include "embshard/serving/host_staging.hpp"
+#include "embshard/serving/shard_index.hpp"
 
 namespace embshard::detail {
 
@@ -14,32 +15,53 @@ namespace embshard::detail {
 class cpu_engine final : public engine {
  public:
   cpu_engine(const snapshot& table, const kernel_set& kernels, const reader_options& options)
-      : table_(table), kernels_(kernels), threads_(options.cpu.threads) {}
+      : table_(table), kernels_(kernels), threads_(options.cpu.threads), default_row_(options.memory) {
+    for (const band& columns : table.bands) indices_.emplace_back(columns, table.rows);
+    if (table.ids != nullptr) default_row_.reserve(table.format.size(table.dim).total());
+  }
 
-  lookup_result run(const lookup& request, const fetch_terms& /*terms*/) override {
+  lookup_result run(const lookup& request, const fetch_terms& terms) override {
     if (request.out.space != memory_space::host) refuse_gpu_work();
-    for_each_band(request.bags.ids(), request.resolver, [&](const band& /*columns*/, const band_rows& rows) {
+    for_each_band(request.bags.ids(), request.resolver, terms, [&](const band& /*columns*/, const band_rows& rows) {
       reduce_band(kernels_, request, rows, threads_);
     });
     return {};
   }
 
-  lookup_result copy(const encoded_lookup& request, const fetch_terms& /*terms*/) override {
-    for_each_band(request.ids, request.resolver, [&](const band& columns, const band_rows& rows) {
+  lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) override {
+    for_each_band(request.ids, request.resolver, terms, [&](const band& columns, const band_rows& rows) {
       copy_band(request, rows.resolve, table_.format.code_bytes(rows.first_column), columns.size, threads_);
     });
     return {};
   }
 
- private:
-  void for_each_band(index_span ids, const id_resolver& resolver,
-                     function_ref<void(const band&, const band_rows&)> work) {
+  /// Asks for the first rows, so that the cache misses of several tables overlap.
+  void start(index_span ids, const id_resolver& resolver) override {
     for (const band& columns : table_.bands) {
+      if (!resolver.is_plain() || table_.rows * columns.size.total() <= cpu_tuning::cached_table_bytes) continue;
+      for (std::size_t position = 0; position < std::min(ids.size(), cpu_tuning::lookahead(columns.size.total()) / 2);
+           ++position) {
+        const auto row = static_cast<std::uint64_t>(ids[position]);
+        if (row >= table_.rows) continue;
+        const slice& part = columns.slice_of(row);
+        prefetch_bytes(address_of(part.access.rows[row - part.rows.begin].codes), columns.size.total());
+      }
+    }
+  }
+
+ private:
+  void for_each_band(index_span ids, const id_resolver& resolver, const fetch_terms& terms,
+                     function_ref<void(const band&, const band_rows&)> work) {
+    const row_ref filler = terms.defaulted.empty()
+                               ? row_ref::skip()
+                               : encode_default_row(table_.format, terms.misses.default_row, default_row_.data());
+    for (const band& columns : table_.bands) {
+      const shard_index& shards = indices_[static_cast<std::size_t>(&columns - table_.bands.data())];
       const auto resolve = [&](std::size_t first, std::size_t count, row_ref* refs) {
-        resolver.resolve(ids, first, count, refs, [&](std::uint64_t row) {
-          const slice& part = columns.slice_of(row);
-          return part.access.rows[row - part.rows.begin];
-        });
+        shards.resolve(resolver, ids.subspan(first, count), refs);
+        if (!filler.is_live()) return refs;
+        for (const std::size_t position : terms.defaulted_in({first, first + count}))
+          refs[position - first] = {filler.codes + table_.format.code_bytes(columns.columns.begin), filler.params};
         return refs;
       };
       const host_rows* only_shard = columns.slices.size() == 1 ? &columns.slices[0].access.rows : nullptr;
@@ -50,6 +72,8 @@ class cpu_engine final : public engine {
   const snapshot& table_;
   const kernel_set& kernels_;
   executor_ref threads_;
+  std::vector<shard_index> indices_;
+  buffer<std::byte> default_row_;
 };
 
 /// For tables with rows in a storage. Bags are pooled as their rows come, while later reads are in flight.
@@ -63,10 +87,11 @@ class fetching_cpu_engine final : public engine {
 
   lookup_result run(const lookup& request, const fetch_terms& terms) override {
     if (request.out.space != memory_space::host) refuse_gpu_work();
-    if (terms.prefetched == nullptr && try_dense(request, terms.misses)) return {};
+    if (terms.prefetched == nullptr && !is_started_ && try_dense(request, terms.misses)) return {};
     const bag_batch& bags = request.bags;
     row_fetcher& fetcher = fetcher_for(bags.ids(), request.resolver, terms);
     const batch_guard guard(fetcher);
+    fetcher.use_default_row(terms.defaulted, terms.misses);
     const bag_cursor end{bags.size(), bags.ids().size()};
     for (bag_cursor first; first.bag < end.bag;) {
       bag_cursor next = seek(bags, first, std::min(first.bag + first.position + block_work, end.bag + end.position));
@@ -82,11 +107,24 @@ class fetching_cpu_engine final : public engine {
   lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) override {
     row_fetcher& fetcher = fetcher_for(request.ids, request.resolver, terms);
     const batch_guard guard(fetcher);
+    fetcher.use_default_row(terms.defaulted, terms.misses);
     fetcher.collect(request.ids.size(), terms.misses);
     for_each_band(fetcher, [&](const band& columns, const band_rows& rows) {
       copy_band(request, rows.resolve, table_.format.code_bytes(rows.first_column), columns.size, threads_);
     });
     return fetcher.result();
+  }
+
+  void start(index_span ids, const id_resolver& resolver) override {
+    if (resolver.is_plain() && staging_.fetcher().dense_view_for(ids)) return;
+    staging_.submit(ids, resolver, true);
+    is_started_ = true;
+    saw_bad_id_ = resolver.saw_bad_id();
+  }
+
+  void cancel() noexcept override {
+    is_started_ = false;
+    staging_.fetcher().finish();
   }
 
   lookup_result warm(index_span ids, const id_resolver& resolver) override {
@@ -120,7 +158,11 @@ class fetching_cpu_engine final : public engine {
 
   row_fetcher& fetcher_for(index_span ids, const id_resolver& resolver, const fetch_terms& terms) {
     if (terms.prefetched != nullptr) return terms.prefetched->fetcher();
-    staging_.submit(ids, resolver, true);
+    if (!std::exchange(is_started_, false)) {
+      staging_.submit(ids, resolver, true);
+    } else if (saw_bad_id_) {
+      resolver.note_bad_id();
+    }
     return staging_.fetcher();
   }
 
@@ -140,6 +182,7 @@ class fetching_cpu_engine final : public engine {
   const kernel_set& kernels_;
   executor_ref threads_;
   host_staging staging_;
+  bool is_started_ = false, saw_bad_id_ = false;
 };
 
 }  // namespace embshard::detail

@@ -1,6 +1,7 @@
 // What does a reader's work, on the CPU or on a GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory_resource>
 #include <optional>
@@ -22,13 +23,19 @@ struct reader_options {
   std::pmr::memory_resource* memory = nullptr;
   io_options io = {};
 
+  /// Which copy of a replicated table to read, modulo their number. A copy on `device` comes first.
+  std::size_t replica = 0;
+
   // For readers that reduce on a GPU:
+  int device = -1;  ///< By default the first that a tier with rows names, and without one the CPU.
   cuda_stream stream = nullptr;
   std::pmr::memory_resource* pinned_memory = nullptr;  ///< Every GPU must be able to read it.
   device_memory_resource* device_memory = nullptr;
   /// Whether to enable peer access where it is possible, and read other GPUs' rows in place.
   /// Otherwise they come through host memory.
   bool uses_peer_access = true;
+
+  read_context* shared_queue = nullptr;  ///< For the library.
 };
 
 namespace detail {
@@ -36,7 +43,8 @@ namespace detail {
 class host_staging;
 
 inline read_context context_for(const reader_options& options) {
-  return {options.io, options.cpu.threads, options.memory};
+  return {
+      .io = options.io, .threads = options.cpu.threads, .memory = options.memory, .shared_queue = options.shared_queue};
 }
 
 /// While it lives, caches take what is read as if it had been used often.
@@ -55,6 +63,13 @@ class warming_scope {
 struct fetch_terms {
   const miss_rules& misses;
   host_staging* prefetched = nullptr;  ///< Where they are already on their way to, if anywhere.
+  std::span<const std::size_t> defaulted =
+      {};  ///< The positions, in order, whose ids a virtual table lacks, if there is a default row.
+
+  [[nodiscard]] std::span<const std::size_t> defaulted_in(index_range positions) const {
+    return {std::lower_bound(defaulted.begin(), defaulted.end(), positions.begin),
+            std::lower_bound(defaulted.begin(), defaulted.end(), positions.end)};
+  }
 };
 
 /// The bad ids in a result are those that only a GPU has seen.
@@ -64,6 +79,9 @@ class engine {
 
   virtual lookup_result run(const lookup& request, const fetch_terms& terms) = 0;
   virtual lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) = 0;
+  /// Begins to bring the rows of the next `run`, which has these ids, unless `cancel` comes first.
+  virtual void start(index_span /*ids*/, const id_resolver& /*resolver*/) {}
+  virtual void cancel() noexcept {}
   virtual lookup_result warm(index_span /*ids*/, const id_resolver& /*resolver*/) { return {}; }
   [[nodiscard]] virtual std::optional<read_path> path() const { return std::nullopt; }
   virtual lookup_result wait() { return {}; }
@@ -72,11 +90,16 @@ class engine {
   virtual lookup_result fetch(const bag_batch& /*bags*/, const id_resolver& /*resolver*/, cuda_stream /*stream*/) {
     refuse_gpu_work();
   }
+  /// Copies `count` rows of results, which are in the output's type, to the device.
+  virtual void upload(const std::byte* /*rows*/, std::size_t /*count*/, const output_matrix& /*out*/) {
+    refuse_gpu_work();
+  }
   virtual void decode(reduction /*op*/, const output_matrix& /*out*/) { refuse_gpu_work(); }
 
  protected:
   [[noreturn]] static void refuse_gpu_work() {
-    fail(errc::invalid_argument, "this reader runs on the CPU; make one with gpu_reader for work on a device");
+    fail(errc::invalid_argument,
+         "this reader runs on the CPU; make one with gpu_reader, or give it a device, for work on a device");
   }
 };
 

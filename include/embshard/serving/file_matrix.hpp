@@ -139,6 +139,7 @@ inline matrix_source stacked(std::string name, std::vector<matrix_source> pieces
                    pieces[0].name, "' is ", whole.format.name, " of dim ", whole.dim);
     }
     detail::check_readable(piece);
+    detail::check_not_virtual(piece);
     whole.rows += piece.rows;
   }
   whole.stored = detail::joined_runs(pieces);

@@ -13,6 +13,11 @@
 namespace embshard {
 namespace detail {
 
+inline void check_takes_device_ids(const snapshot& table) {
+  if (table.ids != nullptr)
+    fail(errc::unsupported, "a virtual table has its ids in host memory, and takes only batches there");
+}
+
 class gpu_engine final : public engine {
  public:
   gpu_engine(const snapshot& table, const gpu_kernel& kernel, int device, const reader_options& options)
@@ -64,6 +69,7 @@ class gpu_engine final : public engine {
   }
 
   void run_on_device(const device_lookup& request) override {
+    check_takes_device_ids(table_);
     const auto resolver =
         device_resolver::from(request.rules, table_.rows, request.op != reduction::gather, lookups_.record());
     if (request.bags.size == 0) return;
@@ -96,6 +102,16 @@ class gpu_engine final : public engine {
   }
 
   [[nodiscard]] std::optional<read_path> path() const override { return resolver_.context().path; }
+
+  void upload(const std::byte* rows, std::size_t count, const output_matrix& out) override {
+    const std::size_t row_bytes = table_.dim * size_of(out.type);
+    lookups_.enqueue([&] {
+      check_cuda(cudaMemcpy2DAsync(out.data, out.stride * size_of(out.type), rows, row_bytes, row_bytes, count,
+                                   cudaMemcpyHostToDevice, lookups_.stream()),
+                 "send the output");
+    });
+    lookups_.finished().wait();
+  }
 
   lookup_result wait() override {
     lookup_result result = std::exchange(since_wait_, {});
@@ -162,7 +178,8 @@ void check_precision_of(const lease& table) {
 
 /// A reader that reduces on `device` wherever the rows are, even if none is on a GPU.
 template <class P, class Sharding, class... Tiers>
-reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, const reader_options& options = {}) {
+reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, reader_options options = {}) {
+  options.device = device;
   return rows.reader_with(options, [&](const detail::snapshot& loaded) {
     return detail::gpu_engine_maker<P>::make(loaded, device, options);
   });
@@ -172,6 +189,7 @@ reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, const re
 template <precision P>
 device_table_view<P> device_view(const lease& table) {
   detail::check_precision_of<P>(table);
+  detail::naming_table(table.name(), [&] { detail::check_takes_device_ids(table.loaded()); });
   const std::vector<detail::band>& bands = table.loaded().bands;
   if (table.rows() == 0) return {device_rows{}, table.dim()};
   const detail::shard_access& access = bands[0].slices[0].access;

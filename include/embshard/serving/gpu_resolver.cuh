@@ -59,7 +59,7 @@ class gpu_resolver {
   lookup_result from_host(const bag_batch& bags, const id_resolver& resolver, const fetch_terms& terms,
                           bag_consumer consume) {
     check_gpu_batch(bags.ids().size(), bags.size());
-    if (!access_.reads_all()) return fetch_in_blocks(bags, resolver, terms, consume);
+    if (!access_.reads_all() || !terms.defaulted.empty()) return fetch_in_blocks(bags, resolver, terms, consume);
     const index_span ids = bags.ids();
     const packet_layout layout(bags.size(), bags.weights().size(), ids.size() * sizeof(std::int64_t), 0);
     refill(layout.end, lookups_.stream(), [&] {
@@ -92,7 +92,7 @@ class gpu_resolver {
       for_each_item(ids, lookups_.stream(), number_rows{resolver, bags.ids, row_numbers_.data()});
       check_cuda(cudaStreamSynchronize(lookups_.stream()), "read the ids of a batch");
       start_fetching(layout, ids, ids, lookups_.stream());
-      fetch_rows({0, ids}, {}, [&](std::size_t position) { return row_numbers_[position]; });
+      fetch_rows({0, ids}, {miss_rules{}}, [&](std::size_t position) { return row_numbers_[position]; });
       packet_.send(layout.ids, layout.rows + fetcher_.staged_bytes());
       hand_over(layout, ids, bags, {0, bags.size}, consume, resolver.status);
     });
@@ -120,7 +120,7 @@ class gpu_resolver {
     const auto pack_and_send = [&] {
       static_cast<void>(packet_.pack_bags(bags, layout, true));
       start_fetching(layout, ids.size(), shape.room, stream);
-      fetch_rows({0, ids.size()}, {}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
+      fetch_rows({0, ids.size()}, {miss_rules{}}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
       packet_.send(0, layout.rows + fetcher_.staged_bytes());
     };
     kept_.is_whole = false;
@@ -179,9 +179,10 @@ class gpu_resolver {
   }
 
   template <class RowAt>
-  void fetch_rows(index_range positions, const miss_rules& misses, RowAt row_at) {
+  void fetch_rows(index_range positions, const fetch_terms& terms, RowAt row_at) {
     fetcher_.submit(positions, row_at);
-    fetcher_.collect(positions.end, misses);
+    fetcher_.use_default_row(terms.defaulted_in(positions), terms.misses);
+    fetcher_.collect(positions.end, terms.misses);
   }
 
   static const row_fetcher* completed(const fetch_terms& terms) {
@@ -233,7 +234,7 @@ class gpu_resolver {
         const bag_cursor first = next;
         next = seek(bags, first, std::min(first.bag + first.position + block_ids, bags.size() + ids.size()));
         const std::size_t staged = fetcher_.staged_bytes();
-        fetch_rows({first.position, next.position}, terms.misses,
+        fetch_rows({first.position, next.position}, terms,
                    [&](std::size_t position) { return resolver.row_of(ids[position]); });
         if (first.bag == 0 && next.bag == bags.size()) {
           packet_.send(0, layout.rows + fetcher_.staged_bytes());

@@ -25,7 +25,13 @@ class lease {
       : table_(std::move(table)), make_engine_(make_engine) {}
 
   [[nodiscard]] const std::string& name() const { return table_->name; }
+  /// Those that it stores.
   [[nodiscard]] std::uint64_t rows() const { return table_->rows; }
+  /// Ids are valid below this. Only a virtual table has more ids than rows.
+  [[nodiscard]] std::uint64_t id_count() const {
+    return table_->ids != nullptr ? table_->ids->buckets.id_count : rows();
+  }
+  [[nodiscard]] bool is_virtual() const { return table_->ids != nullptr || table_->is_remote_and_virtual; }
   [[nodiscard]] std::size_t dim() const { return table_->dim; }
   [[nodiscard]] std::uint64_t version() const { return table_->version; }
   [[nodiscard]] const row_format& format() const { return table_->format; }
@@ -42,9 +48,25 @@ class lease {
 
   [[nodiscard]] const detail::snapshot& loaded() const { return *table_; }
 
+  [[nodiscard]] lease with(std::shared_ptr<const detail::snapshot> table) const {
+    return {std::move(table), make_engine_};
+  }
+
+  [[nodiscard]] lease replica_for(const reader_options& options) const {
+    const auto& others = table_->other_copies;
+    for (const auto& copy : others) {
+      if (options.device >= 0 && copy->device() == options.device && table_->device() != options.device)
+        return with(copy);
+    }
+    const std::size_t copy =
+        options.device >= 0 && table_->device() == options.device ? 0 : options.replica % (others.size() + 1);
+    return copy == 0 ? *this : with(others[copy - 1]);
+  }
+
   template <class MakeEngine>
   [[nodiscard]] embshard::reader reader_with(const reader_options& options, MakeEngine make_engine) const {
-    return {table_, options, detail::naming_table(name(), [&] { return make_engine(*table_); })};
+    const std::shared_ptr<const detail::snapshot> copy = replica_for(options).table_;
+    return {copy, options, detail::naming_table(name(), [&] { return make_engine(*copy); })};
   }
 
  private:

@@ -22,6 +22,7 @@ namespace embshard {
 namespace detail {
 
 struct stored_rows;
+struct virtual_source;
 
 }  // namespace detail
 
@@ -38,6 +39,8 @@ struct matrix_source {
   std::function<void(std::uint64_t first_row, std::span<std::byte> out)> read = {};
   /// Set by the sources of files: where the rows lie, for tiers that read them in place.
   std::shared_ptr<const detail::stored_rows> stored = {};
+  /// Set by `virtual_matrix`: the id of each row.
+  std::shared_ptr<const detail::virtual_source> ids = {};
 };
 
 namespace detail {
@@ -49,6 +52,10 @@ namespace detail {
   for (std::size_t i = 0; i < count; ++i)
     source.read(rows.begin + rows.size() / count * i, std::span(sample).subspan(i * row_bytes, row_bytes));
   return sample;
+}
+
+inline void check_not_virtual(const matrix_source& source) {
+  if (source.ids != nullptr) fail(errc::unsupported, "'", source.name, "' is virtual, and its ids would be lost here");
 }
 
 inline void check_readable(const matrix_source& source) {

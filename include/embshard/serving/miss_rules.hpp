@@ -6,8 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "embshard/core/bits.hpp"
-#include "embshard/core/error.hpp"
+#include "embshard/precision/row_format.hpp"
 #include "embshard/storage/io_options.hpp"
 
 namespace embshard {
@@ -20,8 +19,9 @@ enum class on_miss : std::uint8_t {
 struct miss_rules {
   /// When to stop waiting for a storage. Pooling the rows that have come is not cut short.
   deadline until = no_deadline;
-  on_miss late = on_miss::raise;   ///< Raises `errc::timed_out`.
-  on_miss absent = on_miss::fill;  ///< For keys that a sparse storage lacks. Raises `errc::not_found`.
+  on_miss late = on_miss::raise;  ///< Raises `errc::timed_out`.
+  on_miss absent =
+      on_miss::fill;  ///< For ids that a virtual table or a sparse storage lacks. Raises `errc::not_found`.
   /// `dim` values, which are rounded to the table's precision. Without them, a missing id adds nothing and gathers
   /// zeros.
   std::span<const float> default_row = {};
@@ -30,6 +30,18 @@ struct miss_rules {
 };
 
 namespace detail {
+
+/// `bytes` has room for a row.
+inline row_ref encode_default_row(const row_format& format, std::span<const float> values, std::byte* bytes) {
+  const row_size size = format.size(values.size());
+  std::fill_n(bytes, size.total(), std::byte{0});
+  try {
+    format.encode(values, bytes, bytes + size.codes);
+  } catch (const error& cause) {
+    fail(cause.code(), "the default row cannot be stored: ", cause.what());
+  }
+  return {bytes, bytes + size.codes};
+}
 
 /// Checks the rules, and clears their mask.
 inline void begin_misses(const miss_rules& rules, std::size_t ids, std::size_t dim) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "embshard/serving/absent_ids.hpp"
 #include "embshard/serving/prefetch.hpp"
 
 namespace embshard {
@@ -23,9 +24,9 @@ class reader {
   }
 
  public:
-  reader(std::shared_ptr<const detail::snapshot> table, const reader_options& options,
+  reader(const std::shared_ptr<const detail::snapshot>& table, const reader_options& options,
          std::unique_ptr<detail::engine> engine)
-      : state_(new state{std::move(table), options, std::move(engine)}) {}
+      : state_(new state{table, options, std::move(engine), {*table, options.max_ids, options.memory}}) {}
 
   /// Pools each bag into one row of `out`, which is `[bags, dim]` and must not overlap an input.
   lookup_result pool(const bag_batch& bags, pooling mode, host_output out, const id_rules& rules = {},
@@ -44,9 +45,9 @@ class reader {
                                const id_rules& rules = {}, const miss_rules& misses = {}) {
     const detail::snapshot& table = *state_->table;
     return named([&] {
-      const detail::encoded_lookup request(ids, out, layout, rules, table.rows, table.format.size(table.dim));
-      detail::begin_misses(misses, ids.size(), table.dim);
-      return settled(state_->engine->copy(request, {misses}), request.resolver, ids);
+      const detail::encoded_lookup request(ids, out, layout, own(rules), table.rows, table.format.size(table.dim));
+      return served(ids, request.resolver, {misses},
+                    [&](const detail::fetch_terms& terms) { return state_->engine->copy(request, terms); });
     });
   }
 
@@ -74,7 +75,7 @@ class reader {
   /// where there is no room for all, the earlier stay.
   lookup_result warm(index_span ids, const id_rules& rules = {}) {
     return named([&] {
-      const detail::id_resolver resolver(rules, state_->table->rows, false);
+      const detail::id_resolver resolver(own(rules), state_->table->rows, false);
       resolver.note_bad_id();
       lookup_result total{.bad_ids = resolver.settle(ids)};
       const std::size_t step = state_->options.max_ids != 0 ? state_->options.max_ids : 4096;
@@ -149,32 +150,54 @@ class reader {
     return named([&] { return state_->engine->wait(); });
   }
 
+  // The rest is for the library.
+
+  lookup_result run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
+                    const id_rules& rules, const miss_rules& misses) {
+    return named([&] { return run_unnamed(bags, op, out, own(rules), {misses}); });
+  }
+
+  /// Begins the next lookup, which has these ids and rules, unless `cancel` comes first.
+  void start(index_span ids, detail::reduction op, const id_rules& rules) {
+    named([&] { state_->engine->start(ids, {own(rules), state_->table->rows, op != detail::reduction::gather}); });
+  }
+
+  void cancel() noexcept { state_->engine->cancel(); }
+  void upload(const std::byte* rows, std::size_t count, const detail::output_matrix& out) {
+    state_->engine->upload(rows, count, out);
+  }
+
  private:
   /// Together, so that the engine ends its work before the rows go, however the reader is replaced.
   struct state {
     std::shared_ptr<const detail::snapshot> table;
     reader_options options;
     std::unique_ptr<detail::engine> engine;
+    detail::absent_ids absent;
     std::shared_ptr<detail::prefetch_pool> prefetches = {};
   };
 
   [[nodiscard]] std::size_t dim() const { return state_->table->dim; }
 
-  static lookup_result settled(lookup_result result, const detail::id_resolver& resolver, index_span ids) {
+  [[nodiscard]] id_rules own(const id_rules& rules) const { return detail::rules_for(*state_->table, rules); }
+
+  /// Runs `work`, and settles the ids that are bad or have no row.
+  template <class Work>
+  lookup_result served(index_span ids, const detail::id_resolver& resolver, detail::fetch_terms terms, Work work) {
+    detail::begin_misses(terms.misses, ids.size(), dim());
+    const std::span<const std::size_t> absent = state_->absent.find(ids, resolver, terms.misses);
+    if (!terms.misses.default_row.empty()) terms.defaulted = absent;
+    lookup_result result = work(terms);
     result.bad_ids += resolver.settle(ids);
+    result.missing += absent.size();
     return result;
   }
 
   lookup_result run_unnamed(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
                             const id_rules& rules, const detail::fetch_terms& terms) {
     const detail::lookup request(bags, op, out, rules, state_->table->rows, dim());
-    detail::begin_misses(terms.misses, bags.ids().size(), dim());
-    return settled(state_->engine->run(request, terms), request.resolver, bags.ids());
-  }
-
-  lookup_result run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
-                    const id_rules& rules, const miss_rules& misses) {
-    return named([&] { return run_unnamed(bags, op, out, rules, {misses}); });
+    return served(bags.ids(), request.resolver, terms,
+                  [&](const detail::fetch_terms& all) { return state_->engine->run(request, all); });
   }
 
   lookup_result run(const prefetched& batch, detail::reduction op, const detail::output_matrix& out,
@@ -199,16 +222,17 @@ class reader {
       if (state_->prefetches == nullptr)
         state_->prefetches = std::make_shared<detail::prefetch_pool>(state_->table, state_->options);
       prefetched batch(state_->prefetches);
-      batch.job().start(bags, rules, is_pooled);
+      batch.job().start(bags, own(rules), is_pooled);
       return batch;
     });
   }
 
   lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules, bool is_pooled) {
     return named([&] {
-      const detail::id_resolver resolver(rules, state_->table->rows, is_pooled);
-      return settled(state_->engine->fetch(detail::checked_bags(bags, detail::reduction::sum), resolver, stream),
-                     resolver, bags.ids());
+      const detail::id_resolver resolver(own(rules), state_->table->rows, is_pooled);
+      return served(bags.ids(), resolver, {miss_rules{}}, [&](const detail::fetch_terms& /*terms*/) {
+        return state_->engine->fetch(detail::checked_bags(bags, detail::reduction::sum), resolver, stream);
+      });
     });
   }
 

@@ -45,7 +45,7 @@ class row_fetcher {
       bytes += rows.most_requests(ids) * staged_stride(rows.columns());
       defaults += default_bytes(rows.columns());
     }
-    return bytes == 0 ? 0 : bytes + defaults;
+    return bytes == 0 && table_.ids == nullptr ? 0 : bytes + defaults;
   }
 
   void reserve(std::size_t ids) {
@@ -74,6 +74,13 @@ class row_fetcher {
     finishing_on_failure([&] {
       for (std::size_t i = 0; i < bands_.size(); ++i)
         bands_[i].submit(positions, row_at, refs_of(i), batch_.staging, batch_.borrows);
+    });
+  }
+
+  /// For positions that have been submitted, and that their caller has counted as missing.
+  void use_default_row(std::span<const std::size_t> positions, const miss_rules& rules) {
+    finishing_on_failure([&] {
+      for (const std::size_t position : positions) replace_by_default(position, rules);
     });
   }
 
@@ -216,23 +223,23 @@ class row_fetcher {
       fail(errc::timed_out, "the deadline passed before row ", row, " at position ", position, " was read");
     if (state == row_state::absent && rules.absent == on_miss::raise)
       fail(errc::not_found, "row ", row, " at position ", position, " is not stored");
-    if (!std::exchange(has_default_refs_, true)) stage_default_row(rules.default_row);
-    if (refs_of(0)[position].codes == default_refs_[0].codes) return;
-    for (std::size_t i = 0; i < bands_.size(); ++i) refs_of(i)[position] = default_refs_[i];
+    if (!replace_by_default(position, rules)) return;
     if (!rules.mask.empty()) rules.mask[position] = 1;
     ++missing_;
+  }
+
+  /// False if that had been done.
+  bool replace_by_default(std::size_t position, const miss_rules& rules) {
+    if (!std::exchange(has_default_refs_, true)) stage_default_row(rules.default_row);
+    if (refs_of(0)[position].codes == default_refs_[0].codes) return false;
+    for (std::size_t i = 0; i < bands_.size(); ++i) refs_of(i)[position] = default_refs_[i];
+    return true;
   }
 
   void stage_default_row(std::span<const float> values) {
     std::fill(default_refs_.begin(), default_refs_.end(), row_ref::skip());
     if (values.empty()) return;
-    std::byte* params = default_row_.data() + table_.format.size(table_.dim).codes;
-    std::fill_n(default_row_.data(), default_row_.size(), std::byte{0});
-    try {
-      table_.format.encode(values, default_row_.data(), params);
-    } catch (const error& cause) {
-      fail(cause.code(), "the default row cannot be stored: ", cause.what());
-    }
+    const std::byte* params = encode_default_row(table_.format, values, default_row_.data()).params;
     for (std::size_t i = 0; i < bands_.size(); ++i) {
       const band& columns = table_.bands[i];
       std::byte* codes = batch_.staging.take(default_bytes(columns));

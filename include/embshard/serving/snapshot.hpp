@@ -9,9 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "embshard/core/function_ref.hpp"
 #include "embshard/serving/any_shard.hpp"
-#include "embshard/serving/encode_stream.hpp"
+#include "embshard/serving/virtual_table.hpp"
 #include "embshard/sharding/plan.hpp"
 
 namespace embshard::detail {
@@ -20,7 +19,7 @@ namespace embshard::detail {
 struct slice {
   index_range rows;
   shard_access access;
-  std::unique_ptr<any_shard> owner;
+  std::shared_ptr<any_shard> owner;
 };
 
 /// A range of columns within which the plan only cuts rows. Each band is reduced by itself.
@@ -52,6 +51,9 @@ struct snapshot {
   plan layout;
   std::vector<std::string_view> tier_names;
   std::vector<band> bands;
+  std::shared_ptr<const virtual_index> ids = {};  ///< Of a virtual table, whose `rows` are those that it stores.
+  std::vector<std::shared_ptr<const snapshot>> other_copies = {};
+  bool is_remote_and_virtual = false;  ///< Whether its owners, on other hosts, may lack rows.
 
   [[nodiscard]] bool has_storage() const {
     return std::any_of(bands.begin(), bands.end(),
@@ -69,77 +71,11 @@ struct snapshot {
   }
 };
 
-using shard_factory = function_ref<std::unique_ptr<any_shard>(std::size_t tier, const shard_info& info)>;
-
-/// Checks the plan, and then makes an empty shard for each of its rectangles in each band.
-[[gnu::cold]] inline void make_bands(snapshot& table, const table_shape& shape, const matrix_source& source,
-                                     shard_factory make_shard) {
-  const std::vector<std::uint64_t> cuts = column_cuts(table.layout, shape);
-  std::vector<std::vector<shard>> pieces;
-  std::vector<double> tier_bytes(shape.tiers);
-  const auto bytes_of = [](const shard& piece, const band& columns) {
-    return static_cast<double>(piece.rows.size()) * static_cast<double>(columns.size.total());
-  };
-  for (std::size_t i = 1; i < cuts.size(); ++i) {
-    const index_range columns{cuts[i - 1], cuts[i]};
-    pieces.push_back(checked_band(table.layout, columns, table.rows));
-    table.bands.push_back(
-        {columns, {table.format.code_bytes(columns.size()), table.format.size(table.dim).params}, {}});
-    for (const shard& piece : pieces.back()) tier_bytes[piece.tier] += bytes_of(piece, table.bands.back());
-  }
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    band& columns = table.bands[i];
-    for (const shard& piece : pieces[i]) {
-      const shard_info info{table.name,
-                            table.format.name,
-                            table.dim,
-                            piece.rows,
-                            piece.columns,
-                            columns.size,
-                            table.rows,
-                            bytes_of(piece, columns) / tier_bytes[piece.tier],
-                            table.format.code_bytes(piece.columns.begin),
-                            source.format.name,
-                            source.format.name == table.format.name ? source.stored : nullptr,
-                            [&] { return sample_rows(source, piece.rows); }};
-      columns.slices.push_back({piece.rows, {}, make_shard(piece.tier, info)});
-    }
-  }
-}
-
-/// The rows that some shard has yet to be given, as ranges that do not touch.
-[[gnu::cold]] inline std::vector<index_range> rows_to_load(const snapshot& table) {
-  std::vector<index_range> wanted, merged;
-  for (const band& columns : table.bands) {
-    for (const slice& part : columns.slices) {
-      if (!part.owner->has_rows()) wanted.push_back(part.rows);
-    }
-  }
-  std::sort(wanted.begin(), wanted.end(), [](index_range a, index_range b) { return a.begin < b.begin; });
-  for (const index_range rows : wanted) {
-    if (merged.empty() || merged.back().end < rows.begin) merged.push_back(rows);
-    merged.back().end = std::max(merged.back().end, rows.end);
-  }
-  return merged;
-}
-
-/// Encodes each such row once, and deals its bytes out. No shard is sealed before every row has been accepted.
-inline void fill_bands(snapshot& table, const matrix_source& source, const encoder_set& encoders,
-                       executor_ref threads) {
-  const auto deal = [&](std::uint64_t first, const host_rows& rows) {
-    for (const band& columns : table.bands) {
-      for (const slice& part : columns.slices) {
-        const index_range shared = part.rows.within({first, first + rows.count});
-        if (shared.empty() || part.owner->has_rows()) continue;
-        part.owner->append(
-            rows.slice(shared.begin - first, shared.size(), table.format.code_bytes(columns.columns.begin)));
-      }
-    }
-  };
-  for (const index_range rows : rows_to_load(table)) encode_stream(source, rows, table.format, encoders, threads, deal);
-  for (band& columns : table.bands) {
-    for (slice& part : columns.slices) part.access = part.owner->seal();
-  }
+/// A table of one slice, whose rows it numbers from 0. It fills only that slice's columns of an output.
+inline std::shared_ptr<snapshot> shard_view(const snapshot& table, const band& columns, const slice& part) {
+  const band only{columns.columns, columns.size, {{{0, part.rows.size()}, part.access, part.owner}}};
+  return std::make_shared<snapshot>(
+      snapshot{table.name, part.rows.size(), table.dim, table.version, table.format, {}, {}, {only}});
 }
 
 }  // namespace embshard::detail

@@ -8,6 +8,7 @@
 #include "embshard/kernel/cpu/targets.hpp"
 #include "embshard/serving/cpu_engine.hpp"
 #include "embshard/serving/lease.hpp"
+#include "embshard/serving/loading.hpp"
 
 namespace embshard {
 namespace detail {
@@ -20,8 +21,11 @@ struct gpu_engine_maker;
 template <class P, class... Shards>
 std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options& options) {
   if constexpr ((names_a_gpu<Shards> || ...)) {
-    if (table.device() >= 0) return gpu_engine_maker<P>::make(table, table.device(), options);
+    const int device = options.device >= 0 ? options.device : table.device();
+    if (device >= 0) return gpu_engine_maker<P>::make(table, device, options);
   }
+  if (options.device >= 0)
+    fail(errc::unsupported, "no GPU kernels were compiled for it: list a GPU tier, even one that gets no rows");
   if constexpr ((is_read_on_demand<Shards> || ...)) {
     if (table.has_storage())
       return std::make_unique<fetching_cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
@@ -66,18 +70,17 @@ class table : public lease {
   static std::shared_ptr<const detail::snapshot> load(const cpu_options& loading, const matrix_source& source,
                                                       const Sharding& strategy,
                                                       const typename Tiers::options&... tiers) {
-    detail::check_dim(source.dim);
-    const table_shape shape{source.rows, source.dim, detail::granule_of<P>, sizeof...(Tiers)};
-    auto loaded = std::make_shared<detail::snapshot>(detail::snapshot{
-        source.name, source.rows, source.dim, 0, format_of<P>(), strategy.cut(shape), {Tiers::name...}, {}});
-    detail::make_bands(*loaded, shape, source, [&](std::size_t wanted, const shard_info& info) {
+    const auto make_shard = [&](const shard& piece, const shard_info& info) {
+      if (piece.cache_bytes != 0)
+        detail::fail(errc::bad_plan, "only a collection takes caches from its plan; a table has a cached tier");
       std::unique_ptr<detail::any_shard> made;
       std::size_t index = 0;
-      (make_if<Tiers>(index++ == wanted, tiers, info, made), ...);
+      (make_if<Tiers>(index++ == piece.tier, tiers, info, made), ...);
       return made;
-    });
-    detail::fill_bands(*loaded, source, detail::encoders_for<P>(loading.instructions), loading.threads);
-    return loaded;
+    };
+    const detail::table_recipe recipe{source,           format_of<P>(), detail::encoders_for<P>(loading.instructions),
+                                      {Tiers::name...}, make_shard,     loading.threads};
+    return detail::load_table(recipe, strategy.cut(recipe.shape()));
   }
 
   template <class Tier>

@@ -35,9 +35,11 @@ class table_batch {
     if (features_.empty()) detail::fail(errc::invalid_argument, "a table batch needs at least one feature");
     const detail::device_scope scope(device);
     std::vector<detail::segment> sums, maxima, gathers;
-    for (const feature& input : features_) {
+    for (feature& input : features_) {
+      input.table = input.table.replica_for({.device = device});
       detail::check_precision_of<P>(input.table);
       detail::naming_table(input.table.name(), [&] {
+        detail::check_takes_device_ids(input.table.loaded());
         const detail::gpu_access& access = accesses_.emplace_back(input.table.loaded(), device, options);
         if (!access.reads_all() || access.has_cache()) {
           detail::fail(errc::unsupported, "GPU ", device,

@@ -15,20 +15,23 @@ namespace embshard {
 struct table_shape {
   std::uint64_t rows = 0;
   std::size_t dim = 0;
-  std::size_t granule = 1;  ///< Columns can be cut at multiples of this.
-  std::size_t tiers = 1;    ///< How many tiers the table has.
+  std::size_t granule = 1;    ///< Columns can be cut at multiples of this.
+  std::size_t tiers = 1;      ///< How many tiers the table has.
+  std::uint64_t buckets = 0;  ///< If not 0, the rows are the ids of a virtual table, and are cut on whole buckets.
 };
 
 /// A rectangle of a table on a tier.
 struct shard {
   index_range rows;
   index_range columns;
-  std::size_t tier = 0;  ///< A position in the table's list of tiers.
+  std::size_t tier = 0;         ///< A position in the table's list of tiers, or in a collection's places.
+  std::size_t replica = 0;      ///< Which copy of the table it is part of.
+  std::size_t cache_bytes = 0;  ///< In a collection, a cache in host memory in front of its storage.
 
   friend bool operator==(const shard&, const shard&) = default;
 };
 
-/// Rectangles that cover a table exactly once. Empty ones are allowed. A plan is itself a sharding.
+/// Rectangles that cover each copy of a table exactly once. Empty ones are allowed. A plan is itself a sharding.
 struct plan {
   std::vector<shard> shards;
 
@@ -52,6 +55,10 @@ namespace detail {
   }
   if (piece.tier >= shape.tiers)
     fail(errc::bad_plan, name, " is on tier ", piece.tier, ", but there are ", shape.tiers, " tiers");
+  if (piece.replica > 65535) fail(errc::bad_plan, name, " is of copy ", piece.replica, ", but there can be 65,536");
+  if (const std::uint64_t size = shape.buckets == 0 ? 1 : shape.rows / shape.buckets;
+      piece.rows.begin % size != 0 || piece.rows.end % size != 0)
+    fail(errc::bad_plan, name, " cuts a bucket, which has ", size, " ids");
   for (const std::uint64_t column : {piece.columns.begin, piece.columns.end}) {
     if (column % shape.granule != 0 && column != shape.dim) {
       fail(errc::bad_plan, name, " is cut at column ", column, ", which is no multiple of ", shape.granule);
@@ -59,11 +66,31 @@ namespace detail {
   }
 }
 
+inline std::size_t replica_count(const plan& layout) {
+  std::size_t last = 0;
+  for (const shard& piece : layout.shards) last = std::max(last, std::min<std::size_t>(piece.replica, 65535));
+  return last + 1;
+}
+
+/// The shards of one copy. It checks those of all.
+[[gnu::cold]] inline plan copy_of(const plan& layout, const table_shape& shape, std::size_t replica) {
+  plan copy;
+  for (std::size_t index = 0; index < layout.shards.size(); ++index) {
+    check_shard(layout.shards[index], index, shape);
+    if (layout.shards[index].replica == replica) copy.shards.push_back(layout.shards[index]);
+  }
+  return copy;
+}
+
 /// The shards of `layout` that reach into `columns`, trimmed to them and in row order.
 [[gnu::cold]] inline std::vector<shard> checked_band(const plan& layout, index_range columns, std::uint64_t rows) {
   std::vector<shard> band;
   for (const shard& piece : layout.shards) {
-    if (!piece.rows.empty() && piece.columns.contains(columns.begin)) band.push_back({piece.rows, columns, piece.tier});
+    if (piece.rows.empty() || !piece.columns.contains(columns.begin)) continue;
+    const double share = static_cast<double>(columns.size()) / static_cast<double>(piece.columns.size());
+    band.push_back(
+        {piece.rows, columns, piece.tier, piece.replica,
+         static_cast<std::size_t>(share * static_cast<double>(std::min(piece.cache_bytes, std::size_t{1} << 52)))});
   }
   std::sort(band.begin(), band.end(), [](const shard& a, const shard& b) { return a.rows.begin < b.rows.begin; });
   const auto refuse = [&](const char* fault, index_range where) {
@@ -82,9 +109,7 @@ namespace detail {
 /// Every column at which a shard starts or ends, in order.
 [[gnu::cold]] inline std::vector<std::uint64_t> column_cuts(const plan& layout, const table_shape& shape) {
   std::vector<std::uint64_t> cuts = {0, shape.dim};
-  for (std::size_t index = 0; index < layout.shards.size(); ++index) {
-    const shard& piece = layout.shards[index];
-    check_shard(piece, index, shape);
+  for (const shard& piece : layout.shards) {
     if (!piece.rows.empty() && !piece.columns.empty())
       cuts.insert(cuts.end(), {piece.columns.begin, piece.columns.end});
   }

@@ -26,8 +26,11 @@ class file_session final : read_job {
         parts_(context.memory),
         parts_left_(context.memory),
         read_at_(context.memory) {
-    if (context.files == nullptr) context.files = std::make_shared<block_reader>(context);
-    reader_ = context.files.get();
+    read_context& shared = context.shared_queue != nullptr ? *context.shared_queue : context;
+    if (shared.files == nullptr) shared.files = std::make_shared<block_reader>(shared);
+    shared.make_queue = [](read_context& owner) { owner.files->prepare(); };
+    defers_queue_ = shared.defers_queue;
+    reader_ = shared.files.get();
     reader_->expect(rows * parts_per_row_, files.largest_read, files.alignment, files.is_direct);
   }
 
@@ -37,7 +40,7 @@ class file_session final : read_job {
 
   void reserve(std::size_t requests) {
     if (requests > parts_left_.size()) reader_->expect_in_a_batch((requests - parts_left_.size()) * parts_per_row_);
-    reader_->prepare();
+    if (!defers_queue_) reader_->prepare();
     reads_.reserve(requests * parts_per_row_);
     last_parts_.reserve(requests * parts_per_row_);
     parts_.reserve(requests * parts_per_row_);
@@ -132,6 +135,7 @@ class file_session final : read_job {
 
   const shard_files& files_;
   block_reader* reader_;
+  bool defers_queue_;
   std::size_t parts_per_row_;
   std::span<row_request> requests_;
   std::size_t read_count_ = 0, hash_slots_ = 0;

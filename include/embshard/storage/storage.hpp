@@ -71,6 +71,9 @@ struct read_context {
   std::size_t cache_hits = 0;
   std::optional<read_path> path = {};
   std::shared_ptr<detail::block_reader> files = {};
+  read_context* shared_queue = nullptr;  ///< If set, it has the `files` and the `path`.
+  bool defers_queue = false;             ///< Whether the queue waits for `make_queue`, since more shards are to come.
+  void (*make_queue)(read_context&) = nullptr;
 };
 
 namespace detail {

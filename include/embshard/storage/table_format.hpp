@@ -19,6 +19,7 @@
 #include <string>
 #include <string_view>
 
+#include "embshard/storage/block_size.hpp"
 #include "embshard/storage/storage.hpp"
 #include "embshard/storage/stored_rows.hpp"
 
@@ -31,7 +32,7 @@ struct table_header {
   static constexpr std::uint32_t current_version = 1;
   static constexpr std::size_t sector_bytes = 512;
   static constexpr std::size_t page_bytes = 4096;
-  static constexpr std::size_t checksum_bytes = 8;
+  static constexpr std::size_t checksum_bytes = block_checksum_bytes;
   static constexpr std::size_t max_row_bytes = std::size_t{1} << 20;
   static constexpr std::uint64_t max_rows = std::uint64_t{1} << 42;
 
@@ -111,21 +112,6 @@ struct table_header {
 };
 
 static_assert(sizeof(table_header) == table_header::page_bytes);
-
-/// The smallest block that wastes an eighth at most, or else the one that wastes least. Powers of two come
-/// first, because they never straddle two pages of flash.
-inline std::size_t block_bytes_for(std::size_t row_bytes) {
-  const auto eighths_used = [&](std::size_t block) {
-    const std::size_t used = (block - table_header::checksum_bytes) / row_bytes * row_bytes;
-    return 8 * static_cast<double>(used) / static_cast<double>(block);
-  };
-  std::size_t best = round_up(row_bytes + table_header::checksum_bytes, table_header::sector_bytes);
-  for (std::size_t block = table_header::sector_bytes; block <= table_header::page_bytes; block *= 2) {
-    if (eighths_used(block) >= 7) return block;
-    if (eighths_used(block) > eighths_used(best)) best = block;
-  }
-  return best;
-}
 
 inline table_header make_header(const shard_info& shard, std::string_view tag) {
   table_header header{};

@@ -1,0 +1,75 @@
+// The model in host memory, whole and in row shards, beside FBGEMM.
+#include <cstdio>
+#include <stdexcept>
+
+#include "model/peers.hpp"
+#include "support/timing.hpp"
+
+namespace bench {
+namespace {
+
+/// The time of each batch, for each contender. They take turns of about 20,000 samples or 400 batches, on fresh ids.
+std::vector<std::vector<double>> latencies(const std::vector<action>& contenders, dlrm::batch& batch,
+                                           const settings& options) {
+  std::vector<std::vector<double>> times(contenders.size());
+  std::vector<std::size_t> order(contenders.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937_64 random(1);
+  for (int round = 0; round < options.rounds; ++round) {
+    std::shuffle(order.begin(), order.end(), random);
+    for (const std::size_t index : order) {
+      const std::size_t calls = std::min<std::size_t>(400, 20'480 / batch.samples);
+      for (std::size_t call = 0; call < calls + calls / 10; ++call) {
+        batch.fill([&](std::size_t table) { return random() % dlrm::rows_of(table, options.row_limit); });
+        const double time = nanoseconds_of(contenders[index]);
+        if (call >= calls / 10) times[index].push_back(time);
+      }
+    }
+  }
+  return times;
+}
+
+template <class P>
+void compare(const settings& options, const std::string& precision, results& list) {
+  std::vector<es::table_config> tables = dlrm_tables<P>(options.row_limit);
+  const batched_peer fbgemm = load_fbgemm(options.peer_library, tables);
+  es::collection_reader whole = es::collection<P>(tables).reader();
+  for (std::size_t table = 0; table < tables.size(); ++table) {
+    if (dlrm::full_rows[table] > 1'000'000) tables[table].sharding = es::row_wise::even(8);
+  }
+  es::collection_reader sharded = es::collection<P>(tables).reader();
+
+  for (const std::size_t samples : {1U, 64U, 2048U}) {
+    dlrm::batch batch(samples);
+    std::vector<float> ours(samples * dlrm::tables * dlrm::dim), theirs = ours, in_shards = ours;
+    const auto times = latencies({[&] { whole.pool(batch.view(), ours); }, [&] { fbgemm(batch, {}); },
+                                  [&] { sharded.pool(batch.view(), in_shards); }},
+                                 batch, options);
+    whole.pool(batch.view(), ours);
+    sharded.pool(batch.view(), in_shards);
+    fbgemm(batch, theirs);
+    if (ours != in_shards ||
+        !std::equal(ours.begin(), ours.end(), theirs.begin(), [](float a, float b) { return std::abs(a - b) < 1e-3F; }))
+      throw std::runtime_error("the outputs differ");
+
+    const double p50[] = {median(times[0]), median(times[1]), median(times[2])},
+                 p99[] = {quantile(times[0], 0.99), quantile(times[1], 0.99), quantile(times[2], 0.99)};
+    std::printf("  %s %5zu %10.1f %9.1f %10.1f %9.1f %6.2fx %+10.0f%%\n", precision.c_str(), samples, p50[0] / 1e3,
+                p99[0] / 1e3, p50[1] / 1e3, p99[1] / 1e3, p50[1] / p50[0], 100 * (p50[2] / p50[0] - 1));
+    list.push_back(entry("dlrm", "fbgemm", precision, samples));
+    list.back().update({{"ours_ns", p50[0]}, {"peer_ns", p50[1]}, {"ours_p99_ns", p99[0]}, {"peer_p99_ns", p99[1]}});
+    list.push_back(entry("dlrm_8_shards", "unsharded", precision, samples));
+    list.back().update({{"ours_ns", p50[2]}, {"peer_ns", p50[0]}, {"ours_p99_ns", p99[2]}, {"peer_p99_ns", p99[0]}});
+  }
+}
+
+}  // namespace
+
+void measure_dlrm(const settings& options, results& list) {
+  std::printf("DLRM, us a batch (targets: 2x in INT4, 1.5x in INT8, and +15%% at most for 8 shards)\n");
+  std::printf("       batch   ours p50       p99 FBGEMM p50       p99   speed    8 shards\n");
+  compare<es::int4>(options, "int4", list);
+  compare<es::int8_half>(options, "int8", list);
+}
+
+}  // namespace bench

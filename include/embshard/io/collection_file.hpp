@@ -1,0 +1,160 @@
+// A collection as a folder: a table file for each table, whole, so that it can be opened under any plan.
+// Needs xxHash's header and nlohmann/json.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "embshard/io/json_fields.hpp"
+#include "embshard/io/table_file.hpp"
+#include "embshard/serving/collection.hpp"
+
+namespace embshard {
+namespace detail {
+
+inline constexpr std::string_view pooling_names[] = {"sum", "mean", "max"};
+inline constexpr std::string_view bad_id_names[] = {"raise", "skip", "row_zero"};
+
+/// The ids of a virtual table are stored as a table whose two columns are their halves.
+struct id_column : fp32 {
+  static std::string name() { return "ids"; }  // NOLINT(bugprone-derived-method-shadowing-base-method)
+};
+
+/// The stored rows of a table as a source, on whatever tiers they are.
+inline matrix_source rows_of(const lease& table) {
+  auto stored = std::make_shared<snapshot>(table.loaded());
+  stored->ids = nullptr;
+  stored->other_copies.clear();
+  const std::size_t row_bytes = table.format().size(table.dim()).total();
+  const auto read = [row_bytes, rows = std::make_shared<reader>(table.with(stored).reader())](
+                        std::uint64_t first, std::span<std::byte> out) {
+    std::vector<std::int64_t> ids(out.size() / row_bytes);
+    std::iota(ids.begin(), ids.end(), static_cast<std::int64_t>(first));
+    rows->gather_encoded(ids, out, {}, {}, {.absent = on_miss::raise});
+  };
+  return {table.name(), table.rows(), table.dim(), table.format(), read};
+}
+
+inline nlohmann::ordered_json save_entry(const collection_table& entry, const std::string& folder,
+                                         const std::string& stem, std::set<std::string>& written) {
+  const table_use& use = entry.use;
+  if (!use.rules.pruning.is_identity())
+    fail(errc::unsupported, "a pruning map is not saved: take it out of the rules, and put it back after opening");
+  const auto save = [&](const matrix_source& source, const std::string& name) {
+    written.insert(name);
+    write_table_file(source, source.format, {}, {}, concat(folder, "/", name));
+    return name;
+  };
+  nlohmann::ordered_json json = {{"file", save(rows_of(entry.table), stem + ".embshard")},
+                                 {"pooling", pooling_names[static_cast<std::size_t>(use.mode)]},
+                                 {"features", use.features},
+                                 {"bad_ids", bad_id_names[static_cast<std::size_t>(use.rules.bad_ids)]},
+                                 {"default_row", use.default_row}};
+  if (use.rules.padding_idx) json["padding_idx"] = *use.rules.padding_idx;
+  if (const virtual_index* index = entry.table.loaded().ids.get()) {
+    std::vector<std::int64_t> ids(entry.table.rows());
+    index->map.for_each([&](std::int64_t id, std::int64_t row) { ids[static_cast<std::size_t>(row)] = id; });
+    std::vector<std::uint64_t> counts(index->buckets.count());
+    for (std::size_t bucket = 0; bucket < counts.size(); ++bucket)
+      counts[bucket] = index->buckets.starts[bucket + 1] - index->buckets.starts[bucket];
+    const matrix_source column = matrix(entry.table.name(), table_view<id_column>(std::as_bytes(std::span(ids)), 2));
+    json["virtual"] = {
+        {"file", save(column, stem + "-1.embshard")}, {"id_count", index->buckets.id_count}, {"buckets", counts}};
+  }
+  return json;
+}
+
+/// Whether a name is one that `save_collection` gives.
+inline bool is_saved_table(std::string_view name) {
+  return name.starts_with("saved-") && name.ends_with(".embshard") &&
+         name.find_first_not_of("-0123456789", 6) == name.size() - 9;
+}
+
+inline table_file open_listed(const json_field& entry, const std::string& folder) {
+  const std::string name = entry["file"].text();
+  if (name.find('/') != std::string::npos) entry["file"].refuse("must name a file in the collection's own folder");
+  return table_file(concat(folder, "/", name));
+}
+
+inline table_config open_entry(const json_field& entry, const std::string& folder,
+                               function_ref<matrix_source(const table_file&)> source_of) {
+  entry.expect_keys({"file", "pooling", "features", "bad_ids", "default_row", "padding_idx", "virtual"});
+  table_config table{source_of(open_listed(entry, folder))};
+  table.use = {static_cast<pooling>(entry["pooling"].one_of(pooling_names)),
+               entry["features"].each(&json_field::text),
+               {.bad_ids = static_cast<on_bad_id>(entry["bad_ids"].one_of(bad_id_names))},
+               entry["default_row"].each([](const json_field& value) { return static_cast<float>(value.number()); })};
+  if (entry.has("padding_idx")) table.use.rules.padding_idx = entry["padding_idx"].integer();
+  if (!entry.has("virtual")) return table;
+
+  const json_field ids = entry["virtual"];
+  const matrix_source column = open_listed(ids, folder).matrix<id_column>();
+  if (column.rows != table.source.rows || column.dim != 2) ids.refuse("does not have an id for each row");
+  const auto read = [column](std::uint64_t first, std::span<std::int64_t> out) {
+    column.read(first, std::as_writable_bytes(out));
+  };
+  table.source.ids = std::make_shared<virtual_source>(
+      virtual_source{{ids["id_count"].count(), ids["buckets"].each(&json_field::integer), column.rows}, read});
+  return table;
+}
+
+}  // namespace detail
+
+/// Writes the tables as they are encoded, and what the model does with them. `folder` holds the old collection or the
+/// new one, whole, whenever the writer stops. It may be the one that `model` was opened from.
+inline void save_collection(const collection_lease& model, const std::string& folder) {
+  detail::system::make_directories(folder);
+  detail::atomic_file manifest(folder + "/collection.json");
+  const std::uint64_t edition = detail::system::random_word() >> 24;
+  std::set<std::string> written;
+  try {
+    nlohmann::ordered_json tables = nlohmann::ordered_json::array();
+    for (const collection_table& entry : model.tables()) {
+      detail::naming_table(entry.table.name(), [&] {
+        tables.push_back(
+            detail::save_entry(entry, folder, detail::concat("saved-", edition, "-", tables.size()), written));
+      });
+    }
+    const std::string text = detail::json_text({{"version", 1}, {"tables", tables}});
+    manifest.append(std::as_bytes(std::span(text)));
+  } catch (...) {
+    for (const std::string& name : written) detail::system::remove(detail::concat(folder, "/", name));
+    throw;
+  }
+  manifest.publish();
+  std::error_code failure;
+  for (std::filesystem::directory_iterator next(folder, failure), end; !failure && next != end;
+       next.increment(failure)) {
+    const std::string name = next->path().filename();
+    if (detail::is_saved_table(name) && !written.contains(name)) detail::system::remove(next->path());
+  }
+}
+
+/// The saved tables, each in one of `Precisions`, ready for a sharding and a `collection`. Their sources are table
+/// files, which `direct_file`, `in_place` and `mapped` read where they are.
+template <precision... Precisions>
+std::vector<table_config> open_collection(const std::string& folder) {
+  const std::string path = folder + "/collection.json";
+  const nlohmann::json json = detail::read_json(path);
+  const detail::json_field top(json, path);
+  top.expect_version(1);
+  const auto source_of = [&](const table_file& file) {
+    std::optional<matrix_source> source;
+    const shard_info held = file.info();
+    if (!((held.precision == Precisions::name() && (source = file.matrix<Precisions>())) || ...))
+      detail::fail(errc::unsupported, "table '", held.table, "' of '", folder, "' is ", held.precision,
+                   ", which is not among the precisions that it was opened with");
+    return *source;
+  };
+  return top["tables"].each(
+      [&](const detail::json_field& entry) { return detail::open_entry(entry, folder, source_of); });
+}
+
+}  // namespace embshard

@@ -1,0 +1,192 @@
+// JSON that people write: every error names the file, the place in it, and what was expected.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "embshard/core/atomic_file.hpp"
+
+namespace embshard::detail {
+
+inline constexpr std::uint64_t max_json_bytes = 100'000'000;
+
+/// Takes a byte-order mark and comments. A key that an object has twice is an error.
+inline nlohmann::json read_json(const std::string& path) {
+  const system::file file = system::file::open(path);
+  if (file.size() > max_json_bytes)
+    fail(errc::bad_file, "'", path, "' has ", file.size(), " bytes; the limit is ", max_json_bytes);
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  std::vector<std::set<std::string>> keys;
+  const auto check = [&](int depth, nlohmann::json::parse_event_t event, const nlohmann::json& parsed) {
+    using enum nlohmann::json::parse_event_t;
+    if (depth > 32) fail(errc::bad_file, "'", path, "' is nested more than 32 deep");
+    if (event == object_start) keys.emplace_back();
+    if (event == object_end) keys.pop_back();
+    if (event == key && !keys.back().insert(parsed.get<std::string>()).second)
+      fail(errc::bad_file, "'", path, "' has the key '", parsed.get<std::string>(), "' twice in one object");
+    return true;
+  };
+  try {
+    return nlohmann::json::parse(text, check, true, true);
+  } catch (const nlohmann::json::exception& cause) {
+    const std::string_view message = cause.what();
+    fail(errc::bad_file, "'", path, "' is not JSON in UTF-8: ", message.substr(message.find(']') + 2, 200));
+  }
+}
+
+inline std::string json_text(const nlohmann::ordered_json& value) {
+  try {
+    return value.dump(1) + "\n";
+  } catch (const nlohmann::json::exception&) {
+    fail(errc::invalid_argument, "JSON cannot hold a name that is not UTF-8");
+  }
+}
+
+inline void publish_text(atomic_file& file, const std::string& text) {
+  file.append(std::as_bytes(std::span(text)));
+  file.publish();
+}
+
+/// A value, and where it is.
+class json_field {
+ public:
+  json_field(const nlohmann::json& value, const std::string& path) : value_(value), file_(path) {}
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(errc::bad_file, "'", file_, "': ", place_.empty() ? "the top level" : place_, " ", parts...);
+  }
+
+  /// An object with no other keys than these.
+  void expect_keys(std::initializer_list<std::string_view> known) const {
+    if (!value_.is_object()) expected("an object");
+    for (const auto& [key, value] : value_.items()) {
+      if (std::find(known.begin(), known.end(), key) == known.end())
+        refuse("has the unknown key '", key, "'; its keys are ", listed(known));
+    }
+  }
+
+  [[nodiscard]] bool has(const char* key) const { return value_.contains(key) && !value_[key].is_null(); }
+  [[nodiscard]] bool is_list() const { return value_.is_array(); }
+
+  json_field operator[](const char* key) const {
+    if (!has(key)) refuse("lacks '", key, "'");
+    return {value_[key], file_, concat(place_, place_.empty() ? "" : ".", key)};
+  }
+
+  /// Sets `target` by `read` if the key is there.
+  template <class T, class Read>
+  void take(const char* key, T& target, Read read) const {
+    if (has(key)) target = static_cast<T>(std::invoke(read, (*this)[key]));
+  }
+
+  /// `read` of each entry.
+  template <class Read>
+  auto each(Read read) const {
+    if (!is_list()) expected("a list");
+    std::vector<std::invoke_result_t<Read, const json_field&>> made;
+    for (const nlohmann::json& entry : value_)
+      made.push_back(std::invoke(read, json_field(entry, file_, concat(place_, "[", made.size(), "]"))));
+    return made;
+  }
+
+  [[nodiscard]] std::string text() const {
+    if (!value_.is_string()) expected("text");
+    return value_.get<std::string>();
+  }
+
+  [[nodiscard]] bool flag() const {
+    if (!value_.is_boolean()) expected("true or false");
+    return value_.get<bool>();
+  }
+
+  [[nodiscard]] double number() const {
+    if (!value_.is_number()) expected("a number");
+    return value_.get<double>();
+  }
+
+  /// Also as 4e7.
+  [[nodiscard]] std::uint64_t count() const {
+    if (value_.is_number_unsigned()) return value_.get<std::uint64_t>();
+    if (!value_.is_number() || !(number() >= 0 && number() <= 0x1p53) || std::floor(number()) != number())
+      expected("a whole number that is not negative");
+    return static_cast<std::uint64_t>(number());
+  }
+
+  [[nodiscard]] std::int64_t integer() const {
+    if (!value_.is_number_integer() || (value_.is_number_unsigned() && count() >> 63 != 0))
+      expected("a whole number of 64 bits");
+    return value_.get<std::int64_t>();
+  }
+
+  /// A number of bytes, or text such as "8GiB", "1.5 TB" or "3GB/s".
+  [[nodiscard]] std::uint64_t bytes() const {
+    double amount = value_.is_number() ? number() : -1;
+    if (value_.is_string()) {
+      std::string compact = text();
+      std::erase(compact, ' ');
+      if (compact.ends_with("/s")) compact.resize(compact.size() - 2);
+      const auto [end, status] = std::from_chars(compact.data(), compact.data() + compact.size(), amount);
+      amount = status == std::errc{} ? amount * unit_of(end) : -1;
+    }
+    if (!(amount >= 0 && amount < 0x1p63)) expected("a size such as 1048576, \"8GiB\" or \"1.5TB\"");
+    return static_cast<std::uint64_t>(amount);
+  }
+
+  /// The position of the text among `names`.
+  [[nodiscard]] std::size_t one_of(std::span<const std::string_view> names) const {
+    const auto found = std::find(names.begin(), names.end(), text());
+    if (found == names.end()) expected(concat("one of ", listed(names)));
+    return static_cast<std::size_t>(found - names.begin());
+  }
+
+  void expect_version(std::uint64_t current) const {
+    const std::uint64_t version = (*this)["version"].count();
+    if (version != current)
+      fail(errc::unsupported, "'", file_, "' has format version ", version, ", and this library reads version ",
+           current);
+  }
+
+ private:
+  json_field(const nlohmann::json& value, const std::string& path, std::string place)
+      : value_(value), file_(path), place_(std::move(place)) {}
+
+  [[noreturn]] void expected(const std::string& what) const {
+    refuse("is ", value_.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace).substr(0, 60), ", but must be ",
+           what);
+  }
+
+  static std::string listed(std::span<const std::string_view> names) {
+    std::string text;
+    for (const std::string_view name : names) text += concat(text.empty() ? "" : ", ", name);
+    return text;
+  }
+
+  /// NaN for an unknown one. A lower-case b may mean bits, and a bare G either base, so neither is guessed.
+  static double unit_of(std::string_view unit) {
+    if (unit.empty() || unit == "B") return 1;
+    const std::size_t power = std::string_view("KMGTP").find(unit[0] == 'k' ? 'K' : unit[0]);
+    if (power == std::string_view::npos || (unit.substr(1) != "B" && unit.substr(1) != "iB"))
+      return std::numeric_limits<double>::quiet_NaN();
+    return std::pow(unit.size() == 3 ? 1024.0 : 1000.0, static_cast<double>(power + 1));
+  }
+
+  const nlohmann::json& value_;
+  const std::string& file_;
+  std::string place_;
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,123 @@
+// The part of a collection's reader that serves one feature of one table.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/kernel/cpu/targets.hpp"
+#include "embshard/serving/keyed_bags.hpp"
+#include "embshard/serving/owner_pooling.hpp"
+
+namespace embshard {
+
+/// What a model does with a table.
+struct table_use {
+  pooling mode = sum;
+  std::vector<std::string> features = {};  ///< The keys that read it; by default, the table's name.
+  id_rules rules = {};                     ///< A pruning map must outlive the collection.
+  std::vector<float> default_row = {};     ///< For ids that are missing, as in `miss_rules`.
+};
+
+namespace detail {
+
+/// Results that pass through the host on their way to the output. All features of a reader share it.
+struct detour {
+  buffer<float> pooled;
+  buffer<std::byte> narrowed;
+};
+
+class feature_reader {
+ public:
+  feature_reader(std::string key, const lease& table, const table_use& use, const reader_options& options,
+                 bool pools_at_owner)
+      : key_(std::move(key)), use_(use), table_(table.replica_for(options)), reader_(table_.reader(options)) {
+    // A missing row or a maximum is no term of a sum.
+    if (pools_at_owner && use.mode != max && use.default_row.empty() && !table_.is_virtual())
+      owners_.emplace(table_, options);
+  }
+
+  [[nodiscard]] std::size_t dim() const { return table_.dim(); }
+  [[nodiscard]] reader& own_reader() { return reader_; }
+
+  /// Starts whatever has to be read or sent.
+  void start(const keyed_bags::part& input, bool is_pooled, const miss_rules& misses) {
+    named([&] {
+      if (!is_pooled || !owners_) return reader_.start(input.bags.ids(), operation(is_pooled), use_.rules);
+      if (misses.until != no_deadline || !misses.mask.empty())
+        fail(errc::unsupported, "pooling at the owner takes no deadline and gives no miss mask");
+      naming_table(table_.name(), [&] { owners_->start(input.bags, use_.rules); });
+    });
+  }
+
+  lookup_result finish(const keyed_bags::part& input, bool is_pooled, const output_matrix& out, miss_rules misses,
+                       detour& scratch) {
+    return named([&] {
+      const bag_batch bags = is_pooled ? input.bags : bag_batch::fixed(input.bags.ids(), 1);
+      misses.default_row = use_.default_row;
+      if (!misses.mask.empty()) misses.mask = misses.mask.subspan(input.first_position, bags.ids().size());
+      if (!is_pooled || (!owners_ && input.inverse.size() == 0))
+        return reader_.run(bags, operation(is_pooled), out, use_.rules, misses);
+
+      scratch.pooled.reserve(bags.size() * dim());
+      const host_output pooled = std::span(scratch.pooled.data(), bags.size() * dim());
+      const lookup_result result = owners_
+                                       ? naming_table(table_.name(),
+                                                      [&] {
+                                                        return owners_->finish(bags, operation(true), use_.rules,
+                                                                               misses.absent, scratch.pooled.data());
+                                                      })
+                                       : reader_.run(bags, operation(true), pooled.matrix(), use_.rules, misses);
+      emit(input, out, scratch);
+      return result;
+    });
+  }
+
+  void cancel() noexcept {
+    reader_.cancel();
+    if (owners_) owners_->cancel();
+  }
+
+ private:
+  template <class Work>
+  auto named(Work work) const -> decltype(work()) {
+    try {
+      return work();
+    } catch (const error& cause) {
+      fail(cause.code(), "feature '", key_, "' of ",
+           std::string_view(cause.what()).starts_with("table '") ? "" : concat("table '", table_.name(), "': "),
+           cause.what());
+    }
+  }
+
+  [[nodiscard]] reduction operation(bool is_pooled) const {
+    return is_pooled ? reduction_of(use_.mode) : reduction::gather;
+  }
+
+  /// Gives each sample its bag's result, in the output's type.
+  void emit(const keyed_bags::part& input, const output_matrix& out, detour& scratch) {
+    const std::size_t samples = input.inverse.size() != 0 ? input.inverse.size() : input.bags.size();
+    const std::size_t row_bytes = dim() * size_of(out.type);
+    const bool is_on_host = out.space == memory_space::host;
+    if (!is_on_host) scratch.narrowed.reserve(samples * row_bytes);
+
+    for (std::size_t sample = 0; sample < samples; ++sample) {
+      const std::size_t bag = input.inverse.size() != 0 ? static_cast<std::size_t>(input.inverse[sample]) : sample;
+      narrow_(out.type, &scratch.pooled[bag * dim()],
+              is_on_host ? out.at(sample, 0) : &scratch.narrowed[sample * row_bytes], dim());
+    }
+    if (!is_on_host && samples != 0) reader_.upload(scratch.narrowed.data(), samples, out);
+  }
+
+  std::string key_;
+  const table_use& use_;
+  lease table_;
+  reader reader_;
+  std::optional<owner_pooling> owners_;
+  decltype(row_kernels::narrow) narrow_ = on_portable::plain_row_kernels.narrow;
+};
+
+}  // namespace detail
+}  // namespace embshard

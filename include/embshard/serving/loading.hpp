@@ -1,0 +1,151 @@
+// From a source and a plan to a snapshot.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embshard/core/function_ref.hpp"
+#include "embshard/serving/encode_stream.hpp"
+#include "embshard/serving/snapshot.hpp"
+
+namespace embshard::detail {
+
+using shard_factory = std::function<std::unique_ptr<any_shard>(const shard& piece, const shard_info& info)>;
+
+/// What a table's policies come to.
+struct table_recipe {
+  const matrix_source& source;
+  row_format format;
+  encoder_set encoders;
+  std::vector<std::string_view> tier_names;
+  shard_factory make_shard;
+  executor_ref threads;
+
+  /// The rows of a virtual table's shape are its ids.
+  [[nodiscard]] table_shape shape() const {
+    check_dim(source.dim);
+    if (source.ids == nullptr) return {source.rows, source.dim, format.granule, tier_names.size()};
+    return {source.ids->buckets.id_count, source.dim, format.granule, tier_names.size(), source.ids->buckets.count()};
+  }
+
+  [[nodiscard]] snapshot blank(const plan& layout) const {
+    return {source.name, source.rows, source.dim, 0, format, layout, tier_names, {}};
+  }
+
+  [[nodiscard]] band band_of(index_range columns) const {
+    return {columns, {format.code_bytes(columns.size()), format.size(source.dim).params}, {}};
+  }
+
+  /// Adds an empty shard for `piece`, whose columns are the band's.
+  void add_slice(band& columns, const shard& piece, double tier_share) const {
+    const shard_info info{source.name,
+                          format.name,
+                          source.dim,
+                          piece.rows,
+                          piece.columns,
+                          columns.size,
+                          source.rows,
+                          tier_share,
+                          format.code_bytes(piece.columns.begin),
+                          source.format.name,
+                          source.format.name == format.name ? source.stored : nullptr,
+                          [&] { return sample_rows(source, piece.rows); }};
+    columns.slices.push_back({piece.rows, {}, make_shard(piece, info)});
+  }
+};
+
+/// The shards of one copy, by band, once the plan has been checked. None is empty.
+[[gnu::cold]] inline std::vector<std::pair<index_range, std::vector<shard>>> checked_bands(const plan& layout,
+                                                                                           const table_shape& shape,
+                                                                                           std::size_t replica) {
+  const plan copy = copy_of(layout, shape, replica);
+  const std::vector<std::uint64_t> cuts = column_cuts(copy, shape);
+  std::vector<std::pair<index_range, std::vector<shard>>> bands;
+  for (std::size_t i = 1; i < cuts.size(); ++i)
+    bands.emplace_back(index_range{cuts[i - 1], cuts[i]}, checked_band(copy, {cuts[i - 1], cuts[i]}, shape.rows));
+  return bands;
+}
+
+[[gnu::cold]] inline void make_bands(snapshot& table, const table_recipe& recipe, std::size_t replica) {
+  auto bands = checked_bands(table.layout, recipe.shape(), replica);
+  std::vector<double> tier_bytes(recipe.tier_names.size());
+  const auto bytes_of = [&](const shard& piece) {
+    return static_cast<double>(piece.rows.size()) * static_cast<double>(recipe.band_of(piece.columns).size.total());
+  };
+  for (auto& [columns, pieces] : bands) {
+    for (shard& piece : pieces) {
+      if (recipe.source.ids != nullptr) piece.rows = recipe.source.ids->buckets.rows_of(piece.rows);
+      tier_bytes[piece.tier] += bytes_of(piece);
+    }
+  }
+  for (const auto& [columns, pieces] : bands) {
+    band& made = table.bands.emplace_back(recipe.band_of(columns));
+    for (const shard& piece : pieces) {
+      if (!piece.rows.empty()) recipe.add_slice(made, piece, bytes_of(piece) / tier_bytes[piece.tier]);
+    }
+  }
+}
+
+/// The rows that some shard has yet to be given, as ranges that do not touch.
+[[gnu::cold]] inline std::vector<index_range> rows_to_load(const snapshot& table) {
+  std::vector<index_range> wanted, merged;
+  for (const band& columns : table.bands) {
+    for (const slice& part : columns.slices) {
+      if (!part.owner->has_rows()) wanted.push_back(part.rows);
+    }
+  }
+  std::sort(wanted.begin(), wanted.end(), [](index_range a, index_range b) { return a.begin < b.begin; });
+  for (const index_range rows : wanted) {
+    if (merged.empty() || merged.back().end < rows.begin) merged.push_back(rows);
+    merged.back().end = std::max(merged.back().end, rows.end);
+  }
+  return merged;
+}
+
+/// Encodes each such row once, and deals its bytes out. No shard is sealed before every row has been accepted.
+inline void fill_bands(snapshot& table, const matrix_source& source, const encoder_set& encoders,
+                       executor_ref threads) {
+  const auto deal = [&](std::uint64_t first, const host_rows& rows) {
+    for (const band& columns : table.bands) {
+      for (const slice& part : columns.slices) {
+        const index_range shared = part.rows.within({first, first + rows.count});
+        if (shared.empty() || part.owner->has_rows()) continue;
+        part.owner->append(
+            rows.slice(shared.begin - first, shared.size(), table.format.code_bytes(columns.columns.begin)));
+      }
+    }
+  };
+  for (const index_range rows : rows_to_load(table)) encode_stream(source, rows, table.format, encoders, threads, deal);
+  for (band& columns : table.bands) {
+    for (slice& part : columns.slices) part.access = part.owner->seal();
+  }
+}
+
+/// The first copy, which holds the others. `only` picks one alone.
+[[gnu::cold]] inline std::shared_ptr<const snapshot> load_table(const table_recipe& recipe, const plan& layout,
+                                                                std::optional<std::size_t> only = {}) {
+  const matrix_source& source = recipe.source;
+  snapshot blank = recipe.blank(layout);
+  for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
+    checked_bands(layout, recipe.shape(), replica);
+  if (source.ids != nullptr) blank.ids = std::make_shared<virtual_index>(*source.ids, index_range{0, source.rows});
+  const auto load = [&](std::size_t replica) {
+    auto copy = std::make_shared<snapshot>(blank);
+    make_bands(*copy, recipe, replica);
+    fill_bands(*copy, source, recipe.encoders, recipe.threads);
+    return copy;
+  };
+  const std::shared_ptr<snapshot> first = load(only.value_or(0));
+  for (std::size_t replica = 1; !only && replica < replica_count(layout); ++replica)
+    first->other_copies.push_back(load(replica));
+  return first;
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,119 @@
+// Every rank runs all of this. None may leave a test early, or the others would wait for it.
+#include "embshard/distributed/mpi_collection.hpp"
+#include "prebuilt/kernels.hpp"
+#include "support/numbered_rows.hpp"
+#include "support/paced_storage.hpp"
+#include "support/random_model.hpp"
+#include "support/worked_cases.hpp"
+
+using namespace testing;
+
+struct with_mpi {
+  with_mpi() { MPI_Init(nullptr, nullptr); }
+  with_mpi(const with_mpi&) = delete;
+  with_mpi& operator=(const with_mpi&) = delete;
+  ~with_mpi() { MPI_Finalize(); }
+};
+BOOST_TEST_GLOBAL_FIXTURE(with_mpi);
+
+using paced = es::ssd<paced_storage>;
+using rank_places = es::places<es::cpu, paced>;
+
+struct world {
+  std::size_t rank = ask(MPI_Comm_rank), ranks = ask(MPI_Comm_size);
+  pace script;
+  std::vector<std::string> keys = {"t"};
+
+  static std::size_t ask(int (*question)(MPI_Comm, int*)) {
+    int value = 0;
+    question(MPI_COMM_WORLD, &value);
+    return static_cast<std::size_t>(value);
+  }
+
+  rank_places a_drive_each() {
+    rank_places where;
+    for (std::size_t host = 0; host < ranks; ++host) where.add<paced>({&script}, host);
+    return where;
+  }
+
+  [[nodiscard]] es::table_config ten_rows_each() const {
+    return {numbered{2}.source(10 * ranks), {}, {}, es::row_wise()};
+  }
+};
+
+BOOST_FIXTURE_TEST_CASE(any_model_under_any_plan_gives_the_unsharded_bits, world) {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed << " on rank " << rank);
+    dice shared(seed), own(seed * 100 + rank);
+    const random_model model(shared, 4);
+    rank_places where;
+    // Some ranks get no place.
+    for (int place = 0; place < 4; ++place) {
+      const std::size_t host = shared.below(ranks);
+      shared.one_in(2) ? where.add<es::cpu>({}, host) : where.add<paced>({&script}, host);
+    }
+    const bool at_owner = seed % 2 == 0;
+    with_model_precisions<es::mpi_collection> tables(MPI_COMM_WORLD, model.tables(), where,
+                                                     {.pools_at_owner = at_owner});
+    for (int round = 0; round < 2; ++round) {
+      if (!own.one_in(4)) {
+        model.check(model.batch(own), on_collection(tables), !at_owner);
+        continue;
+      }
+      for (int call = 0; call < (at_owner ? 3 : 2); ++call) tables.serve();
+    }
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(each_rank_loads_only_its_shards, world) {
+  const ids row_ids = run_of(0, 10 * ranks, 10), counts(ranks, 10);
+  for (const bool is_virtual : {false, true}) {
+    es::table_config table = ten_rows_each();
+    es::index_range read{1000, 0};
+    table.source.read = [&, source = table.source](std::uint64_t first, std::span<std::byte> out) {
+      read = {std::min(read.begin, first), std::max<std::uint64_t>(read.end, first + out.size() / 8)};
+      source.read(first, out);
+    };
+    if (is_virtual) table.source = es::virtual_matrix(table.source, row_ids, counts, 100 * ranks);
+    const es::mpi_collection<es::fp32> tables(MPI_COMM_WORLD, {table}, a_drive_each());
+    BOOST_TEST(to_string(read) == to_string(es::index_range{10 * rank, 10 * rank + 10}));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_bad_batch_or_a_failed_read_is_an_error_only_where_it_matters, world) {
+  for (const bool at_owner : {false, true}) {
+    es::mpi_collection<es::fp32> tables(MPI_COMM_WORLD, {ten_rows_each()}, a_drive_each(),
+                                        {.pools_at_owner = at_owner});
+    floats out(2);
+    const auto look_up = [&](std::int64_t id, std::int64_t length = 1) {
+      tables.pool({keys, ids{id}, ids{length}}, out);
+      CHECK_BITS(out, numbered{2}.rows({id}));
+    };
+    script.failing = {3};
+    if (rank + 1 == ranks) {
+      CHECK_FAILS(look_up(-5), bad_id, "id -5");
+      CHECK_FAILS(look_up(1, 2), bad_offsets, "length 2");
+      CHECK_FAILS(look_up(3), io, "feature 't'", "the drive is gone", ranks == 1 ? "" : "on rank 0");
+    } else {
+      for (int call = 0; call < 3; ++call) look_up(4);
+    }
+    script.failing = {};
+    look_up(3);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_build_that_fails_on_one_rank_fails_on_all, world) {
+  using model = es::mpi_collection<es::fp32>;
+  es::table_config table = ten_rows_each();
+  if (rank + 1 == ranks)
+    table.source.read = [](std::uint64_t /*first*/, std::span<std::byte> /*out*/) {
+      throw std::runtime_error("no such checkpoint");
+    };
+  CHECK_FAILS(model(MPI_COMM_WORLD, {table}, a_drive_each()), io, "rank " + std::to_string(ranks - 1),
+              "no such checkpoint");
+  CHECK_FAILS(model(MPI_COMM_WORLD, {ten_rows_each()}, rank_places().add<es::cpu>({}, ranks)), bad_plan, "ranks");
+  if (ranks == 1) return;
+  table = ten_rows_each();
+  table.sharding = es::table_wise{rank};
+  CHECK_FAILS(model(MPI_COMM_WORLD, {table}, a_drive_each()), bad_plan, "not given the same");
+}

@@ -1,0 +1,63 @@
+#include "embshard/io/collection_file.hpp"
+#include "embshard/storage/direct_file.hpp"
+#include "prebuilt/kernels.hpp"
+#include "prebuilt/temporary_directory.hpp"
+#include "support/numbered_rows.hpp"
+#include "support/random_model.hpp"
+#include "support/worked_cases.hpp"
+
+BOOST_AUTO_TEST_SUITE(io_collection_file)
+using namespace testing;
+
+using on_ssd = es::ssd<es::direct_file>;
+using file_places = es::places<es::cpu, on_ssd, es::mapped>;
+
+BOOST_AUTO_TEST_CASE(a_saved_collection_opens_under_any_other_plan_and_can_be_saved_over_itself) {
+  for (std::uint64_t seed = 0; seed < 15; ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    const es::tools::temporary_directory folder;
+    dice random(seed + 900);
+    const random_model model(random, 2);
+    es::save_collection(with_model_precisions<es::collection>(
+                            model.tables(), file_places().add<es::cpu>().add<on_ssd>({folder / "shards"})),
+                        folder / "saved");
+    const std::size_t files = files_in(folder / "saved").size();
+    for (int round = 0; round < 2; ++round) {
+      std::vector<es::table_config> tables =
+          es::open_collection<es::int4, es::int8, es::fp16, es::fp32>(folder / "saved");
+      model.reshard(random, 3, tables);
+      const with_model_precisions<es::collection> opened(tables,
+                                                         file_places().add<es::cpu>().add<on_ssd>().add<es::mapped>());
+      es::save_collection(opened, folder / "saved");
+      es::collection_reader reader = opened.reader({.reader = {.io = {es::io_backend::pread}}});
+      model.check(model.batch(random), on_collection(reader));
+    }
+    BOOST_TEST(files_in(folder / "saved").size() == files);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_committed_version_1_collection_opens) {
+  es::collection_reader reader = es::collection<es::int4, es::fp32>(
+                                     es::open_collection<es::int4, es::fp32>(EMBSHARD_TEST_DATA "/collection_version1"))
+                                     .reader();
+  floats out(4);
+  BOOST_TEST(reader.pool({std::vector<std::string>{"user", "item"}, ids{70, 5, 0, 1, 2}, ids{2, 3}}, out).missing ==
+             1U);
+  CHECK_BITS(out, {1.5, 16.5, 11, 38});
+}
+
+BOOST_AUTO_TEST_CASE(a_failed_save_leaves_the_old_collection) {
+  const es::tools::temporary_directory folder;
+  es::table_config table{es::matrix("a", small_table, 2)}, pruned{es::matrix("b", small_table, 2)};
+  es::save_collection(es::collection<es::fp32>({table}), folder.path());
+  const std::vector<std::string> before = files_in(folder.path());
+  const ids mapping = {0};
+  pruned.use.rules.pruning = mapping;
+  CHECK_FAILS(es::save_collection(es::collection<es::fp32>({table, pruned}), folder.path()), unsupported, "table 'b'",
+              "pruning");
+  BOOST_TEST(files_in(folder.path()) == before);
+  BOOST_TEST(es::open_collection<es::fp32>(folder.path()).size() == 1U);
+  CHECK_FAILS(es::open_collection<es::int4>(folder.path()), unsupported, "table 'a'", "fp32");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
