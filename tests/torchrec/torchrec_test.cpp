@@ -31,10 +31,13 @@ BOOST_FIXTURE_TEST_CASE(lookups_agree, cases) {
     const es::safetensors_file file(folder + "/" + given["file"].get<std::string>());
     std::vector<es::table_config> tables;
     for (const json& table : given["tables"]) {
-      tables.push_back({file.matrix("table." + table["name"].get<std::string>()),
-                        given["precision"],
-                        {table["pooling"] == "sum" ? es::sum : es::mean, table["features"]},
-                        es::grid{2, 16}});
+      const std::string name = "table." + table["name"].get<std::string>();
+      const es::tensor_info& stored = file.tensor(name);
+      tables.push_back(
+          {stored.dtype == "U8" ? file.matrix<es::int8_half>(name, stored.shape[1] - 4) : file.matrix(name),
+           given["precision"],
+           {table["pooling"] == "sum" ? es::sum : es::mean, table["features"]},
+           es::grid{2, 16}});
       tables.back().source.name = table["name"];
     }
     es::collection_reader reader = es::collection<es::fp32, es::fp16, es::int8_half, es::int4, es::int2>(

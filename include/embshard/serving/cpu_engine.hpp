@@ -152,7 +152,8 @@ class fetching_cpu_engine final : public engine {
       request.resolver.resolve(ids, first, count, refs, [&](std::uint64_t row) { return (*rows)[row]; });
       return refs;
     };
-    reduce_band(kernels_, request, {0, table_.dim, resolve, &*rows}, threads_);
+    const index_range columns = table_.bands[0].columns;
+    reduce_band(kernels_, request, {columns.begin, columns.size(), resolve, &*rows}, threads_);
     return true;
   }
 
