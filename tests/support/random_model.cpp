@@ -193,9 +193,15 @@ void random_model::check(const model_batch& batch, const lookup& run, bool is_ex
       CHECK_BITS(out, wanted.values);
       continue;
     }
-    // Up to 300 terms, each below 2 in size.
-    BOOST_TEST(std::equal(out.begin(), out.end(), wanted.values.begin(),
-                          [](float a, float b) { return std::abs(a - b) < 5e-4F; }));
+    // Each of two sums of n terms, whose parts add up to less than 3, rounds n times by 2^-24 of at most 3n.
+    const auto n = static_cast<float>(std::accumulate(batch.lengths.begin(), batch.lengths.end(), std::int64_t{1},
+                                                      [](std::int64_t a, std::int64_t b) { return std::max(a, b); }));
+    float worst = 0;
+    for (std::size_t i = 0; i < out.size(); ++i) {
+      const float difference = std::abs(out[i] - wanted.values[i]);
+      worst = std::isnan(difference) ? INFINITY : std::max(worst, difference);
+    }
+    BOOST_TEST(worst <= 2 * n * 3 * n * 0x1p-24F);
     run(batch.view(), true, again);
     CHECK_BITS(again, out);
   }

@@ -65,7 +65,8 @@ def lookup_case(precision, is_pooled, is_weighted=False, is_variable=False):
         module = (quantized.EmbeddingBagCollection if is_pooled else quantized.EmbeddingCollection).from_float(module)
     if precision == "int8_half":
         # TorchRec quantizes INT8 in a way of its own, so its stored rows are served, with scale and bias moved last.
-        weights = {key.split(".")[1]: value.roll(-4, 1) for key, value in module.state_dict().items()}
+        stored = {key.split(".")[1]: value for key, value in module.state_dict().items()}
+        weights = {name: stored[name][:, : 4 + value.shape[1]].roll(-4, 1) for name, value in weights.items()}
     batch, tensors = random_batch(is_weighted, is_variable)
     result = module(batch)
     outputs = result.to_dict() if is_pooled else {key: jagged.values() for key, jagged in result.items()}

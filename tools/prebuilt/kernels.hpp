@@ -2,7 +2,12 @@
 // The project's own programs do; a large program of yours can do the same.
 #pragma once
 
+#ifdef EMBSHARD_PREBUILD
+#include "embshard/kernel/cpu/targets.hpp"
+#include "embshard/precision/builtin.hpp"
+#else
 #include "embshard/embshard.hpp"
+#endif
 
 #define EMBSHARD_CPU_KERNELS(linkage, P)                                                                            \
   linkage template const embshard::detail::kernel_set& embshard::detail::kernels_for<embshard::P>(instruction_set); \

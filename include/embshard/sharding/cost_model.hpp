@@ -49,7 +49,7 @@ struct hit_point {
 };
 
 /// Rows are ranked by the first half of the sample, and their hits counted in the second, so that rows which were
-/// merely lucky do not pass for hot ones.
+/// merely lucky do not pass for hot ones. For the same reason, counts lose three standard deviations.
 inline std::vector<hit_point> hit_curve(const std::vector<std::int64_t>& sample) {
   const std::size_t half = sample.size() / 2;
   std::unordered_map<std::int64_t, std::size_t> uses;
@@ -58,11 +58,15 @@ inline std::vector<hit_point> hit_curve(const std::vector<std::int64_t>& sample)
   for (const auto& [id, count] : uses) ++by_uses[count].rows;
   for (std::size_t i = half; i < sample.size(); ++i) {
     if (const auto found = uses.find(sample[i]); found != uses.end())
-      by_uses[found->second].hits += 1 / static_cast<double>(sample.size() - half);
+      ++by_uses[found->second].hits;
   }
   std::vector<hit_point> curve = {{0, 0}};
-  for (const auto& [count, more] : by_uses)
-    curve.push_back({curve.back().rows + more.rows, curve.back().hits + more.hits});
+  double hits = 0;
+  for (const auto& [count, more] : by_uses) {
+    hits += more.hits;
+    curve.push_back({curve.back().rows + more.rows,
+                     std::max(hits - 3 * std::sqrt(hits), 0.0) / static_cast<double>(sample.size() - half)});
+  }
   return curve;
 }
 

@@ -123,7 +123,7 @@ class planning {
       total_ns += time;
     }
     std::sort(order.begin(), order.end());
-    tier_packer packer(planned, level, total_ns / std::max(devices, 1.0), aim_ == planning_aim::speed ? spare : 0);
+    tier_packer packer(planned, level, fair_slack * total_ns / std::max(devices, 1.0), aim_ == planning_aim::speed ? spare : 0);
     for (const auto& entry : order) {
       const tier_claim& claim = *std::get<4>(entry);
       progress& state = progress_[index_of(*claim.table)];
@@ -179,6 +179,8 @@ class planning {
   }
 
   static constexpr std::uint64_t least_cache_bytes = 1024;
+  /// Estimates are not so good that a last bit of imbalance is worth cutting a table for.
+  static constexpr double fair_slack = 1.02;
 
   const std::vector<table_costs>& tables_;
   planning_aim aim_;

@@ -35,6 +35,8 @@ struct tier_offer {
 inline void add_offers(tier_claim& claim, double whole_bytes, std::vector<tier_offer>& offers) {
   const table_costs& table = *claim.table;
   const double share = table.share_of(claim.units);
+  // A cache has to find its rows first, so it must clearly beat rows that simply stay.
+  constexpr double cache_worth = 0.9;
   struct point {
     double bytes, hits;
   };
@@ -46,7 +48,7 @@ inline void add_offers(tier_claim& claim, double whole_bytes, std::vector<tier_o
   };
   for (const hit_point& cached : table.curve()) {
     const double bytes = cached.rows * share * static_cast<double>(table.cached_row_bytes());
-    if (claim.may_cache && bytes > 0 && bytes < whole_bytes) add({bytes, cached.hits});
+    if (claim.may_cache && bytes > 0 && bytes < whole_bytes) add({bytes, cache_worth * cached.hits});
   }
   add({whole_bytes, 1});
   for (std::size_t i = 1; i < hull.size(); ++i)
