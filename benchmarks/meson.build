@@ -19,6 +19,8 @@ foreach name : has_cuda ? ['counted', 'report'] : []
   )
 endforeach
 
+shared_module('moe_bench', 'moe/ours.cpp', dependencies: kernels_dep, build_by_default: false)
+
 if has_tool and rocksdb.found()
   executable(
     'ssd_bench',

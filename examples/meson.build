@@ -25,6 +25,8 @@ endif
 
 own_storage_program = executable('own_storage', 'own_storage.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
 
+moe_layer_program = executable('moe_layer', 'moe_layer.cpp', dependencies: embshard_dep)
+
 readme_source = custom_target(
   input: '../README.md',
   output: 'readme.cpp',

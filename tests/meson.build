@@ -26,6 +26,7 @@ kernel_suites = [
   'kernel/lookup',
   'kernel/quantize',
   'kernel/threads',
+  'moe/operations',
   'precision/fp8',
   'precision/greedy',
   'precision/integer',
@@ -143,6 +144,9 @@ if json.found()
   )
 endif
 
+# `./dev moe-peers` builds and calls it.
+shared_module('bridge', 'peers/bridge.cpp', dependencies: kernels_dep, override_options: quick_to_compile, build_by_default: false)
+
 if get_option('golden_dir') != '' and json.found() and xxhash.found()
   golden = static_library(
     'golden',
@@ -168,6 +172,7 @@ cuda_suites = [
   'kernel/cuda/formats',
   'kernel/cuda/lookup',
   'kernel/cuda/quantize',
+  'moe/gpu',
   'serving/gpu_collection',
   'serving/gpu_prefetch',
   'serving/gpu_reader',
@@ -233,6 +238,7 @@ if examples_option.allowed()
   prints = find_program('compile/prints.sh')
   test('README example', prints, args: ['[3, 33] [1, 16]', readme_example], suite: 'cpu')
   test('own storage', prints, args: ['[3, 33] after 2 reads, and then after 0', own_storage_program], suite: 'cpu')
+  test('MoE layer', prints, args: ['agrees with a plain loop', moe_layer_program], suite: 'cpu')
   test('demo', prints, args: ['Error against FP32: 6.', demo_program], suite: 'cpu', timeout: 120)
   if has_cuda
     test('own kernel on a GPU', prints, args: ['Scores: 21 58 0', own_kernel_program], suite: 'cuda')

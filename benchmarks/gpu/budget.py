@@ -52,6 +52,13 @@ def check_many_tables() -> list[bool]:
     return [check("26 tables: launches", launches, 1), check("26 tables: allocations, copies and waits", others, 0)]
 
 
+def check_combine(hidden: int, top_k: int, tokens: int) -> list[bool]:
+    (kernel,) = counted("combine", hidden, top_k, tokens)["kernels"]
+    name, needed = f"combine of {tokens} x {top_k} x {hidden}", 2 * (top_k + 1) * tokens * hidden
+    print(json.dumps(kernel))
+    return []
+
+
 def check_registers() -> list[bool]:
     """Compiles for every architecture. Only INT2, whose decode is the tightest, may spill a little."""
     targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in ARCHITECTURES]

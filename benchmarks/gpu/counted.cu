@@ -1,8 +1,9 @@
-// Runs lookups for budget.py to count. Usage: gpu_counted PRECISION DIM TABLES LOOKUPS
+// Runs lookups for budget.py to count. Usage: gpu_counted PRECISION DIM TABLES LOOKUPS, or gpu_counted OPERATION HIDDEN
+// TOP_K TOKENS for an operation of moe_layer.cuh.
 #include <cstdio>
 #include <string>
 
-#include "gpu/workload.cuh"
+#include "gpu/moe_layer.cuh"
 
 namespace bench {
 namespace {
@@ -28,11 +29,23 @@ void look_up(std::size_t dim, std::size_t tables, int lookups) {
   all.wait();
 }
 
+void run_moe(const std::string& name, std::size_t hidden, std::size_t top_k, std::size_t tokens) {
+  moe_layer layer(tokens, top_k, hidden);
+  for (const moe_layer::operation& operation : layer.operations()) {
+    if (operation.name == name) operation.on_gpu();
+  }
+  layer.wait();
+}
+
 }  // namespace
 }  // namespace bench
 
 int main(int argc, char** argv) try {
   if (argc != 5) return 2;
+  for (const char* name : {"combine", "backward", "dispatch", "scatter"}) {
+    if (argv[1] == std::string(name))
+      return bench::run_moe(name, std::stoul(argv[2]), std::stoul(argv[3]), std::stoul(argv[4])), 0;
+  }
   embshard::with_precision(argv[1], [&]<class P>(P /*precision*/) {
     bench::look_up<P>(std::stoul(argv[2]), std::stoul(argv[3]), std::stoi(argv[4]));
   });

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "gpu/workload.cuh"
+#include "gpu/moe_layer.cuh"
 #include "support/timing.hpp"
 
 namespace bench {
@@ -15,7 +15,7 @@ namespace {
 using es::detail::check_cuda;
 
 struct scale {
-  std::size_t table_bytes, batch_ids;
+  std::size_t table_bytes, batch_ids, tokens;
   int rounds;
 };
 
@@ -46,6 +46,12 @@ class event_timer {
   cudaEvent_t events_[2] = {};
 };
 
+void copy_half(const device_vector<std::byte>& bytes) {
+  const es::device_span<std::byte> all = bytes.span();
+  check_cuda(cudaMemcpyAsync(all.pointer, all.pointer + all.count / 2, all.count / 2, cudaMemcpyDeviceToDevice),
+             "copy");
+}
+
 template <class P>
 void measure(const scale& size, std::size_t dim, std::ostream& results) {
   const es::matrix_source source = generated_rows<P>(size.table_bytes, dim);
@@ -53,11 +59,6 @@ void measure(const scale& size, std::size_t dim, std::ostream& results) {
   es::reader on_cpu = es::table<P, es::table_wise, es::cpu>(source).reader();
   const device_vector<std::byte> copied(size.table_bytes);
   const std::size_t half = size.table_bytes / 2;
-  const auto copy = [&] {
-    check_cuda(cudaMemcpyAsync(copied.span().pointer, copied.span().pointer + half, half, cudaMemcpyDeviceToDevice),
-               "copy");
-  };
-
   for (const std::size_t bag : {1U, 32U}) {
     const std::size_t bags = size.batch_ids / (bag == 1 ? 8 : bag);
     uniform_batch batch(source.rows, bags, bag);
@@ -78,7 +79,7 @@ void measure(const scale& size, std::size_t dim, std::ostream& results) {
     std::vector<double> lookups, copies;
     for (int round = 0; round < size.rounds; ++round) {
       batch.redraw();
-      copies.push_back(timer.microseconds_of(copy));
+      copies.push_back(timer.microseconds_of([&] { copy_half(copied); }));
       lookups.push_back(timer.microseconds_of(look_up));
     }
     const auto moved = static_cast<double>(bags * (bag * (es::encoded_bytes<P>(1, dim) + 8) + dim * sizeof(float)));
@@ -91,6 +92,29 @@ void measure(const scale& size, std::size_t dim, std::ostream& results) {
   }
 }
 
+/// Beside a copy that moves as many bytes.
+void measure_moe(const scale& size, const char* model, std::size_t top_k, std::size_t hidden, std::size_t tokens) {
+  moe_layer layer(tokens, top_k, hidden);
+  for (const moe_layer::operation& operation : layer.operations()) {
+    operation.on_gpu();
+    layer.wait();
+    if (!operation.agrees_with_cpu())
+      throw std::runtime_error(std::string("the GPU and the CPU differ on ") + operation.name);
+  }
+  for (const moe_layer::operation& operation : layer.operations()) {
+    const std::size_t half = operation.rows * tokens * hidden;
+    const device_vector<std::byte> copied(2 * half);
+    const event_timer timer;
+    std::vector<double> own, copies;
+    for (int round = 0; round < size.rounds; ++round) {
+      copies.push_back(timer.microseconds_of([&] { copy_half(copied); }));
+      own.push_back(timer.microseconds_of(operation.on_gpu));
+    }
+    std::printf("%-11s %4zu tokens %-8s  same bits  %9.1f us  %5.2f times a copy's\n", model, tokens, operation.name,
+                median(own), median(own) / median(copies));
+  }
+}
+
 }  // namespace
 }  // namespace bench
 
@@ -98,7 +122,7 @@ int main(int argc, char** argv) try {
   const bool is_small = argc == 3 && std::strcmp(argv[2], "--small") == 0;
   if (argc != 2 && !is_small)
     throw std::runtime_error("the only option is --small, which checks without filling the GPU");
-  const bench::scale size = is_small ? bench::scale{1 << 18, 1024, 1} : bench::scale{1 << 30, 1 << 21, 21};
+  const bench::scale size = is_small ? bench::scale{1 << 18, 1024, 2, 1} : bench::scale{1 << 30, 1 << 21, 4096, 21};
   cudaDeviceProp card{};
   bench::check_cuda(cudaGetDeviceProperties(&card, embshard::detail::checked_device(0)), "describe the GPU");
   std::printf("%s, compute capability %d.%d\n", card.name, card.major, card.minor);
@@ -109,6 +133,11 @@ int main(int argc, char** argv) try {
     for (const std::size_t dim : {64U, 128U, 256U}) {
       embshard::with_precision(precision, [&]<class P>(P /*precision*/) { bench::measure<P>(size, dim, results); });
     }
+  }
+  for (const std::size_t tokens : {std::size_t{1}, size.tokens}) {
+    bench::measure_moe(size, "DeepSeek-V3", 8, 7168, tokens);
+    bench::measure_moe(size, "Mixtral", 2, 4096, tokens);
+    bench::measure_moe(size, "Qwen3", 8, 2048, tokens);
   }
   if (!results.flush()) throw std::runtime_error(std::string("cannot write ") + argv[1]);
 } catch (const std::exception& failure) {

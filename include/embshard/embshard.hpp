@@ -6,6 +6,8 @@
 #include "embshard/io/npy.hpp"
 #include "embshard/kernel/cpu/lookup.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
+#include "embshard/moe/combine.hpp"
+#include "embshard/moe/scatter.hpp"
 #include "embshard/precision/builtin.hpp"
 #include "embshard/precision/fp8.hpp"
 #include "embshard/precision/greedy.hpp"

@@ -18,7 +18,8 @@ foreach precision : ['int4', 'int2', 'int8', 'bf16', 'fp16', 'fp32']
   kernel_libraries += {precision: built}
   all_kernels += built
 endforeach
-kernels_dep = declare_dependency(link_with: all_kernels, dependencies: programs_dep)
+list_kernels = static_library('list_kernels', 'list_kernels.cpp', dependencies: programs_dep, build_by_default: false)
+kernels_dep = declare_dependency(link_with: [all_kernels, list_kernels], dependencies: programs_dep)
 
 if has_cuda
   gpu_kernels = static_library(

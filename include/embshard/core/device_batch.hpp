@@ -63,6 +63,7 @@ struct device_id_rules {
   std::optional<std::int64_t> padding_idx = {};
   on_bad_id bad_ids = on_bad_id::raise;
   device_id_map pruning = {};
+  bool wraps_negative = false;
 };
 
 namespace detail {

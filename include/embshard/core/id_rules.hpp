@@ -26,6 +26,8 @@ struct id_rules {
   std::optional<std::int64_t> padding_idx = {};
   on_bad_id bad_ids = on_bad_id::raise;
   id_map pruning = {};
+  /// Whether a negative id counts from the end, as in Python. The other rules then see the id that it stands for.
+  bool wraps_negative = false;
 };
 
 namespace detail {
@@ -38,6 +40,13 @@ inline std::uint64_t padding_id(std::int64_t index, std::uint64_t id_count) {
   if (id >= id_count)
     fail(errc::invalid_argument, "padding_idx ", index, " is out of range: there are ", id_count, " ids");
   return id;
+}
+
+/// What a negative id has added to it.
+inline std::uint64_t wrap_for(bool wraps_negative, std::uint64_t id_count) {
+  if (wraps_negative && id_count >> 63 != 0)
+    fail(errc::invalid_argument, "negative ids count from the end, and a hash map's ids have none");
+  return wraps_negative ? id_count : 0;
 }
 
 inline error bad_id_error(std::int64_t id, std::size_t position, std::uint64_t id_count) {
@@ -59,18 +68,20 @@ class id_resolver {
   static constexpr std::int64_t padded = -2;
 
   id_resolver(const id_rules& rules, std::uint64_t rows, bool is_pooled)
-      : pruning_(rules.pruning), rows_(rows), id_count_(pruning_.id_count(rows)), policy_(rules.bad_ids) {
+      : pruning_(rules.pruning),
+        rows_(rows),
+        id_count_(pruning_.id_count(rows)),
+        wrap_(wrap_for(rules.wraps_negative, id_count_)),
+        policy_(rules.bad_ids) {
     if (!rules.padding_idx) return;
     const std::uint64_t id = padding_id(*rules.padding_idx, id_count_);
     if (is_pooled) padding_ = id;
   }
 
-  /// Whether every id in range is simply its row.
-  [[nodiscard]] bool is_plain() const { return !has_padding() && pruning_.is_identity(); }
+  /// Whether every good id is simply its row.
+  [[nodiscard]] bool is_plain() const { return !has_padding() && pruning_.is_identity() && wrap_ == 0; }
   [[nodiscard]] bool has_padding() const { return padding_ != no_padding; }
-  [[nodiscard]] bool is_padding(std::int64_t id) const {
-    return has_padding() && static_cast<std::uint64_t>(id) == padding_;
-  }
+  [[nodiscard]] bool is_padding(std::int64_t id) const { return has_padding() && wrapped(id) == padding_; }
   [[nodiscard]] on_bad_id policy() const { return policy_; }
 
   /// A row number, `skipped` or `padded`.
@@ -116,9 +127,14 @@ class id_resolver {
   static constexpr std::int64_t bad = -3;
   static constexpr std::uint64_t no_padding = ~std::uint64_t{0};
 
+  [[nodiscard]] std::uint64_t wrapped(std::int64_t id) const {
+    return static_cast<std::uint64_t>(id) + (id < 0 ? wrap_ : 0);
+  }
+
   [[nodiscard]] std::int64_t classify(std::int64_t id) const {
     if (static_cast<std::uint64_t>(id) >= id_count_) [[unlikely]] {
-      return id == -1 && policy_ == on_bad_id::row_zero ? skipped : bad;
+      if (wrapped(id) >= id_count_) return id == -1 && policy_ == on_bad_id::row_zero ? skipped : bad;
+      id = static_cast<std::int64_t>(wrapped(id));
     }
     if (static_cast<std::uint64_t>(id) == padding_) return padded;
     const std::int64_t row = pruning_.row_of(id);
@@ -126,13 +142,15 @@ class id_resolver {
   }
 
   [[noreturn]] void raise(std::int64_t id, std::size_t position) const {
-    if (static_cast<std::uint64_t>(id) < id_count_) throw bad_mapping_error(id, position, pruning_.row_of(id), rows_);
+    if (wrapped(id) < id_count_)
+      throw bad_mapping_error(id, position, pruning_.row_of(static_cast<std::int64_t>(wrapped(id))), rows_);
     throw bad_id_error(id, position, id_count_);
   }
 
   id_map pruning_;
   std::uint64_t rows_;
   std::uint64_t id_count_;
+  std::uint64_t wrap_;
   std::uint64_t padding_ = no_padding;
   on_bad_id policy_;
   mutable std::atomic<bool> saw_bad_id_ = false;

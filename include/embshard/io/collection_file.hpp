@@ -58,6 +58,7 @@ inline nlohmann::ordered_json save_entry(const collection_table& entry, const st
                                  {"bad_ids", bad_id_names[static_cast<std::size_t>(use.rules.bad_ids)]},
                                  {"default_row", use.default_row}};
   if (use.rules.padding_idx) json["padding_idx"] = *use.rules.padding_idx;
+  if (use.rules.wraps_negative) json["wraps_negative"] = true;
   if (const virtual_index* index = entry.table.loaded().ids.get()) {
     std::vector<std::int64_t> ids(entry.table.rows());
     index->map.for_each([&](std::int64_t id, std::int64_t row) { ids[static_cast<std::size_t>(row)] = id; });
@@ -85,13 +86,15 @@ inline table_file open_listed(const json_field& entry, const std::string& folder
 
 inline table_config open_entry(const json_field& entry, const std::string& folder,
                                function_ref<matrix_source(const table_file&)> source_of) {
-  entry.expect_keys({"file", "pooling", "features", "bad_ids", "default_row", "padding_idx", "virtual"});
+  entry.expect_keys(
+      {"file", "pooling", "features", "bad_ids", "default_row", "padding_idx", "wraps_negative", "virtual"});
   table_config table{source_of(open_listed(entry, folder))};
   table.use = {static_cast<pooling>(entry["pooling"].one_of(pooling_names)),
                entry["features"].each(&json_field::text),
                {.bad_ids = static_cast<on_bad_id>(entry["bad_ids"].one_of(bad_id_names))},
                entry["default_row"].each([](const json_field& value) { return static_cast<float>(value.number()); })};
   if (entry.has("padding_idx")) table.use.rules.padding_idx = entry["padding_idx"].integer();
+  table.use.rules.wraps_negative = entry.has("wraps_negative") && entry["wraps_negative"].flag();
   if (!entry.has("virtual")) return table;
 
   const json_field ids = entry["virtual"];

@@ -15,6 +15,7 @@ namespace detail {
 
 template <element T>
 struct floating_rows {
+  using value_type = T;
   static constexpr unsigned bits = 8 * sizeof(T);
 
   static std::string name() { return std::same_as<T, float> ? "fp32" : std::same_as<T, float16> ? "fp16" : "bf16"; }
@@ -81,5 +82,17 @@ struct fp32 : detail::floating_rows<float> {};
 struct fp16 : detail::floating_rows<float16> {};
 /// bfloat16. Encoding rounds ties to even.
 struct bf16 : detail::floating_rows<bfloat16> {};
+
+/// `fp32`, `fp16` or `bf16`.
+template <class P>
+concept plain_precision = std::same_as<P, fp32> || std::same_as<P, fp16> || std::same_as<P, bf16>;
+
+namespace detail {
+
+template <element T>
+using plain_precision_of =
+    std::conditional_t<std::same_as<T, float>, fp32, std::conditional_t<std::same_as<T, float16>, fp16, bf16>>;
+
+}  // namespace detail
 
 }  // namespace embshard

@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <span>
 
-#include "embshard/precision/precision.hpp"
+#include "embshard/core/batch.hpp"
+#include "embshard/precision/floating.hpp"
 
 namespace embshard {
 
@@ -51,5 +52,11 @@ class table_view {
   host_rows rows_;
   std::size_t dim_;
 };
+
+/// A view of FP32, FP16 or BF16 values, row after row, in a vector, span or array.
+template <class Range, element T = std::remove_const_t<detail::element_of<const Range>>>
+table_view<detail::plain_precision_of<T>> rows_of(const Range& values, std::size_t dim) {
+  return {std::as_bytes(std::span(std::data(values), std::size(values))), dim};
+}
 
 }  // namespace embshard

@@ -15,6 +15,7 @@ namespace embshard::detail {
 inline id_rules rules_for(const snapshot& table, id_rules rules) {
   if (table.ids == nullptr) return rules;
   if (!rules.pruning.is_identity()) fail(errc::invalid_argument, "a virtual table takes no pruning map");
+  if (rules.wraps_negative) fail(errc::invalid_argument, "a virtual table has no end for negative ids to count from");
   rules.pruning = {table.ids->map, table.ids->buckets.id_count};
   return rules;
 }

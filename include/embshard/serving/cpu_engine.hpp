@@ -38,7 +38,7 @@ class cpu_engine final : public engine {
   /// Asks for the first rows, so that the cache misses of several tables overlap.
   void start(index_span ids, const id_resolver& resolver) override {
     for (const band& columns : table_.bands) {
-      if (!resolver.is_plain() || table_.rows * columns.size.total() <= cpu_tuning::cached_table_bytes) continue;
+      if (!resolver.is_plain() || is_small(columns)) continue;
       for (std::size_t position = 0; position < std::min(ids.size(), cpu_tuning::lookahead(columns.size.total()) / 2);
            ++position) {
         const auto row = static_cast<std::uint64_t>(ids[position]);
@@ -49,7 +49,13 @@ class cpu_engine final : public engine {
     }
   }
 
+  [[nodiscard]] bool starts_early() const override { return !is_small(table_.bands[0]); }
+
  private:
+  [[nodiscard]] bool is_small(const band& columns) const {
+    return table_.rows * columns.size.total() <= cpu_tuning::cached_table_bytes;
+  }
+
   void for_each_band(index_span ids, const id_resolver& resolver, const fetch_terms& terms,
                      function_ref<void(const band&, const band_rows&)> work) {
     const row_ref filler = terms.defaulted.empty()
@@ -121,6 +127,8 @@ class fetching_cpu_engine final : public engine {
     is_started_ = true;
     saw_bad_id_ = resolver.saw_bad_id();
   }
+
+  [[nodiscard]] bool starts_early() const override { return true; }
 
   void cancel() noexcept override {
     is_started_ = false;

@@ -82,6 +82,8 @@ class engine {
   /// Begins to bring the rows of the next `run`, which has these ids, unless `cancel` comes first.
   virtual void start(index_span /*ids*/, const id_resolver& /*resolver*/) {}
   virtual void cancel() noexcept {}
+  /// Whether `start` ever does anything.
+  [[nodiscard]] virtual bool starts_early() const { return false; }
   virtual lookup_result warm(index_span /*ids*/, const id_resolver& /*resolver*/) { return {}; }
   [[nodiscard]] virtual std::optional<read_path> path() const { return std::nullopt; }
   virtual lookup_result wait() { return {}; }

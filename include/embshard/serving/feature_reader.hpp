@@ -44,6 +44,7 @@ class feature_reader {
 
   /// Starts whatever has to be read or sent.
   void start(const keyed_bags::part& input, bool is_pooled, const miss_rules& misses) {
+    if (!starts_early_ && !owners_) return;
     named([&] {
       if (!is_pooled || !owners_) return reader_.start(input.bags.ids(), operation(is_pooled), use_.rules);
       if (misses.until != no_deadline || !misses.mask.empty())
@@ -115,6 +116,7 @@ class feature_reader {
   const table_use& use_;
   lease table_;
   reader reader_;
+  bool starts_early_ = reader_.starts_early();
   std::optional<owner_pooling> owners_;
   decltype(row_kernels::narrow) narrow_ = on_portable::plain_row_kernels.narrow;
 };

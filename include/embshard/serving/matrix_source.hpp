@@ -80,10 +80,7 @@ matrix_source matrix(std::string name, const table_view<P>& view) {
 /// A source of FP32, FP16 or BF16 values, row after row. They must stay in place until the table is built.
 template <class Range, element T = std::remove_const_t<detail::element_of<const Range>>>
 matrix_source matrix(std::string name, const Range& values, std::size_t dim) {
-  using plain =
-      std::conditional_t<std::same_as<T, float>, fp32, std::conditional_t<std::same_as<T, float16>, fp16, bf16>>;
-  return matrix(std::move(name),
-                table_view<plain>(std::as_bytes(std::span(std::data(values), std::size(values))), dim));
+  return matrix(std::move(name), rows_of(values, dim));
 }
 
 }  // namespace embshard

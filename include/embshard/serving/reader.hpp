@@ -162,6 +162,7 @@ class reader {
     named([&] { state_->engine->start(ids, {own(rules), state_->table->rows, op != detail::reduction::gather}); });
   }
 
+  [[nodiscard]] bool starts_early() const { return state_->engine->starts_early(); }
   void cancel() noexcept { state_->engine->cancel(); }
   void upload(const std::byte* rows, std::size_t count, const detail::output_matrix& out) {
     state_->engine->upload(rows, count, out);

@@ -57,8 +57,7 @@ inline std::vector<hit_point> hit_curve(const std::vector<std::int64_t>& sample)
   std::map<std::size_t, hit_point, std::greater<>> by_uses;
   for (const auto& [id, count] : uses) ++by_uses[count].rows;
   for (std::size_t i = half; i < sample.size(); ++i) {
-    if (const auto found = uses.find(sample[i]); found != uses.end())
-      ++by_uses[found->second].hits;
+    if (const auto found = uses.find(sample[i]); found != uses.end()) ++by_uses[found->second].hits;
   }
   std::vector<hit_point> curve = {{0, 0}};
   double hits = 0;

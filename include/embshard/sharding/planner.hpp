@@ -123,7 +123,8 @@ class planning {
       total_ns += time;
     }
     std::sort(order.begin(), order.end());
-    tier_packer packer(planned, level, fair_slack * total_ns / std::max(devices, 1.0), aim_ == planning_aim::speed ? spare : 0);
+    tier_packer packer(planned, level, fair_slack * total_ns / std::max(devices, 1.0),
+                       aim_ == planning_aim::speed ? spare : 0);
     for (const auto& entry : order) {
       const tier_claim& claim = *std::get<4>(entry);
       progress& state = progress_[index_of(*claim.table)];

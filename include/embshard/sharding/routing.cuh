@@ -5,13 +5,12 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 #include <limits>
 #include <span>
 #include <type_traits>
 
 #include "embshard/kernel/cuda/routing_steps.cuh"
+#include "embshard/kernel/cuda/sorter.cuh"
 
 namespace embshard {
 
@@ -34,29 +33,17 @@ class device_router {
  public:
   /// `stream` must outlive it.
   device_router(checked_stream& stream, std::size_t max_count, device_memory_resource* memory = nullptr)
-      : stream_(stream), max_count_(max_count), scratch_(stream.device(), memory) {
-    detail::check_gpu_batch(max_count, 0);
-    const detail::device_scope scope(stream.device());
-    std::size_t sorting = 0, scanning = 0;
-    detail::check_cuda(sort(nullptr, sorting, nullptr, max_count, 8 * sizeof(Index)), "plan a sort");
-    detail::check_cuda(scan(nullptr, scanning, nullptr, max_count), "plan a scan");
-    cub_bytes_ = std::max(sorting, scanning);
-    scratch_.reserve(arrays * array_bytes() + cub_bytes_);
-  }
-
-  device_router(const device_router&) = delete;
-  device_router& operator=(const device_router&) = delete;
-  ~device_router() { stream_.finished().try_wait(); }
+      : stream_(stream), sorter_(stream, max_count, 4, memory) {}
 
   /// `offsets` has one entry more than `lengths`. A negative length is a fault, and counts as 0. So is one that
   /// takes the sum past `max_gpu_batch`.
   void lengths_to_offsets(device_span<const Index> lengths, device_span<Index> offsets) {
-    check_count(lengths.count);
+    sorter_.check_room(lengths.count);
     check_size("offsets", offsets.count, lengths.count + 1);
     stream_.enqueue([&] {
       auto* sums = array<std::int64_t>(0);
       each(lengths.count, detail::check_lengths_step<Index>{lengths.pointer, sums, stream_.record()});
-      run_scan(sums, lengths.count);
+      sorter_.scan(sums, lengths.count);
       each(offsets.count, detail::narrow_offsets_step<Index>{lengths.pointer, sums, offsets.pointer, stream_.record()});
     });
   }
@@ -66,7 +53,7 @@ class device_router {
   void bucketize(const device_bag_batch& bags, device_span<const std::int64_t> starts, const bucketized<Index>& out) {
     const std::size_t count = bags.ids.size;
     detail::check_device_bags(bags, detail::reduction::sum);
-    check_count(count);
+    sorter_.check_room(count);
     if (starts.count < 2 || starts.count > max_gpu_batch)
       detail::fail(errc::invalid_argument, "there must be a start for each shard and an end, not ", starts.count,
                    " entries");
@@ -84,7 +71,7 @@ class device_router {
                          "clear the lengths");
       each(std::max(count, bags.size), detail::find_shards_step<Index>{bags, bounds, array<key>(0), array<unsigned>(2),
                                                                        out.lengths.pointer, stream_.record()});
-      run_sort(array<key>(0), count, std::max(1, static_cast<int>(std::bit_width(shards - 1))));
+      sorter_.sort(array<key>(0), count, std::max(1, static_cast<int>(std::bit_width(shards - 1))));
       each(count,
            detail::place_ids_step<Index>{bags, bounds, array<unsigned>(3), out.ids.pointer,
                                          out.inverse.count != 0 ? out.inverse.pointer : nullptr, out.weights.pointer});
@@ -95,17 +82,17 @@ class device_router {
   /// `count`. Afterwards `unique[inverse[i]] == ids[i]`. `unique` and `inverse` are as long as `ids`.
   void deduplicate(device_span<const Index> ids, device_span<Index> unique, device_span<Index> inverse,
                    device_span<Index> count) {
-    check_count(ids.count);
+    sorter_.check_room(ids.count);
     check_size("unique", unique.count, ids.count);
     check_size("inverse", inverse.count, ids.count);
     check_size("count", count.count, 1);
     stream_.enqueue([&] {
       detail::check_cuda(cudaMemsetAsync(count.pointer, 0, sizeof(Index), stream_.stream()), "clear the count");
       each(ids.count, detail::number_positions_step{array<unsigned>(2)});
-      run_sort(reinterpret_cast<const key*>(ids.pointer), ids.count, 8 * sizeof(Index));
+      sorter_.sort(reinterpret_cast<const key*>(ids.pointer), ids.count, 8 * sizeof(Index));
       auto* ranks = array<std::int64_t>(0);
       each(ids.count, detail::mark_firsts_step<key>{array<key>(1), ranks});
-      run_scan(ranks, ids.count);
+      sorter_.scan(ranks, ids.count);
       each(ids.count, detail::list_unique_step<Index>{array<Index>(1), array<unsigned>(3), ranks, ids.count,
                                                       unique.pointer, inverse.pointer, count.pointer});
     });
@@ -114,19 +101,9 @@ class device_router {
  private:
   using key = std::make_unsigned_t<Index>;
 
-  /// Keys or sums, sorted keys, positions and sorted positions.
-  static constexpr std::size_t arrays = 4;
-
-  [[nodiscard]] std::size_t array_bytes() const { return detail::round_up(max_count_ * sizeof(std::int64_t), 256); }
-
   template <class T>
   [[nodiscard]] T* array(std::size_t index) const {
-    return scratch_.data() != nullptr ? reinterpret_cast<T*>(scratch_.data() + index * array_bytes()) : nullptr;
-  }
-
-  void check_count(std::size_t count) const {
-    if (count > max_count_)
-      detail::fail(errc::invalid_argument, "this router has room for ", max_count_, " entries, not ", count);
+    return sorter_.template array<T>(index);
   }
 
   static void check_size(const char* name, std::size_t size, std::size_t wanted) {
@@ -139,29 +116,8 @@ class device_router {
     detail::for_each_item(count, stream_.stream(), step);
   }
 
-  cudaError_t sort(void* space, std::size_t& bytes, const key* keys, std::size_t count, int bits) const {
-    return cub::DeviceRadixSort::SortPairs(space, bytes, keys, array<key>(1), array<const unsigned>(2),
-                                           array<unsigned>(3), static_cast<int>(count), 0, bits, stream_.stream());
-  }
-
-  cudaError_t scan(void* space, std::size_t& bytes, std::int64_t* values, std::size_t count) const {
-    return cub::DeviceScan::InclusiveSum(space, bytes, values, values, static_cast<int>(count), stream_.stream());
-  }
-
-  void run_sort(const key* keys, std::size_t count, int bits) const {
-    if (std::size_t bytes = cub_bytes_; count != 0)
-      detail::check_cuda(sort(array<void>(arrays), bytes, keys, count, bits), "sort ids");
-  }
-
-  void run_scan(std::int64_t* values, std::size_t count) const {
-    if (std::size_t bytes = cub_bytes_; count != 0)
-      detail::check_cuda(scan(array<void>(arrays), bytes, values, count), "scan");
-  }
-
   checked_stream& stream_;
-  std::size_t max_count_;
-  std::size_t cub_bytes_ = 0;
-  detail::device_buffer scratch_;
+  detail::device_sorter<key> sorter_;
 };
 
 }  // namespace embshard

@@ -25,8 +25,9 @@ struct tile_job {
   std::size_t columns;      ///< Its width. Only the kernel for a ragged end needs telling.
   float* out;
   std::size_t out_stride;
-  bool is_sum;    ///< Whether a gather stands for sums of one row, which round differently.
-  bool is_chunk;  ///< Whether max starts from minus infinity, as in a piece of a long bag.
+  bool prefetches_out;  ///< For output rows so far apart that the processor does not follow them.
+  bool is_sum;          ///< Whether a gather stands for sums of one row, which round differently.
+  bool is_chunk;        ///< Whether max starts from minus infinity, as in a piece of a long bag.
 };
 
 /// Returns whether a dense kernel skipped an id that was out of range.

@@ -109,7 +109,7 @@ inline bool reduce_bags(const strip& columns, bag_cursor at, std::size_t end_bag
   alignas(64) float scratch[cpu_tuning::scratch_floats];
   std::uint16_t lengths[cpu_tuning::block_bags];
   if (request.bags.grouped_by() == bag_batch::grouping::fixed && !columns.is_one_row_each()) {
-    std::fill_n(lengths, cpu_tuning::block_bags, static_cast<std::uint16_t>(request.bags.length(0)));
+    std::fill_n(lengths, std::min(most_bags, end_bag - at.bag), static_cast<std::uint16_t>(request.bags.length(0)));
   }
 
   bool left_any = false;

@@ -75,6 +75,7 @@ class strip {
                  .columns = 0,
                  .out = out,
                  .out_stride = out_stride,
+                 .prefetches_out = out_stride >= cpu_tuning::far_out_stride,
                  .is_sum = op != reduction::gather,
                  .is_chunk = bags.is_chunk};
     if (is_one_row_each_) op = reduction::gather;

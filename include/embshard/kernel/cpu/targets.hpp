@@ -13,8 +13,11 @@
 #include "embshard/core/simd/neon.hpp"
 #include "embshard/core/simd/portable.hpp"
 #include "embshard/core/simd/target.hpp"
+#include "embshard/core/term_lists.hpp"
 #include "embshard/kernel/cpu/kernel_set.hpp"
+#include "embshard/kernel/cpu/list_kernels.hpp"
 #include "embshard/kernel/cpu/tile_rows.hpp"
+#include "embshard/kernel/cpu/tuning.hpp"
 #include "embshard/precision/precision.hpp"
 
 // nvcc passes GCC's pragmas on to the host compiler, but warns that it does not know them.
@@ -28,6 +31,7 @@ namespace embshard::detail::on_portable {
 using V = simd::portable;
 #include "embshard/kernel/cpu/row_ops.inl"
 #include "embshard/kernel/cpu/tile.inl"
+#include "embshard/kernel/cpu/list_tile.inl"
 }
 
 #if defined(__x86_64__)
@@ -36,6 +40,7 @@ namespace embshard::detail::on_avx2 {
 using V = simd::avx2;
 #include "embshard/kernel/cpu/row_ops.inl"
 #include "embshard/kernel/cpu/tile.inl"
+#include "embshard/kernel/cpu/list_tile.inl"
 }
 EMBSHARD_END_TARGET
 
@@ -44,6 +49,7 @@ namespace embshard::detail::on_avx512 {
 using V = simd::avx512;
 #include "embshard/kernel/cpu/row_ops.inl"
 #include "embshard/kernel/cpu/tile.inl"
+#include "embshard/kernel/cpu/list_tile.inl"
 }
 EMBSHARD_END_TARGET
 
@@ -52,6 +58,7 @@ namespace embshard::detail::on_neon {
 using V = simd::neon;
 #include "embshard/kernel/cpu/row_ops.inl"
 #include "embshard/kernel/cpu/tile.inl"
+#include "embshard/kernel/cpu/list_tile.inl"
 }
 #endif
 // clang-format on
@@ -66,24 +73,29 @@ inline void check_supported(instruction_set set) {
   if (!is_supported(set)) fail(errc::unsupported, "this processor cannot run the ", name_of(set), " kernels");
 }
 
-/// The lookup kernels of `P`. A set whose vectors would straddle two of its scale blocks is passed over.
-template <class P>
-const kernel_set& kernels_for(instruction_set set) {
+/// Calls `pick` with the `target` for `P`. A set whose vectors would straddle two of its scale blocks is passed over.
+template <class P, class Pick>
+auto on_target_for(instruction_set set, Pick pick) {
   check_supported(set);
 #if defined(__x86_64__)
   if constexpr (scale_block_of<P> % on_avx512::group_columns_of<P> == 0) {
-    if (set == instruction_set::avx512) return on_avx512::kernels<P>;
+    if (set == instruction_set::avx512) return pick(on_avx512::target{});
   }
   if constexpr (scale_block_of<P> % on_avx2::group_columns_of<P> == 0) {
-    if (set != instruction_set::portable) return on_avx2::kernels<P>;
+    if (set != instruction_set::portable) return pick(on_avx2::target{});
   }
 #elif defined(__aarch64__)
   if constexpr (scale_block_of<P> % on_neon::group_columns_of<P> == 0) {
-    if (set == instruction_set::neon) return on_neon::kernels<P>;
+    if (set == instruction_set::neon) return pick(on_neon::target{});
   }
 #endif
   static_assert(scale_block_of<P> % byte_columns_of<P> == 0, "the codes of a scale block must fill whole bytes");
-  return on_portable::kernels<P>;
+  return pick(on_portable::target{});
+}
+
+template <class P>
+const kernel_set& kernels_for(instruction_set set) {
+  return *on_target_for<P>(set, []<class Target>(Target /*set*/) { return Target::template lookups<P>; });
 }
 
 /// What turns plain rows into rows of one precision.

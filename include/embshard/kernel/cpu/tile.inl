@@ -53,6 +53,7 @@ EMBSHARD_ALWAYS_INLINE void load_factors(const Params& params, row_factors& fact
 /// A ragged tile is a single group of which only `job.columns` columns exist.
 template <class P, std::size_t Groups, bool Ragged = false>
 class tile {
+ protected:
   using decoder = typename decoder_choice<P>::type;
 
   static constexpr bool is_scaled = has_scale<params_of<P>>;
@@ -72,6 +73,7 @@ class tile {
   static constexpr std::size_t run_groups = block_groups == 0                   ? Groups
                                             : std::has_single_bit(block_groups) ? std::min(Groups, block_groups)
                                                                                 : 1;
+  static constexpr std::size_t runs = Groups / run_groups;
 
  public:
   template <class Rows, bool Weighted>
@@ -82,11 +84,8 @@ class tile {
     std::size_t position = 0;
     for (std::size_t bag = 0; bag < job.bags; ++bag) {
       floats sums[vectors];
-      V::pair biases[Groups / run_groups];
-      EMBSHARD_UNROLL
-      for (std::size_t v = 0; v < vectors; ++v) sums[v] = V::splat(0);
-      EMBSHARD_UNROLL
-      for (std::size_t run = 0; run < Groups / run_groups; ++run) biases[run] = V::splat_pair(0);
+      V::pair biases[runs];
+      clear(sums, biases, 0);
 
       for (const std::size_t end = position + job.lengths[bag]; position != end; ++position) {
         prefetch_ahead(job, rows, position);
@@ -96,17 +95,7 @@ class tile {
         }
       }
 
-      EMBSHARD_UNROLL
-      for (std::size_t group = 0; group < Groups; ++group) {
-        floats* totals = sums + group * group_vectors;
-        settle(totals);
-        if constexpr (is_biased) {
-          EMBSHARD_UNROLL
-          for (std::size_t v = 0; v < group_vectors; ++v) {
-            totals[v] = V::add(totals[v], V::second(biases[group / run_groups]));
-          }
-        }
-      }
+      finish(sums, biases);
       store(job, bag, sums);
     }
     return rows.skipped_any();
@@ -161,7 +150,28 @@ class tile {
     return false;
   }
 
- private:
+ protected:
+  static void clear(floats* sums, V::pair* biases, float start) {
+    EMBSHARD_UNROLL
+    for (std::size_t v = 0; v < vectors; ++v) sums[v] = V::splat(start);
+    EMBSHARD_UNROLL
+    for (std::size_t run = 0; run < runs; ++run) biases[run] = V::splat_pair(0);
+  }
+
+  /// Turns what `add_row` has gathered into the sums themselves.
+  static void finish(floats* sums, const V::pair* biases) {
+    EMBSHARD_UNROLL
+    for (std::size_t group = 0; group < Groups; ++group) {
+      floats* totals = sums + group * group_vectors;
+      settle(totals);
+      if constexpr (is_biased) {
+        EMBSHARD_UNROLL
+        for (std::size_t v = 0; v < group_vectors; ++v)
+          totals[v] = V::add(totals[v], V::second(biases[group / run_groups]));
+      }
+    }
+  }
+
   /// Asks for every cache line that the tile may touch in a later row, however it is aligned.
   template <class Rows>
   static void prefetch_ahead(const tile_job& job, const Rows& rows, std::size_t position) {
@@ -259,6 +269,9 @@ class tile {
   static void store(const tile_job& job, std::size_t bag, const floats* values) {
     float whole[Ragged ? group_columns : 1];
     float* out = job.out + bag * job.out_stride;
+    if (job.prefetches_out) [[unlikely]] {
+      prefetch_bytes(address_of(out) + 2 * job.out_stride * sizeof(float), vectors * sizeof(floats));
+    }
     EMBSHARD_UNROLL
     for (std::size_t v = 0; v < vectors; ++v) V::store<float>((Ragged ? whole : out) + v * V::lanes, values[v]);
     if constexpr (Ragged) std::memcpy(out, whole, job.columns * sizeof(float));

@@ -27,6 +27,12 @@ constexpr std::size_t lookahead(std::size_t row_bytes) {
 /// A table this small stays in the L2 cache, where prefetching costs more than it saves.
 inline constexpr std::size_t cached_table_bytes = std::size_t{512} << 10;
 
+/// From this many values between output rows, as in a model's output, a later one is prefetched at each store.
+inline constexpr std::size_t far_out_stride = 1024;
+
+/// How far ahead to prefetch along each of a few long rows.
+inline constexpr std::size_t stream_ahead_bytes = 1024;
+
 /// The least work that pays for handing it to another thread, in positions times columns: about 10 us.
 inline constexpr std::size_t min_task_work = std::size_t{1} << 18;
 /// A position costs at least as much as this many columns.

@@ -10,15 +10,15 @@
 namespace embshard::detail {
 
 /// The columns that one thread looks after, and their running results.
-template <class P>
+/// A run is the columns of one load. In a bag, 16-bit rows take two, or finding a row would cost as much as adding it.
+template <class P, unsigned Runs = (P::bits == 16 && unpacks_words<P> ? 2 : 1)>
 class lane {
   using decoder = decoder_for<P>;
   using params = params_of<P>;
 
  public:
-  /// A run is the columns of one load. 16-bit rows take two, or finding a row would cost as much as adding it.
   static constexpr unsigned run_columns = decoder::columns;
-  static constexpr unsigned runs = P::bits == 16 && unpacks_words<P> ? 2 : 1;
+  static constexpr unsigned runs = Runs;
   static constexpr unsigned columns = runs * run_columns;
 
   float results[runs][run_columns] = {};
@@ -41,6 +41,20 @@ class lane {
   __device__ void add_each(row_list rows, const place& own) {
 #pragma unroll 1
     for (; rows.count != 0; rows.drop(1)) add_row<true>(load(rows[0], own), rows.is_weighted ? rows.weights[0] : 1);
+  }
+
+  /// Adds those of the rows that are live, with all their loads in flight at once.
+  template <unsigned Count>
+  __device__ void add_together(const row_ref (&rows)[Count], const float (&weights)[Count], const place& own) {
+    loaded_row loaded[Count];
+#pragma unroll
+    for (unsigned i = 0; i < Count; ++i) {
+      if (rows[i].is_live()) loaded[i] = load(rows[i], own);
+    }
+#pragma unroll
+    for (unsigned i = 0; i < Count; ++i) {
+      if (rows[i].is_live()) add_row<true>(loaded[i], weights[i]);
+    }
   }
 
   /// Ends a chunk of a sum.

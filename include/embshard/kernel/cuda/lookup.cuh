@@ -14,14 +14,11 @@ namespace detail {
 
 template <class P>
 void look_up(const device_table_view<P>& table, const device_lookup& request, checked_stream& stream) {
-  const row_size size = row_size_of<P>(table.dim());
   const auto resolver =
       device_resolver::from(request.rules, table.rows().count, request.op != reduction::gather, stream.record());
-  const segment whole{
-      .rows = row_finder::of_rows(table.rows(), resolver),
-
-      .is_aligned = (size.codes % 16 == 0 || table.is_padded()) && is_aligned_for_loads(table.rows(), size),
-      .columns = static_cast<unsigned>(table.dim())};
+  const segment whole{.rows = row_finder::of_rows(table.rows(), resolver),
+                      .is_aligned = takes_aligned_loads(table),
+                      .columns = static_cast<unsigned>(table.dim())};
   stream.enqueue([&] {
     gpu_kernel_for<P>().launch_one(whole, request.bags, request.op, request.out, stream.stream(), 0, request.bags.size);
   });

@@ -44,6 +44,7 @@ struct device_resolver {
   std::int64_t padding = 0;
   bool has_padding = false;
   on_bad_id policy = on_bad_id::skip;
+  bool wraps_negative = false;
   unsigned table = 0;
   status_record* status = nullptr;  ///< Null if bad ids are reported by someone else.
 
@@ -53,8 +54,15 @@ struct device_resolver {
                                    : rules.pruning.kind == hash ? std::uint64_t{1} << 63
                                                                 : rows;
     const std::uint64_t padding = rules.padding_idx ? padding_id(*rules.padding_idx, id_count) : 0;
-    return {rules.pruning, rows, id_count, static_cast<std::int64_t>(padding), rules.padding_idx && is_pooled,
-            rules.bad_ids, 0,    status};
+    return {rules.pruning,
+            rows,
+            id_count,
+            static_cast<std::int64_t>(padding),
+            rules.padding_idx && is_pooled,
+            rules.bad_ids,
+            wrap_for(rules.wraps_negative, id_count) != 0,
+            0,
+            status};
   }
 
   /// For what `id_resolver::row_of` has returned, in place of ids.
@@ -65,6 +73,7 @@ struct device_resolver {
   /// A row number, `id_resolver::skipped` or `id_resolver::padded`. Calls `note_bad()` for a bad id.
   template <class Note>
   __device__ std::int64_t row_of(std::int64_t id, Note note_bad) const {
+    id = wrapped(id);
     if (has_padding && id == padding) return id_resolver::padded;
     if (static_cast<std::uint64_t>(id) < id_count) {
       const std::int64_t row = mapped(id);
@@ -81,14 +90,19 @@ struct device_resolver {
     if (status == nullptr) return;
     if (policy != on_bad_id::raise) {
       atomicAdd(&status->bad_ids, count);
-    } else if (static_cast<std::uint64_t>(id) < id_count) {
-      status->report({fault_kind::bad_mapping, table, position, id, mapped(id), rows});
+    } else if (static_cast<std::uint64_t>(wrapped(id)) < id_count) {
+      status->report({fault_kind::bad_mapping, table, position, id, mapped(wrapped(id)), rows});
     } else {
       status->report({fault_kind::bad_id, table, position, id, 0, id_count});
     }
   }
 
  private:
+  /// An id that is too low stays as it is.
+  __device__ std::int64_t wrapped(std::int64_t id) const {
+    const std::uint64_t from_end = static_cast<std::uint64_t>(id) + id_count;
+    return wraps_negative && id < 0 && from_end < id_count ? static_cast<std::int64_t>(from_end) : id;
+  }
   __device__ std::int64_t mapped(std::int64_t id) const {
     if (pruning.kind == device_id_map::form::identity) return id;
     if (pruning.kind == device_id_map::form::array) return load_index(pruning.entries, static_cast<std::size_t>(id));

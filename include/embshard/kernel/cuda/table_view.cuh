@@ -54,6 +54,24 @@ class device_table_view {
   bool is_padded_;
 };
 
+/// A view of FP32, FP16 or BF16 values, row after row.
+template <class T>
+  requires element<std::remove_const_t<T>>
+auto rows_of(device_span<T> values, std::size_t dim) {
+  return device_table_view<detail::plain_precision_of<std::remove_const_t<T>>>(
+      {reinterpret_cast<const std::byte*>(values.pointer), values.count * sizeof(T)}, dim);
+}
+
+namespace detail {
+
+template <class P>
+bool takes_aligned_loads(const device_table_view<P>& table) {
+  const row_size size = row_size_of<P>(table.dim());
+  return (size.codes % 16 == 0 || table.is_padded()) && is_aligned_for_loads(table.rows(), size);
+}
+
+}  // namespace detail
+
 /// A copy of an `id_hash_map` on a GPU, for `device_id_rules::pruning`. It must outlive the lookups that use it.
 class device_id_hash_map {
  public:

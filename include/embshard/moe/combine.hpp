@@ -1,0 +1,73 @@
+// A mixture of experts on the CPU: tokens out to their experts, the results back together, and the gradients.
+//
+// Each call throws `error` for a wrong size or a bad index before it writes anything. Outputs must not overlap inputs.
+#pragma once
+
+#include "embshard/moe/workspace.hpp"
+
+namespace embshard {
+namespace detail {
+
+template <class P>
+lookup_result combine(const table_view<P>& experts, const token_slots& slots, const slot_weights& weights,
+                      const host_output& out, const combine_options& options, const cpu_options& cpu) {
+  const auto lists = slot_lists::of(slots, experts.rows().count, options.bad_ids, weights);
+  const sum_target target = combine_target(lists, experts.dim(), out.matrix(), options);
+  const std::size_t bad_ids = settle(lists);
+  sum_lists(experts, lists, lists.indices.size, target, cpu, [](std::size_t /*token*/) {});
+  return {.bad_ids = bad_ids};
+}
+
+}  // namespace detail
+
+/// `out[token]` is the sum over its slots of `weight * experts[index]`. A slot whose index is -1 or whose weight is 0
+/// is not read. It allocates nothing, and may run concurrently.
+template <precision P>
+lookup_result combine(const table_view<P>& experts, const token_slots& slots, host_input weights, host_output out,
+                      const combine_options& options = {}, const cpu_options& cpu = {}) {
+  return detail::combine(experts, slots, detail::slot_weights::of(weights), out, options, cpu);
+}
+
+/// As `combine`, with a weight of 1 for each slot that `mask` keeps. `{}` keeps all.
+template <precision P>
+lookup_result combine_no_weight(const table_view<P>& experts, const token_slots& slots, const slot_mask& mask,
+                                host_output out, const combine_options& options = {}, const cpu_options& cpu = {}) {
+  return detail::combine(experts, slots, detail::slot_weights::of(mask), out, options, cpu);
+}
+
+/// Fills all of `grad_experts`, which has the shape of `experts`, and `grad_weights`, which is `[tokens, top_k]` or
+/// `{}`. A slot of weight 0 has a weight gradient too, so its row is read.
+template <plain_precision P, plain_precision G>
+lookup_result combine_backward(const table_view<P>& experts, const token_slots& slots, host_input weights,
+                               const table_view<G>& grad_out, host_output grad_experts, host_output grad_weights,
+                               workspace& space, const combine_options& options = {}) {
+  detail::host_steps work(space);
+  const auto lists =
+      detail::slot_lists::of(slots, experts.rows().count, options.bad_ids, detail::slot_weights::of(weights));
+  detail::combine_backward(work, experts, lists, grad_out, options.scale, grad_experts.matrix(), grad_weights.matrix());
+  return work.result;
+}
+
+/// Fills all of `grad_experts`, which has the shape of the experts' output.
+template <plain_precision G>
+lookup_result combine_no_weight_backward(const token_slots& slots, const slot_mask& mask, const table_view<G>& grad_out,
+                                         host_output grad_experts, workspace& space,
+                                         const combine_options& options = {}) {
+  detail::host_steps work(space);
+  const auto lists = detail::slot_lists::of(slots, detail::rows_in(grad_experts.matrix(), grad_out.dim()),
+                                            options.bad_ids, detail::slot_weights::of(mask));
+  detail::combine_backward(work, grad_out, lists, grad_out, options.scale, grad_experts.matrix(), {});
+  return work.result;
+}
+
+/// Copies each token to a row for each expert that it has chosen, grouped by expert. An expert takes its slots in the
+/// order of the index array: token by token, or with `slot_order::by_slot` all first choices first.
+template <plain_precision P>
+lookup_result dispatch(const table_view<P>& tokens, const token_slots& chosen, const dispatch_options& options,
+                       const dispatched& out, workspace& space) {
+  detail::host_steps work(space);
+  detail::dispatch(work, tokens, chosen, options, out);
+  return work.result;
+}
+
+}  // namespace embshard

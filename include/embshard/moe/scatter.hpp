@@ -1,0 +1,60 @@
+// Writing rows by id on the CPU: scatter, and the gradients of `pool` and `gather`.
+//
+// Each call throws `error` for a wrong size or a bad id before it writes anything. Outputs must not overlap inputs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "embshard/moe/workspace.hpp"
+
+namespace embshard {
+
+struct gradient_result {
+  std::size_t rows = 0;     ///< How many of the gradient's ids and rows are in use.
+  std::size_t bad_ids = 0;  ///< As in `lookup_result`.
+};
+
+namespace detail {
+
+template <class G>
+gradient_result lookup_backward(const table_view<G>& grad_out, const bag_batch& bags, reduction op,
+                                std::uint64_t table_rows, const row_gradients& out, workspace& space,
+                                const id_rules& rules) {
+  host_steps work(space);
+  std::int64_t distinct[1] = {};
+  lookup_backward(work, grad_out, bags.ids(), checked_bags(bags, op), bags.size(), op, table_rows, out,
+                  host_index_output(distinct).sink(), rules);
+  return {static_cast<std::size_t>(distinct[0]), work.result.bad_ids};
+}
+
+}  // namespace detail
+
+/// Applies row `i` of `updates` to row `ids[i]` of `target`, in place. The padding id is skipped. With no ids or no
+/// updates, it does nothing.
+template <plain_precision P>
+lookup_result scatter(const table_view<P>& updates, index_span ids, scatter_mode mode, host_output target,
+                      workspace& space, const id_rules& rules = {}) {
+  detail::host_steps work(space);
+  detail::scatter(work, updates, ids, mode, target.matrix(), rules);
+  return work.result;
+}
+
+/// The gradient of a table of `table_rows` rows, from that of a `pool` by `sum` or `mean`.
+template <plain_precision G>
+gradient_result pool_backward(const table_view<G>& grad_out, const bag_batch& bags, pooling mode,
+                              std::uint64_t table_rows, const row_gradients& out, workspace& space,
+                              const id_rules& rules = {}) {
+  return detail::lookup_backward(grad_out, bags, detail::reduction_of(mode), table_rows, out, space, rules);
+}
+
+/// The same from that of a `gather`. As in PyTorch, the padding id gets none.
+template <plain_precision G>
+gradient_result gather_backward(const table_view<G>& grad_out, index_span ids, std::uint64_t table_rows,
+                                const row_gradients& out, workspace& space, const id_rules& rules = {}) {
+  return detail::lookup_backward(grad_out, bag_batch::fixed(ids, 1), detail::reduction::gather, table_rows, out, space,
+                                 rules);
+}
+
+}  // namespace embshard

@@ -1,0 +1,79 @@
+// The operations that sort, on a GPU: dispatch, scatter and the gradients. They use CUB, so include this by name.
+//
+// Each enqueues on its workspace's stream, allocates nothing, waits for nothing and can be captured in a graph. Sizes
+// are checked at once. Bad ids and offsets are skipped, and show at the stream's `wait()`.
+#pragma once
+
+#include <cstdint>
+
+#include "embshard/moe/workspace.cuh"
+
+namespace embshard {
+
+/// As `combine_backward`.
+template <plain_precision P, plain_precision G>
+void combine_backward_async(const device_table_view<P>& experts, const device_token_slots& slots, device_input weights,
+                            const device_table_view<G>& grad_out, device_output grad_experts,
+                            device_output grad_weights, device_workspace& space,
+                            const device_combine_options& options = {}) {
+  detail::check_aligned(experts), detail::check_aligned(grad_out);
+  const auto lists =
+      detail::slot_lists::of(slots, experts.rows().count, options.bad_ids, detail::slot_weights::of(weights));
+  detail::device_steps::run(space, [&](detail::device_steps& work) {
+    detail::combine_backward(work, experts, lists, grad_out, options.scale, grad_experts.matrix(),
+                             grad_weights.matrix());
+  });
+}
+
+/// As `combine_no_weight_backward`.
+template <plain_precision G>
+void combine_no_weight_backward_async(const device_token_slots& slots, const device_slot_mask& mask,
+                                      const device_table_view<G>& grad_out, device_output grad_experts,
+                                      device_workspace& space, const device_combine_options& options = {}) {
+  const auto lists = detail::slot_lists::of(slots, detail::rows_in(grad_experts.matrix(), grad_out.dim()),
+                                            options.bad_ids, detail::slot_weights::of(mask));
+  detail::device_steps::run(space, [&](detail::device_steps& work) {
+    detail::combine_backward(work, grad_out, lists, grad_out, options.scale, grad_experts.matrix(), {});
+  });
+}
+
+/// As `dispatch`.
+template <plain_precision P>
+void dispatch_async(const device_table_view<P>& tokens, const device_token_slots& chosen,
+                    const dispatch_options& options, const device_dispatched& out, device_workspace& space) {
+  detail::device_steps::run(space,
+                            [&](detail::device_steps& work) { detail::dispatch(work, tokens, chosen, options, out); });
+}
+
+/// As `scatter`.
+template <plain_precision P>
+void scatter_async(const device_table_view<P>& updates, device_index_span ids, scatter_mode mode, device_output target,
+                   device_workspace& space, const device_id_rules& rules = {}) {
+  detail::device_steps::run(
+      space, [&](detail::device_steps& work) { detail::scatter(work, updates, ids, mode, target.matrix(), rules); });
+}
+
+/// As `pool_backward`. The one entry of `count` gets the number of rows in use.
+template <plain_precision G>
+void pool_backward_async(const device_table_view<G>& grad_out, const device_bag_batch& bags, pooling mode,
+                         std::uint64_t table_rows, const device_row_gradients& out, device_index_output count,
+                         device_workspace& space, const device_id_rules& rules = {}) {
+  const detail::reduction op = detail::reduction_of(mode);
+  detail::check_device_bags(bags, op);
+  detail::device_steps::run(space, [&](detail::device_steps& work) {
+    detail::lookup_backward(work, grad_out, bags.ids, bags, bags.size, op, table_rows, out, count.sink(), rules);
+  });
+}
+
+/// As `gather_backward`, with `count` as in `pool_backward_async`.
+template <plain_precision G>
+void gather_backward_async(const device_table_view<G>& grad_out, device_index_span ids, std::uint64_t table_rows,
+                           const device_row_gradients& out, device_index_output count, device_workspace& space,
+                           const device_id_rules& rules = {}) {
+  detail::device_steps::run(space, [&](detail::device_steps& work) {
+    detail::lookup_backward(work, grad_out, ids, device_bag_batch::fixed(ids, 1), ids.size, detail::reduction::gather,
+                            table_rows, out, count.sink(), rules);
+  });
+}
+
+}  // namespace embshard

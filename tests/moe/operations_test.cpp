@@ -1,0 +1,64 @@
+#include "prebuilt/list_kernels.hpp"
+#include "support/allocations.hpp"
+#include "support/moe_cases.hpp"
+#include "support/random_moe.hpp"
+
+BOOST_AUTO_TEST_SUITE(moe_operations)
+using namespace testing;
+
+BOOST_AUTO_TEST_CASE(the_worked_cases_hold) {
+  for (const es::instruction_set set : supported_sets()) {
+    on_cpu cpu({.instructions = set});
+    check_worked_moe_cases(cpu);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(every_instruction_set_gives_the_reference_bits) {
+  for (const es::instruction_set set : supported_sets()) {
+    BOOST_TEST_INFO_SCOPE(es::name_of(set));
+    on_cpu cpu({.instructions = set});
+    check_random_combines<es::fp32, float>(cpu);
+    check_random_combines<es::fp16, es::float16>(cpu);
+    check_random_combines<es::bf16, es::bfloat16>(cpu);
+    check_random_combines<es::int8, es::bfloat16>(cpu);
+    check_random_combines<es::block_fp8, es::float16>(cpu);
+    check_random_sorted_operations<es::fp32, es::fp32>(cpu);
+    check_random_sorted_operations<es::fp16, es::fp32>(cpu);
+    check_random_sorted_operations<es::bf16, es::bf16>(cpu);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(threads_change_no_bit) {
+  es::thread_pool threads(3);
+  on_cpu cpu({threads});
+  dice random(3);
+  check_random_combine<es::bf16, float>(cpu, random, 200, 2051);
+  check_random_backward<es::bf16, es::bf16>(cpu, random, 100, 4, 150, 1027);
+}
+
+BOOST_AUTO_TEST_CASE(a_bad_index_leaves_the_output_as_it_was) {
+  es::workspace space;
+  const floats rows = {1, 2};
+  floats out = {9, 9};
+  CHECK_FAILS(es::combine_no_weight(es::rows_of(rows, 1), {ids{0, 2}, 1}, {}, out), bad_id, "position 1");
+  CHECK_FAILS(es::scatter(es::rows_of(rows, 1), ids{0, 2}, es::scatter_mode::add, out, space), bad_id, "position 1");
+  CHECK_BITS(out, {9, 9});
+}
+
+BOOST_AUTO_TEST_CASE(a_workspace_is_reused) {
+  es::workspace space;
+  const floats rows = {1, 2};
+  const ids listed = {1, 1};
+  floats out(2), dots(2);
+  const auto run = [&] {
+    es::combine(es::rows_of(rows, 1), {listed, 1}, rows, out);
+    es::combine_backward(es::rows_of(rows, 1), {listed, 1}, rows, es::rows_of(rows, 1), out, dots, space);
+  };
+  run();
+  const std::size_t before = heap_allocations();
+  run();
+  BOOST_TEST(heap_allocations() == before);
+  CHECK_BITS(out, {0, 5});
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,3 @@
+#include "prebuilt/list_kernels.hpp"
+
+EMBSHARD_LIST_KERNELS();
