@@ -31,7 +31,8 @@ void store(const es::matrix_source& source, std::byte* rows) {
 
 batched_peer load_fbgemm(const std::string& library, const std::vector<es::table_config>& tables) {
   // FBGEMM expects Python to have loaded libtorch, which only this program's search path leads to.
-  if (dlopen("libtorch.so", RTLD_NOW) == nullptr || dlopen(library.c_str(), RTLD_NOW) == nullptr) throw std::runtime_error(dlerror());
+  if (dlopen("libtorch.so", RTLD_NOW) == nullptr || dlopen(library.c_str(), RTLD_NOW) == nullptr)
+    throw std::runtime_error(dlerror());
   at::set_num_threads(1);
   const c10::InferenceMode no_gradients;
   const bool is_int4 = tables[0].source.format.bits == 4;

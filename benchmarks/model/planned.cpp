@@ -76,7 +76,7 @@ void time_planning(results& list) {
                                            : kind == 6 ? 64U
                                                        : 2000U}
                                  << 30,
-                             0, 0, device / 8});
+                             0, 0, device / 8, static_cast<int>(kind)});
   }
   for (int table = 0; table < 1000; ++table) {
     model.tables.push_back({"t" + std::to_string(table), (1000 + random() % 1000) << random() % 18,

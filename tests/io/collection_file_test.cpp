@@ -1,3 +1,5 @@
+#include <future>
+
 #include "embshard/io/collection_file.hpp"
 #include "embshard/storage/direct_file.hpp"
 #include "prebuilt/kernels.hpp"
@@ -58,6 +60,27 @@ BOOST_AUTO_TEST_CASE(a_failed_save_leaves_the_old_collection) {
   BOOST_TEST(files_in(folder.path()) == before);
   BOOST_TEST(es::open_collection<es::fp32>(folder.path()).size() == 1U);
   CHECK_FAILS(es::open_collection<es::int4>(folder.path()), unsupported, "table 'a'", "fp32");
+}
+
+BOOST_AUTO_TEST_CASE(a_folder_of_links_opens_but_is_not_saved_over) {
+  const es::tools::temporary_directory real, linked;
+  const es::collection<es::fp32> tables({{es::matrix("a", small_table, 2), {}, {.rules = {.wraps_negative = true}}}});
+  es::save_collection(tables, real.path());
+  for (const std::string& name : files_in(real.path())) std::filesystem::create_symlink(real / name, linked / name);
+  CHECK_FAILS(es::save_collection(tables, linked.path()), io, "is a link");
+  BOOST_TEST(es::open_collection<es::fp32>(linked.path()).at(0).use.rules.wraps_negative);
+}
+
+BOOST_AUTO_TEST_CASE(opening_works_during_a_save) {
+  const es::tools::temporary_directory folder;
+  const es::collection<es::fp32> tables({{es::matrix("a", small_table, 2)}, {es::matrix("b", small_table, 2)}});
+  es::save_collection(tables, folder.path());
+  std::future<void> saving = std::async(std::launch::async, [&] {
+    for (int round = 0; round < 60; ++round) es::save_collection(tables, folder.path());
+  });
+  while (saving.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+    BOOST_TEST(es::open_collection<es::fp32>(folder.path()).size() == 2U);
+  saving.get();
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -108,6 +108,24 @@ BOOST_AUTO_TEST_CASE(all_tables_are_asked_before_any_is_waited_for_and_a_failure
   CHECK_FAILS(reader.pool({keys, ids{0, 1, 4}, lengths}, out), bad_id, "feature 'b'", "id 4 at position 1");
 }
 
+BOOST_AUTO_TEST_CASE(a_key_is_missing_if_any_of_its_tables_lacks_it) {
+  es::table_config sparse = small("sparse", {es::sum, {"key"}});
+  sparse.source = es::virtual_matrix(sparse.source, ids{0, 2, 5, 7}, ids{4}, 8);
+  es::collection_reader reader = es::collection<es::fp32>({sparse, small("dense", {es::sum, {"key"}})}).reader();
+  std::vector<std::uint8_t> mask = {9, 9};
+  BOOST_TEST(reader.pool({names{"key"}, ids{2, 1}, ids{2}}, floats(4), {.mask = mask}).missing == 1U);
+  BOOST_TEST(mask == (std::vector<std::uint8_t>{0, 1}));
+  sparse.use.rules.bad_ids = es::on_bad_id::row_zero;
+  CHECK_FAILS(es::collection<es::fp32>({sparse}), invalid_argument, "no row zero");
+}
+
+BOOST_AUTO_TEST_CASE(a_plan_brings_its_precision_and_prints_without_estimates) {
+  const es::model_plan planned{{{"ram", "cpu"}}, {{.name = "a", .layout = {{{{0, 4}, {0, 2}}}}, .precision = "int4"}}};
+  BOOST_TEST(
+      (es::collection<es::fp32, es::int4>(es::with_plan({small("a")}, planned)).table("a").format().name == "int4"));
+  BOOST_TEST(to_string(planned).find("[0, 4)") != std::string::npos);
+}
+
 BOOST_AUTO_TEST_CASE(a_plan_puts_a_cache_in_front_of_a_storage) {
   pace script;
   const auto with_cache_on = [&](std::size_t place) {
@@ -147,7 +165,11 @@ BOOST_AUTO_TEST_CASE(a_bad_model_is_refused_before_anything_is_loaded) {
   CHECK_FAILS(model({unreadable, small("b", {}, es::table_row_wise{1, 1})}), bad_plan, "no host 1");
   CHECK_FAILS(model({unreadable, small("first")}), invalid_argument, "two tables");
   CHECK_FAILS(model({unreadable, {es::matrix("b", small_table, 2), "int8"}}), unsupported, "int8", "fp32, int4");
-  CHECK_FAILS(model({small("a", {es::sum, {"x", "x"}})}), invalid_argument, "two outputs");
+  CHECK_FAILS(model({small("a", {es::sum, {"x", "x"}})}), invalid_argument, "a feature twice");
+  CHECK_FAILS(model({unreadable, small("b", {.rules = {9}})}), invalid_argument, "table 'b'", "padding_idx 9");
+  CHECK_FAILS(model({unreadable, {es::matrix("b", small_table, 2), "int4", {.default_row = {-1e6, 1e6}}}}), bad_value,
+              "default row");
+  CHECK_FAILS(model({unreadable, small("b", {}, es::plan{{{{0, 4}, {0, 2}, 0, 0, 4096}}})}), bad_plan, "no storage");
   CHECK_FAILS(model({small("a", {.default_row = {1}})}), size_mismatch, "table 'a'", "default row");
 }
 

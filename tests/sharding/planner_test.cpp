@@ -25,7 +25,7 @@ es::model_spec random_spec(dice& random) {
   const std::size_t hosts = 1 + random.below(3);
   for (std::size_t device = 0, count = 1 + random.below(8); device < count; ++device)
     model.devices.push_back({"d" + std::to_string(device), random.pick({"hbm", "cpu", "cpu", "ssd"}),
-                             random.below(8'000'000), 0, 0, random.below(hosts)});
+                             random.below(8'000'000), 0, 0, random.below(hosts), static_cast<int>(device)});
   for (std::size_t index = 0, count = random.below(8); index < count; ++index) {
     es::table_spec& spec =
         model.tables.emplace_back(table("t" + std::to_string(index), random.pick<std::uint64_t>({0, 3, 1000, 8000}),
@@ -137,6 +137,33 @@ BOOST_AUTO_TEST_CASE(a_table_that_cannot_be_cut_gets_the_only_place_that_it_fits
   BOOST_TEST(rows_on(es::plan_model(model), "whole", 0) == 900U);
 }
 
+BOOST_AUTO_TEST_CASE(constraints_that_can_be_met_are_met) {
+  es::model_spec pinned{{table("hot", 700, 50), table("pinned", 700)},
+                        {{"a", "cpu", 1'000'000}, {"b", "cpu", 1'000'000}}};
+  pinned.tables[0].devices = {"cpu"};
+  pinned.tables[1].devices = {"a"};
+  for (es::table_spec& spec : pinned.tables) spec.shardings = {table_wise};
+  BOOST_TEST(rows_on(es::plan_model(pinned), "hot", 1) == 700U);
+
+  es::model_spec uneven{{table("wide", 1000)}, {{"a", "cpu", 1'600'000}, {"b", "cpu", 600'000}}};
+  uneven.tables[0].dim = 512;
+  uneven.tables[0].shardings = {column_wise};
+  BOOST_TEST(es::plan_model(uneven).loads[0].bytes == 3 * 512'000U);
+
+  es::model_spec copied{{table("t", 500)}, {{"full", "cpu", 1}, {"a", "cpu", 500'000}, {"b", "cpu", 500'000, 0, 0, 1}}};
+  copied.tables[0].shardings = {replicated, replicated};
+  BOOST_TEST(rows_on(es::plan_model(copied), "t", 1) == 500U);
+}
+
+BOOST_AUTO_TEST_CASE(a_faster_device_goes_to_what_gains_from_it) {
+  es::model_spec tiny{{table("t", 10)}, {{"gpu", "hbm", 1 << 20}, {"ram", "cpu", 1 << 20}}, 1};
+  BOOST_TEST(rows_on(es::plan_model(tiny), "t", 1) == 10U);
+
+  const es::model_spec drives{{table("large", 100'000, 12), table("small", 1000, 10)},
+                              {{"fast", "ssd", 50'000'000, 0, 1000}, {"slow", "ssd", 1 << 30, 0, 100'000}}};
+  BOOST_TEST(rows_on(es::plan_model(drives), "small", 0) == 1000U);
+}
+
 BOOST_AUTO_TEST_CASE(what_does_not_fit_or_makes_no_sense_is_explained) {
   const std::vector<es::device_spec> ram = {{"ram", "cpu", 1'000'000}};
   CHECK_FAILS(es::plan_model({{table("a", 900, 9), table("b", 300)}, ram}), bad_plan, "does not fit", "(200000 bytes)",
@@ -145,7 +172,11 @@ BOOST_AUTO_TEST_CASE(what_does_not_fit_or_makes_no_sense_is_explained) {
   CHECK_FAILS(es::plan_model({{table("a", 1, -1)}, ram}), invalid_argument, "table 'a'", "pooling factor");
   CHECK_FAILS(es::plan_model({{table("a", std::uint64_t{1} << 60)}, ram}), invalid_argument, "1 PiB");
   CHECK_FAILS(es::plan_model({{}, {{"x", "tape", 1}}}), invalid_argument, "device 'x'", "'tape'");
-  es::table_spec odd = table("a", 5);
+  CHECK_FAILS(es::plan_model({{}, {{"x", "hbm", 1}, {"y", "hbm", 1}}}), invalid_argument, "device 'y'", "GPU 0");
+  es::table_spec odd = table("a", 1001);
+  odd.shardings = {table_wise};
+  CHECK_FAILS(es::plan_model({{odd}, ram}), bad_plan, "1001000 bytes of table 'a'", "1000000 bytes at most");
+  odd.rows = 5;
   odd.devices = {"ssd"};
   CHECK_FAILS(es::plan_model({{odd}, ram}), not_found, "'ssd'");
   odd.sample = {5};

@@ -130,6 +130,11 @@ class ToolTest(unittest.TestCase):
         self.assertTrue(all(device[key] > 0 for device in (memory, drive) for key in ("row_ns", "bandwidth")))
         self.assertEqual(list((self.folder / "shards").iterdir()), [])
         self.assertIn("replace", self.run_tool("plan", "model.json", "--out", "model.json", status=2))
+        self.assertIn("same file", self.run_tool("plan", "model.json", "--out", "new", "--svg", "./new", status=2))
+        self.save_batch([0, 4], [0, 2])
+        sampled = model["tables"][0] | {"sample": {"file": "batch", "tensor": "indices"}}
+        (self.folder / "model.json").write_text(json.dumps(model | {"tables": [sampled]}))
+        self.assertIn("replace", self.run_tool("plan", "model.json", "--out", "batch", status=2))
         (self.folder / "model.json").write_text(json.dumps(model | {"devices": devices[:1]}))
         self.assertIn("(991440 bytes)", self.run_tool("plan", "model.json", status=1))
 

@@ -1,4 +1,5 @@
 // embshard plan: reads a model's description, and prints, saves or draws its plan.
+#include <filesystem>
 #include <iostream>
 
 #include "cli/commands.hpp"
@@ -10,10 +11,31 @@
 
 namespace embshard::tools {
 
+namespace {
+
+void check_outputs(const plan_arguments& arguments) {
+  const auto check = [&](const std::string& input) {
+    for (const std::string& output : {arguments.out, arguments.svg}) check_not_an_input(output, input);
+  };
+  check(arguments.model);
+  const nlohmann::json json = detail::read_json(arguments.model);
+  const auto tables =
+      detail::json_field(json, arguments.model)["tables"].each([](const detail::json_field& table) { return table; });
+  for (const detail::json_field& table : tables) {
+    if (table.has("sample") && !table["sample"].is_list()) check(detail::sample_path(table["sample"], arguments.model));
+  }
+  const auto resolved = [](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+  };
+  if (!arguments.out.empty() && !arguments.svg.empty() && resolved(arguments.out) == resolved(arguments.svg))
+    throw usage_error("--out and --svg name the same file");
+}
+
+}  // namespace
+
 void run_plan(const plan_arguments& arguments) {
-  for (const std::string& output : {arguments.out, arguments.svg}) check_not_an_input(output, arguments.model);
-  if (!arguments.out.empty() && arguments.out == arguments.svg) throw usage_error("--out and --svg name the same file");
   model_spec model = read_model(arguments.model);
+  check_outputs(arguments);
   model_plan planned = plan_model(model);  // Before measuring too, so that a mistake shows at once.
   if (arguments.measures) {
     for (device_spec& device : model.devices) measure(device, model.devices.front().host);

@@ -86,7 +86,8 @@ decltype(auto) naming_table(std::string_view name, Work&& work) {
   try {
     return work();
   } catch (const error& cause) {
-    fail(cause.code(), "table '", name, "': ", cause.what());
+    const std::string start = concat("table '", name, "': ");
+    fail(cause.code(), std::string_view(cause.what()).starts_with(start) ? "" : start, cause.what());
   }
 }
 

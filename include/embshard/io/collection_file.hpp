@@ -28,7 +28,7 @@ struct id_column : fp32 {
 };
 
 /// The stored rows of a table as a source, on whatever tiers they are.
-inline matrix_source rows_of(const lease& table) {
+inline matrix_source source_over(const lease& table) {
   auto stored = std::make_shared<snapshot>(table.loaded());
   stored->ids = nullptr;
   stored->other_copies.clear();
@@ -52,7 +52,7 @@ inline nlohmann::ordered_json save_entry(const collection_table& entry, const st
     write_table_file(source, source.format, {}, {}, concat(folder, "/", name));
     return name;
   };
-  nlohmann::ordered_json json = {{"file", save(rows_of(entry.table), stem + ".embshard")},
+  nlohmann::ordered_json json = {{"file", save(source_over(entry.table), stem + ".embshard")},
                                  {"pooling", pooling_names[static_cast<std::size_t>(use.mode)]},
                                  {"features", use.features},
                                  {"bad_ids", bad_id_names[static_cast<std::size_t>(use.rules.bad_ids)]},
@@ -114,6 +114,9 @@ inline table_config open_entry(const json_field& entry, const std::string& folde
 /// new one, whole, whenever the writer stops. It may be the one that `model` was opened from.
 inline void save_collection(const collection_lease& model, const std::string& folder) {
   detail::system::make_directories(folder);
+  std::error_code failure;
+  if (std::filesystem::is_symlink(folder + "/collection.json", failure))
+    detail::fail(errc::io, "cannot save to '", folder, "': its collection.json is a link into another collection");
   detail::atomic_file manifest(folder + "/collection.json");
   const std::uint64_t edition = detail::system::random_word() >> 24;
   std::set<std::string> written;
@@ -132,7 +135,7 @@ inline void save_collection(const collection_lease& model, const std::string& fo
     throw;
   }
   manifest.publish();
-  std::error_code failure;
+  failure.clear();
   for (std::filesystem::directory_iterator next(folder, failure), end; !failure && next != end;
        next.increment(failure)) {
     const std::string name = next->path().filename();
@@ -145,9 +148,6 @@ inline void save_collection(const collection_lease& model, const std::string& fo
 template <precision... Precisions>
 std::vector<table_config> open_collection(const std::string& folder) {
   const std::string path = folder + "/collection.json";
-  const nlohmann::json json = detail::read_json(path);
-  const detail::json_field top(json, path);
-  top.expect_version(1);
   const auto source_of = [&](const table_file& file) {
     std::optional<matrix_source> source;
     const shard_info held = file.info();
@@ -156,8 +156,19 @@ std::vector<table_config> open_collection(const std::string& folder) {
                    ", which is not among the precisions that it was opened with");
     return *source;
   };
-  return top["tables"].each(
-      [&](const detail::json_field& entry) { return detail::open_entry(entry, folder, source_of); });
+  // A save removes the files of the manifest that it replaces, perhaps just after we have read that.
+  for (nlohmann::json json = detail::read_json(path);;) {
+    try {
+      const detail::json_field top(json, path);
+      top.expect_version(1);
+      return top["tables"].each(
+          [&](const detail::json_field& entry) { return detail::open_entry(entry, folder, source_of); });
+    } catch (const error&) {
+      nlohmann::json newer = detail::read_json(path);
+      if (newer == json) throw;
+      json = std::move(newer);
+    }
+  }
 }
 
 }  // namespace embshard

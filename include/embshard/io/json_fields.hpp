@@ -132,19 +132,10 @@ class json_field {
     return value_.get<std::int64_t>();
   }
 
-  /// A number of bytes, or text such as "8GiB", "1.5 TB" or "3GB/s".
-  [[nodiscard]] std::uint64_t bytes() const {
-    double amount = value_.is_number() ? number() : -1;
-    if (value_.is_string()) {
-      std::string compact = text();
-      std::erase(compact, ' ');
-      if (compact.ends_with("/s")) compact.resize(compact.size() - 2);
-      const auto [end, status] = std::from_chars(compact.data(), compact.data() + compact.size(), amount);
-      amount = status == std::errc{} ? amount * unit_of(end) : -1;
-    }
-    if (!(amount >= 0 && amount < 0x1p63)) expected("a size such as 1048576, \"8GiB\" or \"1.5TB\"");
-    return static_cast<std::uint64_t>(amount);
-  }
+  /// A number, or text such as "8GiB" or "1.5 TB".
+  [[nodiscard]] std::uint64_t bytes() const { return amount_of_bytes(false); }
+  /// The same, or "3GB/s".
+  [[nodiscard]] std::uint64_t bytes_a_second() const { return amount_of_bytes(true); }
 
   /// The position of the text among `names`.
   [[nodiscard]] std::size_t one_of(std::span<const std::string_view> names) const {
@@ -176,6 +167,21 @@ class json_field {
   }
 
   /// NaN for an unknown one. A lower-case b may mean bits, and a bare G either base, so neither is guessed.
+  [[nodiscard]] std::uint64_t amount_of_bytes(bool is_rate) const {
+    double amount = value_.is_number() ? number() : -1;
+    if (value_.is_string()) {
+      const std::string given = text();
+      const char* start = given.data() + std::min(given.find_first_not_of(' '), given.size());
+      const auto [end, status] = std::from_chars(start, given.data() + given.size(), amount);
+      std::string unit(end, given.data() + given.size());
+      std::erase(unit, ' ');
+      if (is_rate && unit.ends_with("/s")) unit.resize(unit.size() - 2);
+      amount = status == std::errc{} ? amount * unit_of(unit) : -1;
+    }
+    if (!(amount >= 0 && amount < 0x1p63)) expected("a size such as 1048576, \"8GiB\" or \"1.5TB\"");
+    return static_cast<std::uint64_t>(amount);
+  }
+
   static double unit_of(std::string_view unit) {
     if (unit.empty() || unit == "B") return 1;
     const std::size_t power = std::string_view("KMGTP").find(unit[0] == 'k' ? 'K' : unit[0]);

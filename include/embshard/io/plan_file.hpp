@@ -23,7 +23,7 @@ inline device_spec read_device(const json_field& field) {
   constexpr std::string_view tiers[] = {"hbm", "cpu", "ssd"};
   field.expect_keys({"name", "tier", "capacity", "bandwidth", "row_ns", "host", "gpu", "path", "tag"});
   device_spec device{field["name"].text(), std::string(tiers[field["tier"].one_of(tiers)]), field["capacity"].bytes()};
-  field.take("bandwidth", device.bandwidth, &json_field::bytes);
+  field.take("bandwidth", device.bandwidth, &json_field::bytes_a_second);
   field.take("row_ns", device.row_ns, &json_field::number);
   field.take("host", device.host, &json_field::count);
   if (field.has("gpu") && field["gpu"].count() > 65535) field["gpu"].refuse("is too large");
@@ -33,12 +33,15 @@ inline device_spec read_device(const json_field& field) {
   return device;
 }
 
+inline std::string sample_path(const json_field& field, const std::string& model_path) {
+  const std::string file = field["file"].text();
+  return file.starts_with('/') ? file : system::directory_of(model_path) + file;
+}
+
 inline std::vector<std::int64_t> read_sample(const json_field& field, const std::string& model_path) {
   if (field.is_list()) return field.each(&json_field::integer);
   field.expect_keys({"file", "tensor"});
-  const std::string file = field["file"].text();
-  return safetensors_file(file.starts_with('/') ? file : system::directory_of(model_path) + file)
-      .integers(field["tensor"].text());
+  return safetensors_file(sample_path(field, model_path)).integers(field["tensor"].text());
 }
 
 inline table_spec read_table(const json_field& field, const std::string& model_path) {
@@ -69,8 +72,9 @@ inline table_plan read_table_plan(const json_field& field, const std::vector<dev
   std::vector<std::string_view> names(devices.size());
   std::transform(devices.begin(), devices.end(), names.begin(),
                  [](const device_spec& device) -> std::string_view { return device.name; });
-  field.expect_keys({"name", "sharding", "shards", "batch_ns"});
+  field.expect_keys({"name", "precision", "sharding", "shards", "batch_ns"});
   table_plan table{field["name"].text()};
+  field.take("precision", table.precision, &json_field::text);
   field.take("sharding", table.sharding, read_sharding);
   field.take("batch_ns", table.batch_ns, &json_field::number);
   table.layout.shards = field["shards"].each([&](const json_field& entry) {
@@ -94,7 +98,7 @@ inline model_spec read_model(const std::string& path) {
   model_spec model{top["tables"].each([&](const detail::json_field& table) { return detail::read_table(table, path); }),
                    top["devices"].each(detail::read_device)};
   top.take("batch_size", model.batch_size, &detail::json_field::count);
-  top.take("network_bandwidth", model.network_bandwidth, &detail::json_field::bytes);
+  top.take("network_bandwidth", model.network_bandwidth, &detail::json_field::bytes_a_second);
   return model;
 }
 
@@ -121,9 +125,10 @@ inline std::string to_json(const model_plan& planned) {
                         {"columns", {piece.columns.begin, piece.columns.end}},
                         {"replica", piece.replica},
                         {"cache", piece.cache_bytes},
-                        {"bytes", table.shard_bytes.at(shards.size())}});
+                        {"bytes", table.bytes_of(shards.size())}});
     }
     tables.push_back({{"name", table.name},
+                      {"precision", table.precision},
                       {"sharding", sharding_names[static_cast<std::size_t>(table.sharding)]},
                       {"batch_ns", table.batch_ns},
                       {"shards", shards}});

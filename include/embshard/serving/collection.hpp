@@ -43,11 +43,32 @@ struct table_config {
   any_sharding sharding = {};
 };
 
-/// The same tables, each cut as `planned` says.
+/// The same tables, each cut as `planned` says. One that names no precision gets that which it was planned in.
 inline std::vector<table_config> with_plan(std::vector<table_config> tables, const model_plan& planned) {
-  for (table_config& table : tables) table.sharding = planned.of(table.source.name).layout;
+  for (table_config& table : tables) {
+    const table_plan& own = planned.of(table.source.name);
+    table.sharding = own.layout;
+    if (table.precision.empty()) table.precision = own.precision;
+  }
   return tables;
 }
+
+namespace detail {
+
+/// Throws for what would otherwise fail only at a lookup, or at its first miss.
+inline void check_use(const table_use& use, const row_format& format, std::size_t dim, std::uint64_t ids,
+                      bool is_virtual) {
+  begin_misses({.default_row = use.default_row}, 0, dim);
+  std::vector<std::byte> row(format.size(dim).total());
+  if (!use.default_row.empty()) encode_default_row(format, use.default_row, row.data());
+  if (use.rules.padding_idx) padding_id(*use.rules.padding_idx, use.rules.pruning.id_count(ids));
+  if (is_virtual && (use.rules.bad_ids == on_bad_id::row_zero || use.rules.wraps_negative))
+    fail(errc::invalid_argument, "a virtual table has no row zero for bad ids, and no end for negative ones");
+  if (std::set(use.features.begin(), use.features.end()).size() != use.features.size())
+    fail(errc::invalid_argument, "it lists a feature twice");
+}
+
+}  // namespace detail
 
 /// Keeps the tables of a model alive, and makes readers of them. Cheap to copy, and safe to use from many threads.
 /// Like `lease`, it has no template or CUDA type.
@@ -62,8 +83,11 @@ class collection_lease {
       if (!table_names.insert(entry.table.name()).second)
         detail::fail(errc::invalid_argument, "two tables are called '", entry.table.name(), "'");
       if (entry.use.features.empty()) entry.use.features = {entry.table.name()};
-      detail::naming_table(entry.table.name(),
-                           [&] { detail::begin_misses({.default_row = entry.use.default_row}, 0, entry.table.dim()); });
+      detail::naming_table(entry.table.name(), [&] {
+        const detail::snapshot& table = entry.table.loaded();
+        detail::check_use(entry.use, table.format, table.dim,
+                          table.ids != nullptr ? table.ids->buckets.id_count : table.rows, entry.table.is_virtual());
+      });
       for (const std::string& key : entry.use.features) ++readers[key];
     }
     for (std::size_t index = 0; index < made->tables.size(); ++index) {
@@ -130,7 +154,7 @@ inline table_recipe recipe_for(const table_config& table, const precision_kit& k
           loading.threads};
 }
 
-/// Calls `use(table, kit, recipe, plan)` for each, once the names, precisions and plans of all have been checked.
+/// Calls `use(table, kit, recipe, plan)` for each, once the names, precisions, plans and uses of all have been checked.
 template <class Use>
 void for_each_checked(const std::vector<table_config>& tables, std::span<const precision_kit> kits,
                       const std::vector<place>& where, const cpu_options& loading, Use use) {
@@ -146,6 +170,10 @@ void for_each_checked(const std::vector<table_config>& tables, std::span<const p
         if (is_checked) return use(table, kit, recipe, layout);
         for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
           checked_bands(layout, recipe.shape(), replica);
+        for (const shard& piece : layout.shards) {
+          if (!piece.rows.empty()) where[piece.tier].check(piece);
+        }
+        check_use(table.use, kit.format, table.source.dim, recipe.shape().rows, table.source.ids != nullptr);
       });
     }
   }

@@ -63,8 +63,10 @@ class warming_scope {
 struct fetch_terms {
   const miss_rules& misses;
   host_staging* prefetched = nullptr;  ///< Where they are already on their way to, if anywhere.
-  std::span<const std::size_t> defaulted =
-      {};  ///< The positions, in order, whose ids a virtual table lacks, if there is a default row.
+  /// The positions, in order, whose ids a virtual table lacks, if there is a default row.
+  std::span<const std::size_t> defaulted = {};
+  bool adds_to_mask =
+      false;  ///< For a collection, which has checked the rules and cleared the mask for all its tables.
 
   [[nodiscard]] std::span<const std::size_t> defaulted_in(index_range positions) const {
     return {std::lower_bound(defaulted.begin(), defaulted.end(), positions.begin),

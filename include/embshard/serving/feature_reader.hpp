@@ -60,7 +60,7 @@ class feature_reader {
       misses.default_row = use_.default_row;
       if (!misses.mask.empty()) misses.mask = misses.mask.subspan(input.first_position, bags.ids().size());
       if (!is_pooled || (!owners_ && input.inverse.size() == 0))
-        return reader_.run(bags, operation(is_pooled), out, use_.rules, misses);
+        return reader_.run(bags, operation(is_pooled), out, use_.rules, misses, true);
 
       scratch.pooled.reserve(bags.size() * dim());
       const host_output pooled = std::span(scratch.pooled.data(), bags.size() * dim());
@@ -70,7 +70,7 @@ class feature_reader {
                                                         return owners_->finish(bags, operation(true), use_.rules,
                                                                                misses.absent, scratch.pooled.data());
                                                       })
-                                       : reader_.run(bags, operation(true), pooled.matrix(), use_.rules, misses);
+                                       : reader_.run(bags, operation(true), pooled.matrix(), use_.rules, misses, true);
       emit(input, out, scratch);
       return result;
     });

@@ -40,10 +40,13 @@ struct place {
   bool is_storage;
   std::function<std::unique_ptr<any_shard>(const shard_info&)> make;
 
+  void check(const shard& piece) const {
+    if (piece.cache_bytes != 0 && !is_storage)
+      fail(errc::bad_plan, "rows ", to_string(piece.rows), " have a cache, but the tier '", tier, "' is no storage");
+  }
+
   [[nodiscard]] std::unique_ptr<any_shard> make_for(const shard& piece, const shard_info& info) const {
     if (piece.cache_bytes == 0) return make(info);
-    if (!is_storage)
-      fail(errc::bad_plan, "rows ", to_string(piece.rows), " have a cache, but the tier '", tier, "' is no storage");
     return std::make_unique<planned_cache>(make(info), piece.cache_bytes, info);
   }
 };

@@ -153,8 +153,9 @@ class reader {
   // The rest is for the library.
 
   lookup_result run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
-                    const id_rules& rules, const miss_rules& misses) {
-    return named([&] { return run_unnamed(bags, op, out, own(rules), {misses}); });
+                    const id_rules& rules, const miss_rules& misses, bool adds_to_mask = false) {
+    return named(
+        [&] { return run_unnamed(bags, op, out, own(rules), {.misses = misses, .adds_to_mask = adds_to_mask}); });
   }
 
   /// Begins the next lookup, which has these ids and rules, unless `cancel` comes first.
@@ -185,7 +186,7 @@ class reader {
   /// Runs `work`, and settles the ids that are bad or have no row.
   template <class Work>
   lookup_result served(index_span ids, const detail::id_resolver& resolver, detail::fetch_terms terms, Work work) {
-    detail::begin_misses(terms.misses, ids.size(), dim());
+    if (!terms.adds_to_mask) detail::begin_misses(terms.misses, ids.size(), dim());
     const std::span<const std::size_t> absent = state_->absent.find(ids, resolver, terms.misses);
     if (!terms.misses.default_row.empty()) terms.defaulted = absent;
     lookup_result result = work(terms);

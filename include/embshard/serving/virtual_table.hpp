@@ -86,7 +86,7 @@ struct virtual_index {
 
 /// A virtual table of `id_count` ids, up to 2^63, from TorchRec's three tensors: row `i` of `weight` has the id
 /// `weight_id[i]`, the rows are in the order of their buckets, and `bucket` counts the rows of each.
-/// `weight_id` must stay in place until the table is built.
+/// Both are copied.
 ///
 /// Its plan cuts ids, on whole buckets. Looking up an id that has no row is a miss, which `miss_rules` decides about.
 inline matrix_source virtual_matrix(matrix_source weight, index_span weight_id, index_span bucket,
@@ -94,11 +94,13 @@ inline matrix_source virtual_matrix(matrix_source weight, index_span weight_id, 
   detail::naming_table(weight.name, [&] {
     if (weight_id.size() != weight.rows)
       detail::fail(errc::size_mismatch, "there are ", weight_id.size(), " ids for ", weight.rows, " rows");
-    const auto read = [weight_id](std::uint64_t first, std::span<std::int64_t> ids) {
-      for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = weight_id[first + i];
+    std::vector<std::int64_t> kept(weight_id.size());
+    for (std::size_t row = 0; row < kept.size(); ++row) kept[row] = weight_id[row];
+    auto read = [kept = std::move(kept)](std::uint64_t first, std::span<std::int64_t> ids) {
+      std::copy_n(kept.data() + first, ids.size(), ids.begin());
     };
-    weight.ids =
-        std::make_shared<detail::virtual_source>(detail::virtual_source{{id_count, bucket, weight.rows}, read});
+    weight.ids = std::make_shared<detail::virtual_source>(
+        detail::virtual_source{{id_count, bucket, weight.rows}, std::move(read)});
   });
   return weight;
 }

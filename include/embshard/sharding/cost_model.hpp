@@ -97,6 +97,11 @@ class table_costs {
            std::find(spec.shardings.begin(), spec.shardings.end(), kind) != spec.shardings.end();
   }
 
+  [[nodiscard]] bool must_be_copied() const {
+    return !spec.shardings.empty() && std::all_of(spec.shardings.begin(), spec.shardings.end(),
+                                                  [](sharding_kind kind) { return kind == sharding_kind::replicated; });
+  }
+
   [[nodiscard]] bool allows(const device_spec& device) const {
     return spec.devices.empty() || std::any_of(spec.devices.begin(), spec.devices.end(), [&](const std::string& name) {
              return name == device.name || name == device.tier;
@@ -140,11 +145,14 @@ class table_costs {
 
 inline void check_devices(const model_spec& model) {
   std::set<std::string> names;
+  std::set<std::pair<std::size_t, int>> gpus;
   for (const device_spec& device : model.devices) {
     const auto refuse = [&](const auto&... fault) {
       fail(errc::invalid_argument, "device '", device.name, "' ", fault...);
     };
     if (!names.insert(device.name).second) refuse("is listed twice");
+    if (device.tier == "hbm" && !gpus.emplace(device.host, device.gpu).second)
+      refuse("is GPU ", device.gpu, " of host ", device.host, ", as another is: give each its own 'gpu'");
     if (level_of(device.tier) == planned_tiers.size())
       refuse("has the tier '", device.tier, "', which is none of hbm, cpu and ssd");
     if (!(device.bandwidth == 0 || (device.bandwidth >= 1 && device.bandwidth < 1e18)) ||
@@ -170,6 +178,7 @@ inline void check_table(const table_spec& table, const model_spec& model) {
           ? table.id_count != 0
           : table.id_count < std::max<std::uint64_t>(table.rows, 1) || table.id_count % table.buckets != 0)
     fail(errc::invalid_argument, "a virtual table needs an id_count of at least its rows, and buckets that divide it");
+  if (table.id_count > std::uint64_t{1} << 63) fail(errc::invalid_argument, "its id_count passes the limit of 2^63");
   const std::uint64_t ids = std::max(table.rows, table.id_count);
   for (std::size_t i = 0; i < table.sample.size(); ++i) {
     if (static_cast<std::uint64_t>(table.sample[i]) >= ids)

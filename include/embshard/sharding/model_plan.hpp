@@ -19,6 +19,12 @@ struct table_plan {
   plan layout = {};                             ///< A shard's `tier` is a position among the devices.
   std::vector<std::uint64_t> shard_bytes = {};  ///< What each shard takes of its device.
   double batch_ns = 0;                          ///< Over all its shards.
+  std::string precision = {};                   ///< That the sizes are for; may be empty.
+
+  /// 0 in a plan that was made by hand.
+  [[nodiscard]] std::uint64_t bytes_of(std::size_t shard) const {
+    return shard < shard_bytes.size() ? shard_bytes[shard] : 0;
+  }
 };
 
 struct device_load {
@@ -100,7 +106,7 @@ inline std::string to_string(const model_plan& planned) {
       shards.push_back({i == 0 ? table.name : "",
                         std::string(i == 0 ? sharding_names[static_cast<std::size_t>(table.sharding)] : ""),
                         planned.devices.at(piece.tier).name, to_string(piece.rows), to_string(piece.columns),
-                        detail::bytes_text(table.shard_bytes.at(i)),
+                        detail::bytes_text(table.bytes_of(i)),
                         piece.cache_bytes == 0 ? "" : detail::bytes_text(piece.cache_bytes),
                         i == 0 ? detail::time_text(table.batch_ns) : ""});
     }
@@ -108,9 +114,9 @@ inline std::string to_string(const model_plan& planned) {
   std::vector<std::vector<std::string>> devices = {{"device", "tier", "host", "used", "capacity", "time"}};
   for (std::size_t i = 0; i < planned.devices.size(); ++i) {
     const device_spec& device = planned.devices[i];
-    devices.push_back({device.name, device.tier, std::to_string(device.host),
-                       detail::bytes_text(planned.loads.at(i).bytes), detail::bytes_text(device.capacity),
-                       detail::time_text(planned.loads[i].batch_ns)});
+    const device_load load = i < planned.loads.size() ? planned.loads[i] : device_load{};
+    devices.push_back({device.name, device.tier, std::to_string(device.host), detail::bytes_text(load.bytes),
+                       detail::bytes_text(device.capacity), detail::time_text(load.batch_ns)});
   }
   return detail::concat(detail::in_columns(shards), "\n", detail::in_columns(devices),
                         "\nEstimated time of a batch: ", detail::time_text(planned.batch_ns), "\n");

@@ -31,7 +31,8 @@ class planning {
         tables_(tables),
         aim_(aim),
         progress_(tables.size()) {
-    for (const table_costs& table : tables) planned.tables.push_back({table.spec.name});
+    for (const table_costs& table : tables)
+      planned.tables.push_back({.name = table.spec.name, .precision = table.spec.format.name});
     for (std::size_t level = 0; level < planned_tiers.size(); ++level) fill(level);
     for (std::size_t index = 0; index < tables.size(); ++index) add_caches(index);
     for (const tier_costs& tier : planned_tiers) {
@@ -49,6 +50,16 @@ class planning {
     std::size_t level = ssd_level;
     while (fastest_device(table, level, level + 1) == nullptr) --level;
     return table.bytes(table.units() - progress_[index].placed, table.spec.dim, level);
+  }
+
+  /// The most room that is left on one device that the table may be on.
+  [[nodiscard]] std::uint64_t largest_room(std::size_t index) const {
+    std::uint64_t room = 0;
+    for (std::size_t device = 0; device < planned.devices.size(); ++device) {
+      if (tables_[index].allows(planned.devices[device]))
+        room = std::max(room, planned.devices[device].capacity - planned.loads[device].bytes);
+    }
+    return room;
   }
 
  private:
@@ -82,28 +93,33 @@ class planning {
       const device_spec* next = fastest_device(table, level + 1, planned_tiers.size());
       const bool is_done = progress_[index].placed == table.units() && !planned.tables[index].layout.shards.empty();
       if (here == nullptr || is_done) continue;
-      const std::size_t bytes = table.size_of(table.spec.dim).total();
-      const bool may_cache = level == cpu_level && table.spec.may_cache && aim_ == planning_aim::speed &&
-                             table.spec.shardings != std::vector{sharding_kind::replicated};
+      const auto time_an_id = [&](const device_spec& device) {
+        return row_ns_on(device, table.size_of(table.spec.dim).total()) +
+               planned_tiers[level_of(device.tier)].shard_ns / std::max(table.ids(), 1.0);
+      };
+      const bool may_cache =
+          level == cpu_level && table.spec.may_cache && aim_ == planning_aim::speed && !table.must_be_copied();
       claims.push_back({&table, table.units() - progress_[index].placed,
-                        next == nullptr ? 0 : row_ns_on(*next, bytes) - row_ns_on(*here, bytes), next == nullptr,
-                        may_cache});
+                        next == nullptr ? 0 : time_an_id(*next) - time_an_id(*here), next == nullptr, may_cache});
     }
     return claims;
   }
 
   void fill(std::size_t level) {
     double budget = 0, devices = 0;
+    std::set<double> speeds;
     for (const device_spec& device : planned.devices) {
       if (level_of(device.tier) != level) continue;
       budget += static_cast<double>(device.capacity);
       ++devices;
+      speeds.insert(row_ns_on(device, 256));
     }
     std::vector<tier_claim> claims = claims_on(level);
     const double spare = share_out(claims, level, budget, aim_ == planning_aim::fitting);
 
-    // Those with the fewest ways out go first, and then those that take longest or, to make them fit, most room.
-    std::vector<std::tuple<bool, bool, bool, double, const tier_claim*>> order;
+    // Those with the fewest ways out go first, and then those that take longest: for each byte, if some devices
+    // are faster than others. To make them fit, those that take most room.
+    std::vector<std::tuple<bool, std::ptrdiff_t, bool, double, const tier_claim*>> order;
     double total_ns = 0;
     for (const tier_claim& claim : claims) {
       const table_costs& table = *claim.table;
@@ -118,8 +134,11 @@ class planning {
       const double time = table.time(*fastest_device(table, level, level + 1),
                                      table.share_of(claim.units_granted) * (1 - state.hit_rate), table.spec.dim);
       const auto bytes = static_cast<double>(table.bytes(claim.units_granted, table.spec.dim, level));
-      order.emplace_back(!claim.is_forced, table.spec.devices.empty(), table.allows(sharding_kind::row_wise),
-                         aim_ == planning_aim::fitting ? -bytes : -time, &claim);
+      const auto choices = std::count_if(
+          planned.devices.begin(), planned.devices.end(),
+          [&](const device_spec& device) { return level_of(device.tier) == level && table.allows(device); });
+      const double urgency = aim_ == planning_aim::fitting ? bytes : speeds.size() > 1 ? time / (bytes + 1) : time;
+      order.emplace_back(!claim.is_forced, choices, table.allows(sharding_kind::row_wise), -urgency, &claim);
       total_ns += time;
     }
     std::sort(order.begin(), order.end());
@@ -219,8 +238,8 @@ inline model_plan plan_model(const model_spec& model) {
     if (total == 0) return std::move(attempt.planned);
     if (total >= least) continue;
     least = total;
-    worst =
-        detail::concat(detail::bytes_text(attempt.shortfall(largest)), " of table '", tables[largest].spec.name, "'");
+    worst = detail::concat(attempt.shortfall(largest), " bytes of table '", tables[largest].spec.name, "', for which ",
+                           attempt.largest_room(largest), " bytes at most are left on one device");
   }
   detail::fail(errc::bad_plan, "the model does not fit: ", detail::bytes_text(least), " (", least,
                " bytes) find no room on the devices that may hold them, with ", worst);

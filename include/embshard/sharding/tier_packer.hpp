@@ -98,11 +98,15 @@ class tier_packer {
                       {device_list(allowed.data(), allowed.data() + std::min(count, allowed.size()))}));
     consider(filling(piece, allowed));
     if (!singles.empty()) consider(blocks(column_wise, piece, width, singles));
+    if (!singles.empty()) consider(blocks_by_room(column_wise, piece, width, allowed));
 
     arrangement copies{replicated};
+    const std::uint64_t whole_bytes = piece.table.bytes(piece.units.size(), spec.dim, level_);
     for (const std::size_t device : allowed) {
       const device_list& host = by_host[devices_[device].host];
-      if (by_host.size() == 1 || host[0] == device)
+      const auto has_room = [&](std::size_t own) { return room_on(own) >= whole_bytes; };
+      const auto roomy = std::find_if(host.begin(), host.end(), has_room);
+      if (by_host.size() == 1 || device == (roomy != host.end() ? *roomy : host[0]))
         copies.shards.push_back({piece.units, {0, spec.dim}, device, copies.shards.size()});
       if (host[0] == device) hosts.push_back(host);
     }
@@ -111,13 +115,12 @@ class tier_packer {
       singles.clear();
       for (const std::size_t device : host) singles.push_back({device});
       consider(blocks(table_column_wise, piece, width, singles));
+      consider(blocks_by_room(table_column_wise, piece, width, host));
     }
     consider(blocks(grid, piece, width, hosts));
     // Copies save the network's time, and nothing within one host.
-    const double copied_bytes = static_cast<double>(piece.table.bytes(piece.units.size(), spec.dim, level_)) *
-                                static_cast<double>(copies.shards.size() - 1);
-    if (spec.shardings == std::vector{replicated} ||
-        (hosts.size() > 1 && level_ != ssd_level && copied_bytes <= spare_bytes_))
+    const double copied_bytes = static_cast<double>(whole_bytes) * static_cast<double>(copies.shards.size() - 1);
+    if (piece.table.must_be_copied() || (hosts.size() > 1 && level_ != ssd_level && copied_bytes <= spare_bytes_))
       consider(std::move(copies));
   }
 
@@ -133,6 +136,21 @@ class tier_packer {
             piece.units.within({piece.units.begin + i * each, piece.units.begin + (i + 1) * each});
         if (i == 0 || !units.empty()) made.shards.push_back({units, {column, column + width}, group[i]});
       }
+    }
+    return made;
+  }
+
+  /// Each column block goes to the device that then has the most room.
+  [[nodiscard]] arrangement blocks_by_room(sharding_kind kind, const piece_to_place& piece, std::size_t width,
+                                           const device_list& devices) const {
+    std::vector<std::uint64_t> rooms(devices.size());
+    std::transform(devices.begin(), devices.end(), rooms.begin(), [&](std::size_t device) { return room_on(device); });
+    arrangement made{kind};
+    for (std::size_t column = 0; column < piece.table.spec.dim; column += width) {
+      const auto most = std::max_element(rooms.begin(), rooms.end());
+      *most -= std::min(*most, piece.table.bytes(piece.units.size(), width, level_));
+      made.shards.push_back(
+          {piece.units, {column, column + width}, devices[static_cast<std::size_t>(most - rooms.begin())]});
     }
     return made;
   }
