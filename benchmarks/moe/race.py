@@ -34,6 +34,12 @@ def select_and_sum(experts: torch.Tensor, indices: torch.Tensor, weights: torch.
     return (rows * weights.unsqueeze(-1)).sum(1)
 
 
+def slot_by_slot(experts: torch.Tensor, indices: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """The form that torch.compile turns into one vectorized loop."""
+    terms = [experts[indices[:, slot]].float() * weights[:, slot, None] for slot in range(indices.shape[1])]
+    return sum(terms[1:], terms[0]).to(experts.dtype)
+
+
 def race(contenders: dict[str, Contender], calls: int, rounds: int) -> dict[str, float]:
     """Nanoseconds a call: the median of rounds in shuffled order, after one to warm up."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
@@ -66,7 +72,7 @@ def measure(library: ctypes.CDLL, model: str, precision: str, tokens: int, round
             torch.nn.functional.embedding_bag, indices, experts, mode="sum", per_sample_weights=weights
         ),
         "index_select": partial(select_and_sum, experts, indices, weights),
-        "torch.compile": partial(torch.compile(select_and_sum, dynamic=False), experts, indices, weights),
+        "torch.compile": partial(torch.compile(slot_by_slot, dynamic=False), experts, indices, weights),
     }
     limits = {
         f"stream {ahead} {bypasses}": partial(calling, library.stream, ctypes.c_size_t(ahead), ctypes.c_bool(bypasses))

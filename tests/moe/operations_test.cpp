@@ -36,6 +36,25 @@ BOOST_AUTO_TEST_CASE(threads_change_no_bit) {
   check_random_backward<es::bf16, es::bf16>(cpu, random, 100, 4, 150, 1027);
 }
 
+BOOST_AUTO_TEST_CASE(an_output_that_passes_the_caches_by_is_the_same) {
+  constexpr std::size_t hidden = 1028,
+                        tokens = es::detail::cpu_tuning::streamed_output_bytes / sizeof(float) / hidden + 1;
+  dice random(4);
+  const floats experts = random_reals<float>(random, 3 * hidden);
+  ids listed(tokens);
+  floats wanted;
+  for (std::size_t token = 0; token < tokens; ++token) {
+    listed[token] = static_cast<std::int64_t>(token % 3);
+    std::copy_n(&experts[token % 3 * hidden], hidden, std::back_inserter(wanted));
+  }
+  es::thread_pool threads(2);
+  for (const es::instruction_set set : supported_sets()) {
+    floats out(wanted.size());
+    es::combine_no_weight(es::rows_of(experts, hidden), {listed, 1}, {}, out, {}, {threads, set});
+    BOOST_TEST((out == wanted));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_bad_index_leaves_the_output_as_it_was) {
   es::workspace space;
   const floats rows = {1, 2};

@@ -55,11 +55,13 @@ for rows, count, dim, index_type, has_negatives in cases:
     ids = generator.integers(-rows * has_negatives, max(rows, 1), count).astype(index_type)
     check_gather(table, ids)
     check_scatter(table, ids, updates)
-    check_add(table, ids, updates)
+    if count != 0:  # With no ids, Paddle's scatter_nd_add returns no rows at all.
+        check_add(table, ids, updates)
 
 table = values(5, 3)
 check_scatter(table, np.array([], np.int64), values(4, 3))
-check_scatter(table, np.array([1, 2]), values(0, 3))
+assert paddle_refuses(paddle.scatter, table, np.array([1, 2]), values(0, 3))
+assert not call("scatter", values(0, 3), np.array([1, 2]), table, OVERWRITE)
 for bad in (np.array([5]), np.array([-6])):
     assert paddle_refuses(paddle.gather, table, bad) and not call("gather", table, bad, values(1, 3))
     assert paddle_refuses(paddle.scatter, table, bad, values(1, 3))

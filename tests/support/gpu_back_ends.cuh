@@ -94,7 +94,8 @@ inline back_end on_device(const device_back_end& run, int device = 0) {
                           ? es::device_bag_batch::fixed(listed, call.bags.length(0), weights.span())
                           : es::device_bag_batch(listed, offsets, weights.span());
     const auto run_into = [&](es::device_output out) {
-      return run({bags, call.mode, out, {call.rules.padding_idx, call.rules.bad_ids, pruning}});
+      return run(
+          {bags, call.mode, out, {call.rules.padding_idx, call.rules.bad_ids, pruning, call.rules.wraps_negative}});
     };
     const es::detail::output_matrix& out = call.out.matrix();
     if (out.type == es::detail::element_type::f16) return with_device_output<es::float16>(out, device, run_into);

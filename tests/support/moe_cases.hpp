@@ -108,7 +108,7 @@ void check_nothing_is_valid(Device& on) {
   CHECK_BITS(filled([&](auto out) { on.combine_no_weight(no_rows, {on.put(ids{-1, -1}), 1}, {}, out); }), zeros);
   CHECK_BITS(filled([&](auto out) { on.backward(two_rows, {no_ids, 2}, nothing, no_rows, out, nothing); }), zeros);
   CHECK_BITS(filled([&](auto out) { on.no_weight_backward({no_ids, 2}, {}, no_rows, out); }), zeros);
-  CHECK_BITS(filled([&](auto out) { on.scatter(no_rows, on.put(ids{1}), es::scatter_mode::zero_then_add, out); }),
+  CHECK_BITS(filled([&](auto out) { on.scatter(two_rows, no_ids, es::scatter_mode::zero_then_add, out); }),
              floats(5, 9));
   CHECK_BITS(filled([&](auto out) {
                on.backward(no_rows, {on.put(ids(4, -1)), 2}, on.put(floats(4, 1)), two_rows, nothing, out);

@@ -34,6 +34,7 @@ void random_lookup::draw_rules(dice& random) {
     rules_.pruning = random.one_in(2) ? es::id_map(mapping_) : es::id_map(hashed_.emplace(kept, kept_rows));
   }
   if (random.one_in(4)) rules_.padding_idx = static_cast<std::int64_t>(random.below(rows_));
+  rules_.wraps_negative = !hashed_ && random.one_in(6);
 }
 
 std::int64_t random_lookup::draw_id(dice& random) const {
@@ -44,7 +45,7 @@ std::int64_t random_lookup::draw_id(dice& random) const {
     return random.pick<std::int64_t>(
         {-1, -2, static_cast<std::int64_t>(id_count), far, is_narrow_ ? INT32_MIN : INT64_MIN});
   }
-  return static_cast<std::int64_t>(random.below(id_count));
+  return static_cast<std::int64_t>(random.below(id_count) - (rules_.wraps_negative && random.one_in(2) ? id_count : 0));
 }
 
 void random_lookup::draw_bags(dice& random) {
@@ -69,6 +70,7 @@ void random_lookup::draw_bags(dice& random) {
 
 std::int64_t random_lookup::row_of(std::int64_t id) {
   const auto id_count = static_cast<std::int64_t>(mapping_.empty() ? rows_ : mapping_.size());
+  if (rules_.wraps_negative && id < 0 && id >= -id_count) id += id_count;
   if (id >= id_count && hashed_) return entry::skipped;
   if (id < 0 || id >= id_count) {
     if (id == -1 && rules_.bad_ids == es::on_bad_id::row_zero) return entry::skipped;

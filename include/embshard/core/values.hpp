@@ -13,12 +13,14 @@ namespace detail {
 
 template <class T>
 EMBSHARD_HOST_DEVICE inline T load_entry(const void* array, std::size_t index) {
-  return load_unaligned<T>(__builtin_assume_aligned(static_cast<const T*>(array) + index, sizeof(T)));
+  const void* entry = static_cast<const T*>(array) + index;
+  return load_unaligned<T>(__builtin_assume_aligned(entry, sizeof(T)));
 }
 
 template <class T>
 EMBSHARD_HOST_DEVICE inline void store_entry(void* array, std::size_t index, T value) {
-  store_unaligned(__builtin_assume_aligned(static_cast<T*>(array) + index, sizeof(T)), value);
+  const void* entry = static_cast<T*>(array) + index;
+  store_unaligned(__builtin_assume_aligned(entry, sizeof(T)), value);
 }
 
 EMBSHARD_HOST_DEVICE inline void store_value(element_type type, void* array, std::size_t index, float value) {

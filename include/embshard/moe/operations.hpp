@@ -80,7 +80,7 @@ void scatter(Work& work, const Updates& updates, const Ids& ids, scatter_mode mo
              const Rules& rules) {
   const std::size_t count = index_array::of(ids).size, rows = rows_in(into, updates.dim());
   sum_target target{.out = checked_output(into, rows, updates.dim()), .copies = mode == scatter_mode::overwrite};
-  if (count == 0 || updates.rows().count == 0) return;
+  if (count == 0) return;
   check_count("rows of updates", updates.rows().count, count);
   if (mode == scatter_mode::add) {
     target.addend = {into.data, into.size, into.type};

@@ -31,8 +31,8 @@ gradient_result lookup_backward(const table_view<G>& grad_out, const bag_batch& 
 
 }  // namespace detail
 
-/// Applies row `i` of `updates` to row `ids[i]` of `target`, in place. The padding id is skipped. With no ids or no
-/// updates, it does nothing.
+/// Applies row `i` of `updates` to row `ids[i]` of `target`, in place. The padding id is skipped. With no ids it does
+/// nothing, whatever the updates.
 template <plain_precision P>
 lookup_result scatter(const table_view<P>& updates, index_span ids, scatter_mode mode, host_output target,
                       workspace& space, const id_rules& rules = {}) {

@@ -20,6 +20,7 @@ struct list_job {
   const std::byte* addend;  ///< Null if there is none. This and `out` point at the first column.
   std::byte* out;
   element_type addend_type, out_type;
+  bool streams = false;  ///< Whether to pass the caches by. `out` is then aligned for that.
 };
 
 /// By the number of rows. Entry 0 takes any number.

@@ -43,9 +43,9 @@ class list_tile : tile<P, Groups, Ragged> {
       if (job.addend_type == element_type::bf16) scale_and_add<bfloat16>(job, addend, place.columns, sums);
     }
     std::byte* out = job.out + (column - job.first_column) * size_of(job.out_type);
-    if (job.out_type == element_type::f32) return store_as<float>(out, place.columns, sums);
-    if (job.out_type == element_type::f16) return store_as<float16>(out, place.columns, sums);
-    store_as<bfloat16>(out, place.columns, sums);
+    if (job.out_type == element_type::f32) return store_as<float>(job, out, place.columns, sums);
+    if (job.out_type == element_type::f16) return store_as<float16>(job, out, place.columns, sums);
+    store_as<bfloat16>(job, out, place.columns, sums);
   }
 
  private:
@@ -70,11 +70,21 @@ class list_tile : tile<P, Groups, Ragged> {
   }
 
   template <class T>
-  static void store_as(std::byte* out, std::size_t left, const floats* sums) {
-    std::byte whole[Ragged ? columns * sizeof(T) : 1];
+  static void narrow_into(std::byte* to, const floats* sums) {
     EMBSHARD_UNROLL
-    for (std::size_t v = 0; v < vectors; ++v) V::store<T>((Ragged ? whole : out) + v * V::lanes * sizeof(T), sums[v]);
-    if constexpr (Ragged) std::memcpy(out, whole, left * sizeof(T));
+    for (std::size_t v = 0; v < vectors; ++v) V::store<T>(to + v * V::lanes * sizeof(T), sums[v]);
+  }
+
+  template <class T>
+  static void store_as(const list_job& job, std::byte* out, std::size_t left, const floats* sums) {
+    if (!Ragged && !job.streams) return narrow_into<T>(out, sums);
+    alignas(64) std::byte whole[columns * sizeof(T)];
+    narrow_into<T>(whole, sums);
+    if constexpr (Ragged) {
+      std::memcpy(out, whole, left * sizeof(T));
+    } else {
+      simd::stream(out, whole);
+    }
   }
 };
 

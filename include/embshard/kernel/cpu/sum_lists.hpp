@@ -41,11 +41,12 @@ class list_summer {
         for (std::size_t i = next.count; i < own.count; ++i) next.rows[i] = own.rows[i];
         launch({own.rows, own.weights, own.count, next.rows, 0, dim_, target_.start_of(list), target_.scale,
                 target_.addend_at(list.out_row, 0), target_.out.at(list.out_row, 0), target_.addend.type,
-                target_.out.type});
+                target_.out.type, streams_});
       }
       after(number);
       list = following;
     }
+    if (streams_) simd::finish_streaming();
   }
 
  private:
@@ -54,6 +55,15 @@ class list_summer {
     float weights[chunk_positions];
     std::size_t count;
   };
+
+  [[nodiscard]] bool is_worth_streaming() const {
+    const output_matrix& out = target_.out;
+    const std::size_t row_bytes = dim_ * size_of(out.type);
+    const std::size_t written = std::min(lists_.size() * row_bytes, out.size * size_of(out.type));
+    return written >= cpu_tuning::streamed_output_bytes && row_bytes >= cpu_tuning::streamed_row_bytes &&
+           target_.addend.data != out.data &&
+           (address_of(out.data) | out.stride * size_of(out.type)) % simd::streamed_bytes == 0;
+  }
 
   /// Of the chunk from `begin`.
   void collect(const term_list& list, std::size_t begin, live_terms& live) const {
@@ -91,6 +101,7 @@ class list_summer {
   std::size_t dim_;
   const Lists& lists_;
   const sum_target& target_;
+  bool streams_ = is_worth_streaming();
 };
 
 /// `terms` is about how many all the lists have.

@@ -12,6 +12,7 @@
 #include "embshard/core/simd/avx512.hpp"
 #include "embshard/core/simd/neon.hpp"
 #include "embshard/core/simd/portable.hpp"
+#include "embshard/core/simd/streaming.hpp"
 #include "embshard/core/simd/target.hpp"
 #include "embshard/core/term_lists.hpp"
 #include "embshard/kernel/cpu/kernel_set.hpp"

@@ -31,7 +31,10 @@ inline constexpr std::size_t cached_table_bytes = std::size_t{512} << 10;
 inline constexpr std::size_t far_out_stride = 1024;
 
 /// How far ahead to prefetch along each of a few long rows.
-inline constexpr std::size_t stream_ahead_bytes = 1024;
+inline constexpr std::size_t stream_ahead_bytes = 2048;
+
+/// An output of long rows that is this large would not stay in a core's share of the caches, and passes them by.
+inline constexpr std::size_t streamed_output_bytes = std::size_t{8} << 20, streamed_row_bytes = 1024;
 
 /// The least work that pays for handing it to another thread, in positions times columns: about 10 us.
 inline constexpr std::size_t min_task_work = std::size_t{1} << 18;

@@ -59,7 +59,7 @@ template <class T>
   requires element<std::remove_const_t<T>>
 auto rows_of(device_span<T> values, std::size_t dim) {
   return device_table_view<detail::plain_precision_of<std::remove_const_t<T>>>(
-      {reinterpret_cast<const std::byte*>(values.pointer), values.count * sizeof(T)}, dim);
+      device_span{reinterpret_cast<const std::byte*>(values.pointer), values.count * sizeof(T)}, dim);
 }
 
 namespace detail {
