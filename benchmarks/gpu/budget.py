@@ -55,8 +55,23 @@ def check_many_tables() -> list[bool]:
 def check_combine(hidden: int, top_k: int, tokens: int) -> list[bool]:
     (kernel,) = counted("combine", hidden, top_k, tokens)["kernels"]
     name, needed = f"combine of {tokens} x {top_k} x {hidden}", 2 * (top_k + 1) * tokens * hidden
-    print(json.dumps(kernel))
-    return []
+    both = [kernel["global_loads"], kernel["global_stores"]]
+    in_wide_accesses = 32 * 16 * sum(side["widths"]["16"] for side in both)
+    return [
+        check(f"{name}: sectors over the least", 32 * sum(side["sectors"] for side in both) / needed, 1.05),
+        check(f"{name}: the least over 16-byte accesses", needed / in_wide_accesses, 1),
+        check(f"{name}: columns a block", tokens * hidden / kernel["grid"][0], 1024),
+        kernel["local_bytes"] == 0,
+    ]
+
+
+def check_moe() -> list[bool]:
+    shapes = [(7168, 8, 1), (7168, 8, 8), (4096, 2, 8), (2048, 8, 8), (2880, 4, 8), (2560, 6, 8), (2048, 5, 8)]
+    launches = sum(len(counted(name, 2048, 8, 0)["kernels"]) for name in ("combine", "backward", "dispatch", "scatter"))
+    return [
+        *(passed for shape in shapes for passed in check_combine(*shape)),
+        check("no tokens: launches", launches, 0),
+    ]
 
 
 def check_registers() -> list[bool]:
@@ -78,4 +93,4 @@ def check_registers() -> list[bool]:
 
 if __name__ == "__main__":
     results = [passed for name in BITS for dim in (64, 128, 256) for passed in check_rows(name, dim)]
-    sys.exit(0 if all(results + check_many_tables() + check_registers()) else 1)
+    sys.exit(0 if all(results + check_many_tables() + check_moe() + check_registers()) else 1)

@@ -83,10 +83,12 @@ class moe_layer {
              }},
             {"scatter", 3 * top_k_,
              [=, this] {
-               es::scatter_async(x, slots.indices, es::scatter_mode::add, grad_x_.device.span(), device_space_);
+               es::scatter_async(x, slots.indices, es::scatter_mode::add, x.rows().count, grad_x_.device.span(),
+                                 device_space_);
              },
              [=, this] {
-               return es::scatter(host_x, rows_.host, es::scatter_mode::add, grad_x_.host, space_), grad_x_.agrees();
+               return es::scatter(host_x, rows_.host, es::scatter_mode::add, x.rows().count, grad_x_.host, space_),
+                      grad_x_.agrees();
              }}};
   }
 

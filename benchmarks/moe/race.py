@@ -67,10 +67,10 @@ def measure(library: ctypes.CDLL, model: str, precision: str, tokens: int, round
 
     torch.compiler.reset()
     ours = {"ours": partial(calling, library.combine)}
+    # The operator behind embedding_bag, with its arguments made beforehand as ours are.
+    flat = (experts, indices.flatten(), torch.arange(tokens) * top_k, False, 0, False, weights.flatten())
     peers: dict[str, Contender] = {
-        "embedding_bag": partial(
-            torch.nn.functional.embedding_bag, indices, experts, mode="sum", per_sample_weights=weights
-        ),
+        "embedding_bag": lambda: torch.embedding_bag(*flat)[0],
         "index_select": partial(select_and_sum, experts, indices, weights),
         "torch.compile": partial(torch.compile(slot_by_slot, dynamic=False), experts, indices, weights),
     }

@@ -52,15 +52,16 @@ class on_gpu {
 
   template <class Rows, class Gradient>
   std::size_t backward(Rows experts, slots named, input weights, Gradient grad_out, output grad_experts,
-                       output grad_weights, options terms = {}) {
+                       std::optional<output> grad_weights, options terms = {}) {
     return run([&] {
       es::combine_backward_async(experts, named, weights, grad_out, grad_experts, grad_weights, space_, terms);
     });
   }
 
   template <class Gradient>
-  std::size_t no_weight_backward(slots named, mask kept, Gradient grad_out, output grad_experts, options terms = {}) {
-    return run([&] { es::combine_no_weight_backward_async(named, kept, grad_out, grad_experts, space_, terms); });
+  std::size_t no_weight_backward(slots named, mask kept, Gradient grad_out, std::uint64_t rows, output grad_experts,
+                                 options terms = {}) {
+    return run([&] { es::combine_no_weight_backward_async(named, kept, grad_out, rows, grad_experts, space_, terms); });
   }
 
   template <class Rows>
@@ -74,9 +75,9 @@ class on_gpu {
   }
 
   template <class Rows>
-  std::size_t scatter(Rows updates, es::device_index_span listed, es::scatter_mode mode, output target,
-                      rules how = {}) {
-    return run([&] { es::scatter_async(updates, listed, mode, target, space_, how); });
+  std::size_t scatter(Rows updates, es::device_index_span listed, es::scatter_mode mode, std::uint64_t rows,
+                      output target, rules how = {}) {
+    return run([&] { es::scatter_async(updates, listed, mode, rows, target, space_, how); });
   }
 
   template <class Gradient>
@@ -146,9 +147,9 @@ BOOST_AUTO_TEST_CASE(what_sorts_gives_the_reference_bits) {
 
 BOOST_AUTO_TEST_CASE(a_workspace_refuses_more_than_it_has_room_for) {
   on_gpu gpu;
-  CHECK_FAILS(
-      gpu.scatter(es::rows_of(gpu.put(floats(2501)), 1), gpu.put(ids(2501)), es::scatter_mode::add, gpu.put(floats(1))),
-      invalid_argument, "room for 2500", "2501");
+  CHECK_FAILS(gpu.scatter(es::rows_of(gpu.put(floats(2501)), 1), gpu.put(ids(2501)), es::scatter_mode::add, 1,
+                          gpu.put(floats(1))),
+              invalid_argument, "room for 2500", "2501");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

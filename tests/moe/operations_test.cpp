@@ -60,7 +60,7 @@ BOOST_AUTO_TEST_CASE(a_bad_index_leaves_the_output_as_it_was) {
   const floats rows = {1, 2};
   floats out = {9, 9};
   CHECK_FAILS(es::combine_no_weight(es::rows_of(rows, 1), {ids{0, 2}, 1}, {}, out), bad_id, "position 1");
-  CHECK_FAILS(es::scatter(es::rows_of(rows, 1), ids{0, 2}, es::scatter_mode::add, out, space), bad_id, "position 1");
+  CHECK_FAILS(es::scatter(es::rows_of(rows, 1), ids{0, 2}, es::scatter_mode::add, 2, out, space), bad_id, "position 1");
   CHECK_BITS(out, {9, 9});
 }
 

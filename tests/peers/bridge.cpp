@@ -53,8 +53,8 @@ bool combine(array experts, array indices, array weights, array addend, array gr
     const es::table_view<P> gradient = es::rows_of(grad_out.as<T>(), rows.dim());
     if (epsilon >= 0) {
       es::combine_no_weight(rows, slots, {weights.as<T>(), epsilon}, out.output(), options);
-      es::combine_no_weight_backward(slots, {weights.as<T>(), epsilon}, gradient, grad_experts.output(), space,
-                                     options);
+      es::combine_no_weight_backward(slots, {weights.as<T>(), epsilon}, gradient, rows.rows().count,
+                                     grad_experts.output(), space, options);
     } else {
       es::combine(rows, slots, weights.as<T>(), out.output(), options);
       es::combine_backward(rows, slots, weights.as<T>(), gradient, grad_experts.output(), grad_weights.output(), space,
@@ -84,8 +84,8 @@ bool gather(array table, array ids, array out) {
 bool scatter(array updates, array ids, array target, int mode) {
   return updates.with_rows([&](const auto& rows) {
     es::workspace space;
-    es::scatter(rows, ids.indices(), static_cast<es::scatter_mode>(mode), target.output(), space,
-                {.wraps_negative = true});
+    es::scatter(rows, ids.indices(), static_cast<es::scatter_mode>(mode), target.size / target.columns, target.output(),
+                space, {.wraps_negative = true});
   });
 }
 }

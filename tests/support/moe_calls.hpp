@@ -68,13 +68,14 @@ class on_cpu {
 
   template <class Rows, class Gradient>
   std::size_t backward(Rows experts, slots named, input weights, Gradient grad_out, output grad_experts,
-                       output grad_weights, options terms = {}) {
+                       std::optional<output> grad_weights, options terms = {}) {
     return es::combine_backward(experts, named, weights, grad_out, grad_experts, grad_weights, space_, terms).bad_ids;
   }
 
   template <class Gradient>
-  std::size_t no_weight_backward(slots named, mask kept, Gradient grad_out, output grad_experts, options terms = {}) {
-    return es::combine_no_weight_backward(named, kept, grad_out, grad_experts, space_, terms).bad_ids;
+  std::size_t no_weight_backward(slots named, mask kept, Gradient grad_out, std::uint64_t rows, output grad_experts,
+                                 options terms = {}) {
+    return es::combine_no_weight_backward(named, kept, grad_out, rows, grad_experts, space_, terms).bad_ids;
   }
 
   template <class Rows>
@@ -88,8 +89,9 @@ class on_cpu {
   }
 
   template <class Rows>
-  std::size_t scatter(Rows updates, es::index_span listed, es::scatter_mode mode, output target, rules how = {}) {
-    return es::scatter(updates, listed, mode, target, space_, how).bad_ids;
+  std::size_t scatter(Rows updates, es::index_span listed, es::scatter_mode mode, std::uint64_t rows, output target,
+                      rules how = {}) {
+    return es::scatter(updates, listed, mode, rows, target, space_, how).bad_ids;
   }
 
   /// With no `mode`, for a gather.

@@ -20,11 +20,11 @@ void check_worked_combines(Device& on) {
     CHECK_BITS(on.get(grad_weights), {30, 300, 3, 3});
     on.combine_no_weight(experts, slots, {weights, 1e-15F}, out);
     CHECK_BITS(on.get(out), {110, 220, 1, 2});
-    on.no_weight_backward(slots, {weights, 1e-15F}, ones, grad_experts);
+    on.no_weight_backward(slots, {weights, 1e-15F}, ones, 3, grad_experts);
     CHECK_BITS(on.get(grad_experts), floats(6, 1));
     on.combine_no_weight(experts, slots, {}, out);
     CHECK_BITS(on.get(out), {110, 220, 2, 4});
-    on.no_weight_backward(slots, {}, ones, grad_experts);
+    on.no_weight_backward(slots, {}, ones, 3, grad_experts);
     CHECK_BITS(on.get(grad_experts), {2, 2, 1, 1, 1, 1});
     // A negative weight and a NaN count, and one of exactly epsilon does not.
     on.combine_no_weight(experts, slots, {on.put(floats{-1, 0.5, NAN, -0.5}), 0.5}, out, {.scale = 2, .addend = out});
@@ -64,6 +64,8 @@ void check_worked_dispatches(Device& on) {
   check({2, 0, 0, -1, 0, 2}, by_token, {3, 2}, {1, -0.0F, 1, 3, 0, 0}, {2, 0, 1, -1, -1, 3}, {0, 2, 2, 4});
   // The same choices, and now token 0's second one is dropped.
   check({2, 0, 0, 0, -1, 2}, by_slot, {3, 2, true}, {-0.0F, 3, 0, 0, 1, 3}, {4, 0, 1, -1, -1, 5}, {0, 2, 2, 4});
+  check({9, 0, 9, 9, 9, 9}, by_token, {3, 1, false, es::on_bad_id::row_zero}, {1, 0, 0}, {-1, 0, -1, -1, -1, -1},
+        {0, 1, 1, 1});
   check({2, 0, 0, -1, 0, 2}, by_token, {3, 0, true}, {}, std::vector(6, -1), {0, 0, 0, 0});
 }
 
@@ -71,7 +73,7 @@ template <class Device>
 void check_worked_scatters(Device& on) {
   const auto scattered = [&](const ids& listed, es::scatter_mode mode, const typename Device::rules& rules = {}) {
     const auto target = on.put(floats{1, 1, 1});
-    on.scatter(es::rows_of(on.put(floats{5, 6, 7}), 1), on.put(listed), mode, target, rules);
+    on.scatter(es::rows_of(on.put(floats{5, 6, 7}), 1), on.put(listed), mode, 3, target, rules);
     return on.get(target);
   };
   using enum es::scatter_mode;
@@ -80,6 +82,7 @@ void check_worked_scatters(Device& on) {
   CHECK_BITS(scattered({2, 0, 2}, add), {7, 1, 13});
   CHECK_BITS(scattered({2, -3, -1}, add, {.wraps_negative = true}), {7, 1, 13});
   CHECK_BITS(scattered({2, 0, 3}, add, {.padding_idx = 0, .bad_ids = es::on_bad_id::skip}), {1, 1, 6});
+  CHECK_BITS(scattered({0, 2, 9}, overwrite, {.bad_ids = es::on_bad_id::row_zero}), {5, 1, 6});
   CHECK_BITS(scattered({}, zero_then_add), {1, 1, 1});
   CHECK_FAILS(scattered({2, -1, 0}, add), bad_id, "id -1 at position 1");
   CHECK_FAILS(scattered({2, -4, 0}, add, {.wraps_negative = true}), bad_id, "id -4 at position 1");
@@ -104,11 +107,11 @@ void check_nothing_is_valid(Device& on) {
   on.combine(two_rows, {no_ids, 2}, nothing, nothing);
   on.combine_no_weight(no_rows, {no_ids, 2}, {}, nothing);
   on.gather(no_rows, no_ids, nothing);
-  on.scatter(no_rows, no_ids, es::scatter_mode::add, nothing);
+  on.scatter(no_rows, no_ids, es::scatter_mode::add, 0, nothing);
   CHECK_BITS(filled([&](auto out) { on.combine_no_weight(no_rows, {on.put(ids{-1, -1}), 1}, {}, out); }), zeros);
   CHECK_BITS(filled([&](auto out) { on.backward(two_rows, {no_ids, 2}, nothing, no_rows, out, nothing); }), zeros);
-  CHECK_BITS(filled([&](auto out) { on.no_weight_backward({no_ids, 2}, {}, no_rows, out); }), zeros);
-  CHECK_BITS(filled([&](auto out) { on.scatter(two_rows, no_ids, es::scatter_mode::zero_then_add, out); }),
+  CHECK_BITS(filled([&](auto out) { on.no_weight_backward({no_ids, 2}, {}, no_rows, 2, out); }), zeros);
+  CHECK_BITS(filled([&](auto out) { on.scatter(two_rows, no_ids, es::scatter_mode::zero_then_add, 2, out); }),
              floats(5, 9));
   CHECK_BITS(filled([&](auto out) {
                on.backward(no_rows, {on.put(ids(4, -1)), 2}, on.put(floats(4, 1)), two_rows, nothing, out);
@@ -126,15 +129,19 @@ void check_mistakes_are_explained(Device& on) {
   const auto four = on.put(ids{0, 1, 1, 0}), three = on.put(ids(3)), two = on.put(ids(2));
   const auto weights = on.put(floats(4, 1)), out = on.put(floats{9, 9}), wide = on.put(floats(4));
   CHECK_FAILS(on.combine(rows, {four, 2}, on.put(floats(3, 1)), out), size_mismatch, "3 weights", "must be 4");
-  CHECK_FAILS(on.combine(rows, {four, 2}, {}, out), size_mismatch, "0 weights");
+  const auto unsized = on.put(floats{});
+  CHECK_FAILS(on.combine_no_weight(rows, {four, 2}, {unsized}, out), size_mismatch, "0 weights");
+  CHECK_FAILS(on.combine(rows, {four, 2}, weights, out, {.scale = INFINITY}), invalid_argument, "scale");
+  CHECK_FAILS(on.scatter(rows, two, es::scatter_mode::add, 2, wide), size_mismatch, "target", "4 values");
   CHECK_FAILS(on.combine(rows, {four, 3}, weights, out), size_mismatch, "4 indices", "3 slots");
   CHECK_FAILS(on.combine(rows, {four, 0}, weights, out), size_mismatch, "0 slots");
   CHECK_FAILS(on.combine(rows, {four, 1}, weights, out), size_mismatch, "holds 2 values");
-  CHECK_FAILS(on.combine(rows, {four, 2}, weights, out, {.addend = weights}), size_mismatch, "addend");
+  CHECK_FAILS(on.combine(rows, {four, 2}, weights, out, {.addend = unsized}), size_mismatch, "addend");
   CHECK_FAILS(on.combine_no_weight(rows, {four, 2}, {weights, NAN}, out), invalid_argument, "epsilon");
   CHECK_FAILS(on.backward(rows, {four, 1}, weights, rows, out, {}), size_mismatch, "2 rows in the output's gradient");
   CHECK_FAILS(on.backward(rows, {four, 2}, weights, es::rows_of(wide, 2), out, {}), size_mismatch, "2 columns");
-  CHECK_FAILS(on.backward(rows, {four, 2}, weights, rows, out, on.put(floats(3))), size_mismatch, "holds 3 values");
+  CHECK_FAILS(on.backward(rows, {four, 2}, weights, rows, out, unsized), size_mismatch, "grad_weights",
+              "holds 0 values");
   CHECK_FAILS(on.dispatch(rows, {four, 2}, {2, {}, true}, {wide, on.put(ids(4)), three}), invalid_argument, "capacity");
   CHECK_FAILS(on.dispatch(rows, {four, 2}, {2}, {wide, on.put(ids(4)), two}), size_mismatch, "2 expert offsets");
   CHECK_FAILS(on.lookup_backward(rows, {four, on.put(ids{0, 1, 4})}, es::max, 2, {two, out}), unsupported, "max");

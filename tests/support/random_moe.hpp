@@ -84,7 +84,7 @@ void check_random_combine(Device& on, dice& random, std::size_t top_k, std::size
     const floats addend = random_reals<T>(random, random.one_in(2) ? named.tokens * hidden : 0);
     const auto out = on.put(narrowed<T>(addend.empty() ? floats(named.tokens * hidden, NAN) : addend));
     typename Device::options options{.scale = random.pick({1.0F, -2.3F})};
-    if (!addend.empty()) random.one_in(2) ? options.addend = out : options.addend = on.put(addend);
+    if (!addend.empty()) options.addend = random.one_in(2) ? typename Device::input(out) : on.put(addend);
     epsilon ? on.combine_no_weight(view, named.slots, {weights, *epsilon}, out, options)
             : on.combine(view, named.slots, weights, out, options);
     std::vector<std::vector<entry>> lists(named.tokens);
@@ -121,13 +121,13 @@ void check_random_backward(Device& on, dice& random, std::size_t tokens, std::si
 
   for (const bool wants_weights : {true, false}) {
     const auto grad_experts = on.put(narrowed<T>(floats(rows * hidden, NAN)));
-    const auto grad_weights = on.put(floats(wants_weights ? dots.size() : 0, NAN));
-    on.backward(on.template view<P>(experts.packed, hidden), named.slots, weights, grad_out, grad_experts, grad_weights,
-                {.scale = scale});
+    const auto grad_weights = on.put(floats(dots.size(), NAN));
+    on.backward(on.template view<P>(experts.packed, hidden), named.slots, weights, grad_out, grad_experts,
+                wants_weights ? std::optional<typename Device::output>(grad_weights) : std::nullopt, {.scale = scale});
     CHECK_BITS(widened(on.get(grad_experts)), expected_rows({}));
     if (wants_weights) CHECK_BITS(on.get(grad_weights), dots);
     if (wants_weights) continue;
-    on.no_weight_backward(named.slots, {weights, 0.25F}, grad_out, grad_experts, {.scale = scale});
+    on.no_weight_backward(named.slots, {weights, 0.25F}, grad_out, rows, grad_experts, {.scale = scale});
     CHECK_BITS(widened(on.get(grad_experts)), expected_rows(0.25F));
   }
 }
@@ -178,7 +178,7 @@ void check_random_scatter(Device& on, dice& random, es::scatter_mode mode) {
   }
   floats wanted = random_reals<T>(random, (rows - 1) * stride + dim);
   const auto target = on.put(narrowed<T>(wanted));
-  on.scatter(on.template view<P>(updates.packed, dim), on.put(listed), mode, {target, stride},
+  on.scatter(on.template view<P>(updates.packed, dim), on.put(listed), mode, rows, {target, stride},
              {.wraps_negative = true});
   for (std::size_t row = 0; row < rows; ++row) {
     for (std::size_t column = 0; column < dim && !lists[row].empty(); ++column) {

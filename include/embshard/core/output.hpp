@@ -53,8 +53,6 @@ struct output_matrix {
 template <memory_space Space>
 class basic_output {
  public:
-  /// For an optional output that is not wanted.
-  basic_output() = default;
   template <class Range>
     requires(Space == memory_space::host && element<detail::element_of<Range>>)
   basic_output(Range&& range, std::size_t stride = 0)  // NOLINT(bugprone-forwarding-reference-overload)

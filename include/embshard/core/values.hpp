@@ -11,16 +11,23 @@
 namespace embshard {
 namespace detail {
 
+// On the host, an array of `long long` may stand for one of `long`. A GPU would take `memcpy` a byte at a time.
 template <class T>
 EMBSHARD_HOST_DEVICE inline T load_entry(const void* array, std::size_t index) {
-  const void* entry = static_cast<const T*>(array) + index;
-  return load_unaligned<T>(__builtin_assume_aligned(entry, sizeof(T)));
+#ifdef __CUDA_ARCH__
+  return static_cast<const T*>(array)[index];
+#else
+  return load_unaligned<T>(static_cast<const T*>(array) + index);
+#endif
 }
 
 template <class T>
 EMBSHARD_HOST_DEVICE inline void store_entry(void* array, std::size_t index, T value) {
-  const void* entry = static_cast<T*>(array) + index;
-  store_unaligned(__builtin_assume_aligned(entry, sizeof(T)), value);
+#ifdef __CUDA_ARCH__
+  static_cast<T*>(array)[index] = value;
+#else
+  store_unaligned(static_cast<T*>(array) + index, value);
+#endif
 }
 
 EMBSHARD_HOST_DEVICE inline void store_value(element_type type, void* array, std::size_t index, float value) {
@@ -76,8 +83,6 @@ inline void check_count(const char* name, std::size_t count, std::size_t wanted)
 template <memory_space Space>
 class basic_input {
  public:
-  basic_input() = default;
-
   template <class Range>
     requires(Space == memory_space::host && element<std::remove_const_t<detail::element_of<const Range>>>)
   basic_input(const Range& range) : basic_input(std::data(range), std::size(range), 0) {}

@@ -39,24 +39,24 @@ lookup_result combine_no_weight(const table_view<P>& experts, const token_slots&
 /// `{}`. A slot of weight 0 has a weight gradient too, so its row is read.
 template <plain_precision P, plain_precision G>
 lookup_result combine_backward(const table_view<P>& experts, const token_slots& slots, host_input weights,
-                               const table_view<G>& grad_out, host_output grad_experts, host_output grad_weights,
-                               workspace& space, const combine_options& options = {}) {
+                               const table_view<G>& grad_out, host_output grad_experts,
+                               std::optional<host_output> grad_weights, workspace& space,
+                               const combine_options& options = {}) {
   detail::host_steps work(space);
   const auto lists =
       detail::slot_lists::of(slots, experts.rows().count, options.bad_ids, detail::slot_weights::of(weights));
-  detail::combine_backward(work, experts, lists, grad_out, options.scale, grad_experts.matrix(), grad_weights.matrix());
+  detail::combine_backward(work, experts, lists, grad_out, options.scale, grad_experts, grad_weights);
   return work.result;
 }
 
-/// Fills all of `grad_experts`, which has the shape of the experts' output.
+/// Fills all of `grad_experts`, which is `[expert_rows, hidden]`.
 template <plain_precision G>
 lookup_result combine_no_weight_backward(const token_slots& slots, const slot_mask& mask, const table_view<G>& grad_out,
-                                         host_output grad_experts, workspace& space,
+                                         std::uint64_t expert_rows, host_output grad_experts, workspace& space,
                                          const combine_options& options = {}) {
   detail::host_steps work(space);
-  const auto lists = detail::slot_lists::of(slots, detail::rows_in(grad_experts.matrix(), grad_out.dim()),
-                                            options.bad_ids, detail::slot_weights::of(mask));
-  detail::combine_backward(work, grad_out, lists, grad_out, options.scale, grad_experts.matrix(), {});
+  const auto lists = detail::slot_lists::of(slots, expert_rows, options.bad_ids, detail::slot_weights::of(mask));
+  detail::combine_backward(work, grad_out, lists, grad_out, options.scale, grad_experts, {});
   return work.result;
 }
 

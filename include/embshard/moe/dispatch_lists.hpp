@@ -30,10 +30,9 @@ struct count_kept_step {
 
 /// A list for each output row, of the token that goes there.
 struct dispatch_lists {
-  slot_lists chosen;
-  sorted_positions sorted;
-  const std::uint64_t* ends;  ///< Running counts of each expert's kept slots.
-  std::size_t capacity, rows;
+  const std::uint32_t* tokens;  ///< Of the kept slots, by expert.
+  const std::uint64_t* ends;    ///< Running counts of each expert's kept slots.
+  std::size_t experts, capacity, rows;
   bool is_padded;
 
   [[nodiscard]] EMBSHARD_HOST_DEVICE std::size_t size() const { return rows; }
@@ -45,32 +44,33 @@ struct dispatch_lists {
   }
 
   EMBSHARD_HOST_DEVICE term_list operator[](std::size_t row) const {
-    const std::size_t expert = is_padded ? row / capacity : first_at_least(ends, chosen.rows, row + 1);
-    const std::size_t rank = row - first_row_of(expert);
-    if (expert == chosen.rows || kept_before(expert) + rank >= ends[expert]) return {0, 0, row};
-    const std::size_t place = sorted.begin_of(expert) + rank;
-    return {place, place + 1, row};
+    const std::size_t expert = is_padded ? row / capacity : 0;
+    const std::size_t kept = is_padded ? kept_before(expert) + row % capacity : row;
+    return {kept, kept < kept_before(is_padded ? expert + 1 : experts) ? kept + 1 : kept, row};
   }
 
-  [[nodiscard]] EMBSHARD_HOST_DEVICE term term_at(const term_list& /*list*/, std::size_t place) const {
-    const std::uint32_t position = sorted.positions[place];
-    return {static_cast<std::int64_t>(chosen.is_by_slot ? position % chosen.tokens : position / chosen.top_k)};
+  [[nodiscard]] EMBSHARD_HOST_DEVICE term term_at(const term_list& /*list*/, std::size_t kept) const {
+    return {tokens[kept]};
   }
 };
 
 /// For each sorted place, and each of the offsets.
 struct write_dispatch_step {
+  slot_lists chosen;
+  sorted_positions sorted;
   dispatch_lists lists;
+  std::uint32_t* tokens;
   index_sink scatter_index, expert_offsets;
 
   EMBSHARD_HOST_DEVICE void operator()(std::size_t index) const {
     if (index < expert_offsets.size) expert_offsets.set(index, static_cast<std::int64_t>(lists.kept_before(index)));
-    if (index >= lists.sorted.count) return;
-    const std::uint64_t expert = lists.sorted.rows[index];
-    const std::size_t rank = index - lists.sorted.begin_of(expert);
-    const bool is_kept = expert < lists.chosen.rows && rank < lists.capacity;
-    scatter_index.set(lists.sorted.positions[index],
-                      is_kept ? static_cast<std::int64_t>(lists.first_row_of(expert) + rank) : -1);
+    if (index >= sorted.count) return;
+    const std::uint64_t expert = sorted.rows[index];
+    const std::size_t position = sorted.positions[index], rank = index - sorted.begin_of(expert);
+    if (expert >= lists.experts || rank >= lists.capacity) return scatter_index.set(position, -1);
+    scatter_index.set(position, static_cast<std::int64_t>(lists.first_row_of(expert) + rank));
+    tokens[lists.kept_before(expert) + rank] =
+        static_cast<std::uint32_t>(chosen.is_by_slot ? position % chosen.tokens : position / chosen.top_k);
   }
 };
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 
 #include "embshard/moe/dispatch_lists.hpp"
 #include "embshard/moe/scatter_lists.hpp"
@@ -18,24 +19,33 @@ inline void check_sortable(std::size_t count, const char* what) {
     fail(errc::invalid_argument, "there are ", count, " ", what, "; the limit is ", max_gpu_batch);
 }
 
-/// The rows of an output whose shape nothing else gives.
-inline std::size_t rows_in(const output_matrix& out, std::size_t dim) {
-  if (out.stride != 0) return out.size < dim ? 0 : (out.size - dim) / out.stride + 1;
-  if (out.size % dim != 0)
-    fail(errc::size_mismatch, "the output's ", out.size, " values are not whole rows of dim ", dim);
-  return out.size / dim;
+/// As `checked_output`, for a call that has several.
+inline output_matrix checked_as(const char* name, const output_matrix& out, std::uint64_t rows, std::size_t dim) {
+  if (rows > std::numeric_limits<std::size_t>::max() / dim)
+    fail(errc::size_mismatch, name, " cannot have ", rows, " rows");
+  try {
+    return checked_output(out, rows, dim);
+  } catch (const error& cause) {
+    fail(cause.code(), name, ": ", cause.what());
+  }
 }
 
-template <class Work, class Experts, class Gradient>
+/// Row 0 may stand in for a bad id when it is read, but what is written there would spoil it.
+inline on_bad_id policy_for_writing(on_bad_id policy) {
+  return policy == on_bad_id::row_zero ? on_bad_id::skip : policy;
+}
+
+template <class Work, class Experts, class Gradient, class Output>
 void combine_backward(Work& work, const Experts& experts, slot_lists slots, const Gradient& grad_out, float scale,
-                      const output_matrix& grad_experts, const output_matrix& grad_weights) {
+                      const Output& grad_experts, const std::optional<Output>& grad_weights) {
   const std::size_t count = slots.indices.size;
   check_count("rows in the output's gradient", grad_out.rows().count, slots.tokens);
   check_count("columns in the output's gradient", grad_out.dim(), experts.dim());
-  const sum_target target{checked_output(grad_experts, slots.rows, grad_out.dim()), scale};
-  slots.reads_dropped = grad_weights.size != 0;
+  const sum_target target{checked_as("grad_experts", grad_experts.matrix(), slots.rows, grad_out.dim()),
+                          checked_scale(scale)};
+  slots.reads_dropped = grad_weights.has_value();
   const output_matrix dots =
-      slots.reads_dropped ? checked_output(grad_weights, slots.tokens, slots.top_k) : grad_weights;
+      grad_weights ? checked_as("grad_weights", grad_weights->matrix(), slots.tokens, slots.top_k) : output_matrix{};
   if (count == 0) return work.zero(target.out, slots.rows, grad_out.dim());
 
   work.reserve(count);
@@ -49,7 +59,7 @@ void combine_backward(Work& work, const Experts& experts, slot_lists slots, cons
 template <class Work, class Tokens, class Slots, memory_space Space>
 void dispatch(Work& work, const Tokens& tokens, const Slots& slots, const dispatch_options& options,
               const basic_dispatched<Space>& out) {
-  const auto chosen = slot_lists::of(slots, options.experts, options.bad_ids, {});
+  const auto chosen = slot_lists::of(slots, options.experts, policy_for_writing(options.bad_ids), {});
   const std::size_t count = chosen.indices.size, rows = options.rows_for(count);
   const index_sink &scatter_index = out.scatter_index.sink(), &offsets = out.expert_offsets.sink();
   check_sortable(options.experts, "experts");
@@ -66,20 +76,22 @@ void dispatch(Work& work, const Tokens& tokens, const Slots& slots, const dispat
   work.reserve(std::max(count, options.experts));
   work.check(chosen);
   work.each(count, key_experts_step{chosen, work.keys()});
-  const dispatch_lists lists{chosen,      work.sort(count, options.experts),
-                             work.keys(), options.capacity.value_or(count),
-                             rows,        options.is_padded};
-  work.each(options.experts, count_kept_step{lists.sorted, lists.capacity, work.keys()});
+  const sorted_positions sorted = work.sort(count, options.experts);
+  const dispatch_lists lists{work.spare_positions(),           work.keys(), options.experts,
+                             options.capacity.value_or(count), rows,        options.is_padded};
+  work.each(options.experts, count_kept_step{sorted, lists.capacity, work.keys()});
   work.scan_keys(options.experts);
-  work.each(std::max(count, offsets.size), write_dispatch_step{lists, scatter_index, offsets});
+  work.each(std::max(count, offsets.size),
+            write_dispatch_step{chosen, sorted, lists, work.spare_positions(), scatter_index, offsets});
   work.sum(tokens, lists, rows, target);
 }
 
 template <class Work, class Updates, class Ids, class Rules>
-void scatter(Work& work, const Updates& updates, const Ids& ids, scatter_mode mode, const output_matrix& into,
-             const Rules& rules) {
-  const std::size_t count = index_array::of(ids).size, rows = rows_in(into, updates.dim());
-  sum_target target{.out = checked_output(into, rows, updates.dim()), .copies = mode == scatter_mode::overwrite};
+void scatter(Work& work, const Updates& updates, const Ids& ids, scatter_mode mode, std::uint64_t rows,
+             const output_matrix& into, Rules rules) {
+  const std::size_t count = index_array::of(ids).size;
+  rules.bad_ids = policy_for_writing(rules.bad_ids);
+  sum_target target{.out = checked_as("target", into, rows, updates.dim()), .copies = mode == scatter_mode::overwrite};
   if (count == 0) return;
   check_count("rows of updates", updates.rows().count, count);
   if (mode == scatter_mode::add) {
@@ -107,10 +119,9 @@ void lookup_backward(Work& work, const Gradient& grad_out, const Ids& ids, const
   check_count("places for the gradient's ids", out_ids.size, room);
   check_count("places for the count", distinct.size, 1);
   const sum_target target{checked_output(out.rows.matrix(), room, grad_out.dim())};
+  work.reserve(count);
   if (room == 0) work.zero(distinct.target, distinct.bytes());
   if (count == 0) return;
-
-  work.reserve(count);
   work.key_ids(ids, rules, table_rows);
   const bag_share* shares = op == reduction::gather ? nullptr : work.share(bags, op == reduction::mean, table_rows + 1);
   const row_gradient_lists lists{work.sort(count, table_rows), work.keys(), shares, room};

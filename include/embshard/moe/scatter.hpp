@@ -31,13 +31,13 @@ gradient_result lookup_backward(const table_view<G>& grad_out, const bag_batch& 
 
 }  // namespace detail
 
-/// Applies row `i` of `updates` to row `ids[i]` of `target`, in place. The padding id is skipped. With no ids it does
-/// nothing, whatever the updates.
+/// Applies row `i` of `updates` to row `ids[i]` of `target`, in place. The padding id is skipped, and so is a bad id
+/// under `row_zero`. With no ids it does nothing, however many updates there are.
 template <plain_precision P>
-lookup_result scatter(const table_view<P>& updates, index_span ids, scatter_mode mode, host_output target,
-                      workspace& space, const id_rules& rules = {}) {
+lookup_result scatter(const table_view<P>& updates, index_span ids, scatter_mode mode, std::uint64_t target_rows,
+                      host_output target, workspace& space, const id_rules& rules = {}) {
   detail::host_steps work(space);
-  detail::scatter(work, updates, ids, mode, target.matrix(), rules);
+  detail::scatter(work, updates, ids, mode, target_rows, target.matrix(), rules);
   return work.result;
 }
 

@@ -14,23 +14,24 @@ struct slot_weights {
   value_array values = {};
   bool is_mask = true;
   float epsilon = 0;
+  bool is_given = false;
 
   template <memory_space Space>
   static slot_weights of(const basic_input<Space>& weights) {
-    return {weights.array(), false};
+    return {weights.array(), false, 0, true};
   }
 
   template <memory_space Space>
   static slot_weights of(const basic_slot_mask<Space>& mask) {
     if (!(mask.epsilon >= 0)) fail(errc::invalid_argument, "epsilon must be a number from 0 up");
-    return {mask.weights.array(), true, mask.epsilon};
+    return mask.weights ? slot_weights{mask.weights->array(), true, mask.epsilon, true} : slot_weights{};
   }
 
-  EMBSHARD_HOST_DEVICE float operator[](std::size_t position) const { return values.size != 0 ? values[position] : 1; }
+  EMBSHARD_HOST_DEVICE float operator[](std::size_t position) const { return is_given ? values[position] : 1; }
 
   /// Compares bits, which no compiler flag flushes to zero, and which put NaN above all.
   [[nodiscard]] EMBSHARD_HOST_DEVICE bool drops(float weight) const {
-    return values.size != 0 && bit_cast<std::uint32_t>(weight) << 1 <= bit_cast<std::uint32_t>(epsilon) << 1;
+    return is_given && bit_cast<std::uint32_t>(weight) << 1 <= bit_cast<std::uint32_t>(epsilon) << 1;
   }
 };
 
@@ -50,7 +51,7 @@ struct slot_lists {
     const auto indices = index_array::of(slots.indices);
     if (slots.top_k == 0 || indices.size % slots.top_k != 0)
       fail(errc::size_mismatch, indices.size, " indices do not make whole tokens of ", slots.top_k, " slots");
-    if (!weights.is_mask || weights.values.size != 0) check_count("weights", weights.values.size, indices.size);
+    if (weights.is_given) check_count("weights", weights.values.size, indices.size);
     return {indices, indices.size / slots.top_k, slots.top_k, slots.order == slot_order::by_slot, rows, policy,
             weights};
   }
@@ -123,12 +124,17 @@ struct expert_gradient_lists {
   }
 };
 
+inline float checked_scale(float scale) {
+  if (!is_finite(scale)) fail(errc::invalid_argument, "the scale is not finite");
+  return scale;
+}
+
 template <memory_space Space>
 sum_target combine_target(const slot_lists& slots, std::size_t hidden, const output_matrix& out,
                           const basic_combine_options<Space>& options) {
-  const value_array& addend = options.addend.array();
-  if (addend.size != 0) check_count("values in the addend", addend.size, slots.tokens * hidden);
-  return {checked_output(out, slots.tokens, hidden), options.scale, addend, hidden};
+  const value_array addend = options.addend ? options.addend->array() : value_array{};
+  if (options.addend) check_count("values in the addend", addend.size, slots.tokens * hidden);
+  return {checked_output(out, slots.tokens, hidden), checked_scale(options.scale), addend, hidden};
 }
 
 }  // namespace embshard::detail

@@ -27,7 +27,7 @@ struct basic_slots {
 /// Leaves out the slots whose weight is at most `epsilon` in magnitude; a NaN is not. Without weights, none.
 template <memory_space Space>
 struct basic_slot_mask {
-  basic_input<Space> weights = {};
+  std::optional<basic_input<Space>> weights = {};
   float epsilon = 0;
 };
 
@@ -35,7 +35,7 @@ struct basic_slot_mask {
 template <memory_space Space>
 struct basic_combine_options {
   float scale = 1;
-  basic_input<Space> addend = {};  ///< `[tokens, hidden]`. It may be the output, if that has no stride.
+  std::optional<basic_input<Space>> addend = {};  ///< `[tokens, hidden]`. It may be the output, if that has no stride.
   on_bad_id bad_ids = on_bad_id::raise;
 };
 
@@ -43,7 +43,7 @@ struct dispatch_options {
   std::size_t experts;
   std::optional<std::size_t> capacity = {};  ///< An expert's later slots are dropped.
   bool is_padded = false;                    ///< Whether expert `e` starts at row `e * capacity`.
-  on_bad_id bad_ids = on_bad_id::raise;
+  on_bad_id bad_ids = on_bad_id::raise;      ///< `row_zero` skips too, so that a bad index takes no place.
 
   /// How many rows `dispatch` writes for so many slots.
   [[nodiscard]] std::size_t rows_for(std::size_t slots) const {
@@ -69,7 +69,7 @@ enum class scatter_mode : std::uint8_t {
   zero_then_add,  ///< It becomes that sum, as in Paddle's `scatter` with `overwrite=False`.
 };
 
-/// The gradient of a table, with room for `min(ids, table rows)` rows. The spare ones get the id -1, and zeros.
+/// The gradient of a table, of exactly `min(ids, table rows)` rows. The spare ones get the id -1, and zeros.
 template <memory_space Space>
 struct basic_row_gradients {
   basic_index_output<Space> ids;  ///< Distinct and ascending. With a pruning map, they are the rows that it gives.

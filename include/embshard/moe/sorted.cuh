@@ -14,26 +14,25 @@ namespace embshard {
 template <plain_precision P, plain_precision G>
 void combine_backward_async(const device_table_view<P>& experts, const device_token_slots& slots, device_input weights,
                             const device_table_view<G>& grad_out, device_output grad_experts,
-                            device_output grad_weights, device_workspace& space,
+                            std::optional<device_output> grad_weights, device_workspace& space,
                             const device_combine_options& options = {}) {
   detail::check_aligned(experts), detail::check_aligned(grad_out);
   const auto lists =
       detail::slot_lists::of(slots, experts.rows().count, options.bad_ids, detail::slot_weights::of(weights));
   detail::device_steps::run(space, [&](detail::device_steps& work) {
-    detail::combine_backward(work, experts, lists, grad_out, options.scale, grad_experts.matrix(),
-                             grad_weights.matrix());
+    detail::combine_backward(work, experts, lists, grad_out, options.scale, grad_experts, grad_weights);
   });
 }
 
 /// As `combine_no_weight_backward`.
 template <plain_precision G>
 void combine_no_weight_backward_async(const device_token_slots& slots, const device_slot_mask& mask,
-                                      const device_table_view<G>& grad_out, device_output grad_experts,
-                                      device_workspace& space, const device_combine_options& options = {}) {
-  const auto lists = detail::slot_lists::of(slots, detail::rows_in(grad_experts.matrix(), grad_out.dim()),
-                                            options.bad_ids, detail::slot_weights::of(mask));
+                                      const device_table_view<G>& grad_out, std::uint64_t expert_rows,
+                                      device_output grad_experts, device_workspace& space,
+                                      const device_combine_options& options = {}) {
+  const auto lists = detail::slot_lists::of(slots, expert_rows, options.bad_ids, detail::slot_weights::of(mask));
   detail::device_steps::run(space, [&](detail::device_steps& work) {
-    detail::combine_backward(work, grad_out, lists, grad_out, options.scale, grad_experts.matrix(), {});
+    detail::combine_backward(work, grad_out, lists, grad_out, options.scale, grad_experts, {});
   });
 }
 
@@ -47,10 +46,12 @@ void dispatch_async(const device_table_view<P>& tokens, const device_token_slots
 
 /// As `scatter`.
 template <plain_precision P>
-void scatter_async(const device_table_view<P>& updates, device_index_span ids, scatter_mode mode, device_output target,
-                   device_workspace& space, const device_id_rules& rules = {}) {
-  detail::device_steps::run(
-      space, [&](detail::device_steps& work) { detail::scatter(work, updates, ids, mode, target.matrix(), rules); });
+void scatter_async(const device_table_view<P>& updates, device_index_span ids, scatter_mode mode,
+                   std::uint64_t target_rows, device_output target, device_workspace& space,
+                   const device_id_rules& rules = {}) {
+  detail::device_steps::run(space, [&](detail::device_steps& work) {
+    detail::scatter(work, updates, ids, mode, target_rows, target.matrix(), rules);
+  });
 }
 
 /// As `pool_backward`. The one entry of `count` gets the number of rows in use.

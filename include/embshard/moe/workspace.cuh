@@ -72,6 +72,7 @@ class device_steps {
 
   void reserve(std::size_t count) const { sorter_.check_room(count); }
   [[nodiscard]] std::uint64_t* keys() const { return sorter_.array<std::uint64_t>(0); }
+  [[nodiscard]] std::uint32_t* spare_positions() const { return sorter_.array<std::uint32_t>(2); }
   void scan_keys(std::size_t count) const { sorter_.scan(sorter_.array<std::int64_t>(0), count); }
   void check(const slot_lists& slots) const { each(slots.indices.size, check_slots_step{{slots, status_}}); }
 

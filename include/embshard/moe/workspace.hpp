@@ -60,6 +60,7 @@ class host_steps {
   }
 
   [[nodiscard]] std::uint64_t* keys() const { return space_.sorter_.keys(); }
+  [[nodiscard]] std::uint32_t* spare_positions() const { return space_.sorter_.spare_positions(); }
   sorted_positions sort(std::size_t count, std::uint64_t rows) { return space_.sorter_.sort(count, rows); }
   void scan_keys(std::size_t count) const { std::partial_sum(keys(), keys() + count, keys()); }
   void check(const slot_lists& slots) { result.bad_ids = settle(slots); }

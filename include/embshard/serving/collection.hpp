@@ -62,6 +62,7 @@ inline void check_use(const table_use& use, const row_format& format, std::size_
   std::vector<std::byte> row(format.size(dim).total());
   if (!use.default_row.empty()) encode_default_row(format, use.default_row, row.data());
   if (use.rules.padding_idx) padding_id(*use.rules.padding_idx, use.rules.pruning.id_count(ids));
+  wrap_for(use.rules.wraps_negative && !is_virtual, use.rules.pruning.id_count(ids));
   if (is_virtual && (use.rules.bad_ids == on_bad_id::row_zero || use.rules.wraps_negative))
     fail(errc::invalid_argument, "a virtual table has no row zero for bad ids, and no end for negative ones");
   if (std::set(use.features.begin(), use.features.end()).size() != use.features.size())

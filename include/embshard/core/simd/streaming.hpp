@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "embshard/core/simd/target.hpp"
+#include "embshard/core/config.hpp"
 
 #ifdef __x86_64__
 #include <emmintrin.h>
@@ -15,18 +15,16 @@ namespace embshard::detail::simd {
 inline constexpr std::size_t streamed_bytes = 16;
 
 /// `to` is a multiple of `streamed_bytes`.
-template <std::size_t Bytes>
+template <std::size_t Done = 0, std::size_t Bytes>
 EMBSHARD_ALWAYS_INLINE void stream(std::byte* to, const std::byte (&from)[Bytes]) {
 #ifdef __x86_64__
-  if constexpr (Bytes % streamed_bytes == 0) {
-    EMBSHARD_UNROLL
-    for (std::size_t done = 0; done < Bytes; done += streamed_bytes)
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
-    return;
+  if constexpr (Done + streamed_bytes <= Bytes) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + Done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + Done)));
+    return stream<Done + streamed_bytes>(to, from);
   }
 #endif
-  std::memcpy(to, from, Bytes);
+  std::memcpy(to + Done, from + Done, Bytes - Done);
 }
 
 /// Orders what this thread has streamed before its later stores.

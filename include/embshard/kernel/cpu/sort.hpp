@@ -25,6 +25,9 @@ class position_sorter {
   /// To be filled before `sort`, and free for other use after it.
   [[nodiscard]] std::uint64_t* keys() const { return keys_.data(); }
 
+  /// Free for other use after `sort`.
+  [[nodiscard]] std::uint32_t* spare_positions() const { return positions_.data(); }
+
   /// Keys are at most `row_count + 1`.
   sorted_positions sort(std::size_t count, std::uint64_t row_count) {
     const auto bits = static_cast<unsigned>(std::bit_width(row_count + 1));
