@@ -21,6 +21,7 @@ EMBSHARD_ALWAYS_INLINE void stream(std::byte* to, const std::byte (&from)[Bytes]
   if constexpr (Done + streamed_bytes <= Bytes) {
     _mm_stream_si128(reinterpret_cast<__m128i*>(to + Done),
                      _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + Done)));
+    asm volatile("" ::: "memory");  // In order: a line that is left half written goes to memory in pieces.
     return stream<Done + streamed_bytes>(to, from);
   }
 #endif

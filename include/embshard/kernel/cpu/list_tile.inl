@@ -33,14 +33,14 @@ class list_tile : tile<P, Groups, Ragged> {
     }
     base::finish(sums, biases);
 
-    if (job.addend == nullptr) {
-      EMBSHARD_UNROLL
-      for (std::size_t v = 0; v < vectors; ++v) sums[v] = V::mul(V::splat(job.scale), sums[v]);
-    } else {
+    if (job.addend != nullptr) {
       const std::byte* addend = job.addend + (column - job.first_column) * size_of(job.addend_type);
       if (job.addend_type == element_type::f32) scale_and_add<float>(job, addend, place.columns, sums);
       if (job.addend_type == element_type::f16) scale_and_add<float16>(job, addend, place.columns, sums);
       if (job.addend_type == element_type::bf16) scale_and_add<bfloat16>(job, addend, place.columns, sums);
+    } else if (job.scale != 1) {
+      EMBSHARD_UNROLL
+      for (std::size_t v = 0; v < vectors; ++v) sums[v] = V::mul(V::splat(job.scale), sums[v]);
     }
     std::byte* out = job.out + (column - job.first_column) * size_of(job.out_type);
     if (job.out_type == element_type::f32) return store_as<float>(job, out, place.columns, sums);
