@@ -269,7 +269,8 @@ class tile {
   static void store(const tile_job& job, std::size_t bag, const floats* values) {
     float whole[Ragged ? group_columns : 1];
     float* out = job.out + bag * job.out_stride;
-    if (job.prefetches_out) [[unlikely]] {
+    // A narrow tile would feel the test.
+    if (vectors >= 4 && job.prefetches_out) [[unlikely]] {
       prefetch_bytes(address_of(out) + 2 * job.out_stride * sizeof(float), vectors * sizeof(floats));
     }
     EMBSHARD_UNROLL
