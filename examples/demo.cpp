@@ -78,7 +78,8 @@ void serve(const es::collection_lease& model, std::mt19937_64& random) {
   es::collection_reader reader = model.reader();
   std::vector<float> pooled(reader.pooled_layout(batch.view()).size);
   double batches = 0, seconds = 0, fetched = 0;
-  for (; batches < 1000 && seconds < 2; ++batches) {
+  while (batches < 1000 && seconds < 2) {
+    ++batches;
     batch.fill([&](std::size_t table) { return draw_id(random, table); });
     const auto start = std::chrono::steady_clock::now();
     fetched += static_cast<double>(reader.pool(batch.view(), pooled).rows_fetched);

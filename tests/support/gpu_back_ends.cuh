@@ -161,7 +161,7 @@ void check_device_views(std::uint64_t tables) {
 class captured_graph {
  public:
   template <class Work>
-  captured_graph(cudaStream_t stream, Work work) {
+  captured_graph(cudaStream_t stream, const Work& work) {
     cudaGraph_t graph = nullptr;
     REQUIRE_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     try {

@@ -151,7 +151,8 @@ std::vector<table_config> open_collection(const std::string& folder) {
   const auto source_of = [&](const table_file& file) {
     std::optional<matrix_source> source;
     const shard_info held = file.info();
-    if (!((held.precision == Precisions::name() && (source = file.matrix<Precisions>())) || ...))
+    ((held.precision == Precisions::name() ? void(source.emplace(file.matrix<Precisions>())) : void()), ...);
+    if (!source)
       detail::fail(errc::unsupported, "table '", held.table, "' of '", folder, "' is ", held.precision,
                    ", which is not among the precisions that it was opened with");
     return *source;

@@ -66,6 +66,7 @@ struct grid {
 
   [[nodiscard]] plan cut(const table_shape& shape) const {
     std::vector<std::vector<std::size_t>> groups;
+    groups.reserve(hosts.size());
     for (const std::size_t host : hosts) groups.push_back(detail::tiers_of_host(host, tiers_per_host, shape));
     for (std::size_t host = 0; hosts.empty() && host * tiers_per_host < shape.tiers; ++host)
       groups.push_back(detail::tiers_of_host(host, tiers_per_host, shape));
