@@ -18,8 +18,8 @@ struct json_file {
 };
 
 BOOST_FIXTURE_TEST_CASE(a_model_is_read_as_editors_save_it_and_its_plan_comes_back_whole, json_file) {
-  write_file(folder / "ids", safetensors_bytes(R"({"x":{"dtype":"I32","shape":[4],"data_offsets":[0,16]}})",
-                                               raw(std::vector<int>{7, 7, 7, 7})));
+  write_file(folder / "ids", safetensors_bytes(R"({"x":{"dtype":"I32","shape":[100],"data_offsets":[0,400]}})",
+                                               raw(std::vector<int>(100, 7))));
   write_file(path,
              "\xef\xbb\xbf{ // a comment\r\n"
              R"("devices": [{"tier": "cpu", "name": "記憶", "capacity": "1.5 MiB"},
@@ -29,7 +29,7 @@ BOOST_FIXTURE_TEST_CASE(a_model_is_read_as_editors_save_it_and_its_plan_comes_ba
   const es::model_spec spec = es::read_model(path);
   BOOST_TEST((spec.devices[0].capacity == 1'572'864 && spec.devices[1].capacity == 2'000'000'000'000 &&
               spec.devices[1].bandwidth == 3e9));
-  BOOST_TEST((spec.tables[0].rows == 4'000'000 && spec.tables[0].sample == ids(4, 7) && spec.batch_size == 64));
+  BOOST_TEST((spec.tables[0].rows == 4'000'000 && spec.tables[0].sample == ids(100, 7) && spec.batch_size == 64));
   const es::model_plan planned = es::plan_model(spec);
   BOOST_TEST(planned.of("товары").layout.shards.at(0).cache_bytes > 0U);
   es::save_plan(planned, folder / "plan.json");
