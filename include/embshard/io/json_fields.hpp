@@ -31,11 +31,11 @@ inline nlohmann::json read_json(const std::string& path) {
   file.read(0, std::as_writable_bytes(std::span(text)));
   std::vector<std::set<std::string>> keys;
   const auto check = [&](int depth, nlohmann::json::parse_event_t event, const nlohmann::json& parsed) {
-    using enum nlohmann::json::parse_event_t;
+    using kind = nlohmann::json::parse_event_t;
     if (depth > 32) fail(errc::bad_file, "'", path, "' is nested more than 32 deep");
-    if (event == object_start) keys.emplace_back();
-    if (event == object_end) keys.pop_back();
-    if (event == key && !keys.back().insert(parsed.get<std::string>()).second)
+    if (event == kind::object_start) keys.emplace_back();
+    if (event == kind::object_end) keys.pop_back();
+    if (event == kind::key && !keys.back().insert(parsed.get<std::string>()).second)
       fail(errc::bad_file, "'", path, "' has the key '", parsed.get<std::string>(), "' twice in one object");
     return true;
   };

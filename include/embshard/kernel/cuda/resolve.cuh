@@ -73,7 +73,7 @@ struct device_resolver {
   /// A row number, `id_resolver::skipped` or `id_resolver::padded`. Calls `note_bad()` for a bad id.
   template <class Note>
   __device__ std::int64_t row_of(std::int64_t id, Note note_bad) const {
-    id = wrapped(id);
+    if (id < 0) id = wrapped(id);  // Behind a test of its own, or the INT4 sum spills a register.
     if (has_padding && id == padding) return id_resolver::padded;
     if (static_cast<std::uint64_t>(id) < id_count) {
       const std::int64_t row = mapped(id);
