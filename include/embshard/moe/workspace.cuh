@@ -16,8 +16,8 @@ namespace detail {
 class device_steps;
 }
 
-/// Scratch for up to `max_count` ids, slots or experts, at about 52 bytes each. `stream` must outlive it, and it must
-/// outlive any graph that captured its work.
+/// Scratch for up to `max_count` ids, slots or experts, at 40 bytes each and what CUB needs. `stream` must outlive it,
+/// and it must outlive any graph that captured its work.
 class device_workspace {
  public:
   device_workspace(checked_stream& stream, std::size_t max_count, device_memory_resource* memory = nullptr)
