@@ -3,7 +3,9 @@
 #pragma once
 
 #include "embshard/core/thread_pool.hpp"
+#include "embshard/io/memory_snapshot.hpp"
 #include "embshard/io/npy.hpp"
+#include "embshard/io/prometheus.hpp"
 #include "embshard/kernel/cpu/lookup.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/moe/combine.hpp"

@@ -20,7 +20,8 @@ BOOST_AUTO_TEST_CASE(the_three_tensors_are_cut_in_alignment) {
                      es::row_wise::by_capacity({16, 32, 80}));
   std::string cuts;
   for (std::size_t i = 0; i < 3; ++i)
-    cuts += to_string(table.plan().shards[i].rows) + to_string(table.loaded().bands[0].slices[i].rows) + " ";
+    cuts += to_string(table.plan().shards[i].rows) +
+            to_string(es::detail::snapshot_of(table)->bands[0].slices[i].rows) + " ";
   BOOST_TEST(cuts == "[0, 100)[0, 3) [100, 300)[3, 8) [300, 1000)[8, 25) ");
   BOOST_TEST((table.rows() == 25 && table.id_count() == 1000));
   floats out(50);

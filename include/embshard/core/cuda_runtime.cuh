@@ -73,6 +73,10 @@ inline std::pmr::memory_resource* pinned_memory() {
 
 namespace detail {
 
+inline device_memory_resource& or_cuda_memory(device_memory_resource* memory) {
+  return memory != nullptr ? *memory : *cuda_memory();
+}
+
 inline int checked_device(int device) {
   int count = 0;
   check_cuda(cudaGetDeviceCount(&count), "find a GPU");
@@ -113,7 +117,7 @@ class device_scope {
 class device_buffer {
  public:
   device_buffer(int device, device_memory_resource* memory)
-      : device_(checked_device(device)), memory_(memory != nullptr ? memory : cuda_memory()) {}
+      : device_(checked_device(device)), memory_(&or_cuda_memory(memory)) {}
 
   device_buffer(const device_buffer&) = delete;
   device_buffer& operator=(const device_buffer&) = delete;
@@ -152,6 +156,11 @@ class device_buffer {
 inline void upload_and_wait(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
   check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream), "copy to the GPU");
   check_cuda(cudaStreamSynchronize(stream), "copy to the GPU");
+}
+
+inline void download_and_wait(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream), "copy from the GPU");
+  check_cuda(cudaStreamSynchronize(stream), "copy from the GPU");
 }
 
 /// If the stream is bad, the next call on it says so.

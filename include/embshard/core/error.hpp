@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
+#include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -23,10 +24,18 @@ enum class errc {
   unsupported,       ///< The input is valid, but this version or machine cannot serve it.
   io,                ///< The operating system refused a file operation.
   busy,              ///< Another writer has the file's lock.
-  timed_out,         ///< A lookup's deadline passed before its rows were read.
+  timed_out,         ///< A deadline passed before rows were read, or before readers made room.
   out_of_memory,     ///< A memory resource refused an allocation.
   device,            ///< There is no GPU, or a CUDA call failed.
 };
+
+/// The name of the enumerator.
+constexpr std::string_view name_of(errc code) {
+  constexpr std::string_view names[] = {
+      "invalid_argument", "bad_id",      "bad_offsets", "size_mismatch", "bad_value", "bad_plan",      "not_found",
+      "bad_file",         "unsupported", "io",          "busy",          "timed_out", "out_of_memory", "device"};
+  return names[static_cast<std::size_t>(code)];
+}
 
 /// Thrown by every failing call. The object that threw stays usable.
 class error : public std::runtime_error {
@@ -40,6 +49,21 @@ class error : public std::runtime_error {
 };
 
 namespace detail {
+
+inline constexpr std::size_t errc_count = static_cast<std::size_t>(errc::device) + 1;
+
+/// The code that stands for the exception being handled.
+inline errc current_errc() noexcept {
+  try {
+    throw;
+  } catch (const error& cause) {
+    return cause.code();
+  } catch (const std::bad_alloc&) {
+    return errc::out_of_memory;
+  } catch (...) {
+    return errc::io;
+  }
+}
 
 /// A string or an integer in a message. One type for all, so that messages share their code.
 struct text_part {

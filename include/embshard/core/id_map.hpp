@@ -8,17 +8,21 @@
 
 #include "embshard/core/batch.hpp"
 #include "embshard/core/error.hpp"
+#include "embshard/core/id_numbers.hpp"
 
 namespace embshard {
 namespace detail {
 
-/// Fibonacci hashing into `2^(64 - shift)` slots.
-EMBSHARD_HOST_DEVICE constexpr std::size_t hash_slot(std::uint64_t key, int shift) {
-  return ((key ^ key >> 32) * 0x9e3779b97f4a7c15ULL) >> shift;
-}
+/// The ids that a virtual table had gained by some version. Their rows follow the others.
+struct added_ids {
+  const id_numbers* numbers = nullptr;
+  std::int64_t first_row = 0, count = 0;
 
-/// How many slots a short-lived hash table needs for `keys` keys.
-inline std::size_t hash_slots_for(std::size_t keys) { return std::bit_ceil(keys + keys / 2 + 2); }
+  [[nodiscard]] std::int64_t find(std::int64_t id) const {
+    const std::int64_t number = count == 0 ? -1 : numbers->find(static_cast<std::uint64_t>(id));
+    return number >= 0 && number < count ? first_row + number : -1;
+  }
+};
 
 }  // namespace detail
 
@@ -89,8 +93,9 @@ class id_map {
   id_map(const Range& rows) : array_(rows), is_array_(true) {}
 
   /// Ids that `map` lacks are pruned. Negative ids are bad, and so are those from `id_count` on.
-  id_map(const id_hash_map& map, std::uint64_t id_count = std::uint64_t{1} << 63)
-      : hash_(&map), hashed_ids_(id_count) {}
+  id_map(const id_hash_map& map, std::uint64_t id_count = std::uint64_t{1} << 63,
+         const detail::added_ids* added = nullptr)
+      : hash_(&map), added_(added), hashed_ids_(id_count) {}
 
   [[nodiscard]] bool is_identity() const { return !is_array_ && hash_ == nullptr; }
 
@@ -101,12 +106,22 @@ class id_map {
 
   /// The row of a valid id, or -1 if it was pruned.
   [[nodiscard]] std::int64_t row_of(std::int64_t id) const {
-    return is_array_ ? array_[static_cast<std::size_t>(id)] : hash_ != nullptr ? hash_->find(id) : id;
+    if (hash_ == nullptr) return is_array_ ? array_[static_cast<std::size_t>(id)] : id;
+    const std::int64_t row = hash_->find(id);
+    return row == -1 && added_ != nullptr ? added_->find(id) : row;
+  }
+
+  /// Calls `visit(id, row)` for each entry of its array or its hash map.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (std::size_t id = 0; id < array_.size(); ++id) visit(static_cast<std::int64_t>(id), array_[id]);
+    if (hash_ != nullptr) hash_->for_each(visit);
   }
 
  private:
   index_span array_;
   const id_hash_map* hash_ = nullptr;
+  const detail::added_ids* added_ = nullptr;
   std::uint64_t hashed_ids_ = 0;
   bool is_array_ = false;
 };

@@ -82,6 +82,7 @@ class id_resolver {
   [[nodiscard]] bool is_plain() const { return !has_padding() && pruning_.is_identity() && wrap_ == 0; }
   [[nodiscard]] bool has_padding() const { return padding_ != no_padding; }
   [[nodiscard]] bool is_padding(std::int64_t id) const { return has_padding() && wrapped(id) == padding_; }
+  [[nodiscard]] const id_map& pruning() const { return pruning_; }
   [[nodiscard]] on_bad_id policy() const { return policy_; }
 
   /// A row number, `skipped` or `padded`.

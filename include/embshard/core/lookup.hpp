@@ -16,6 +16,7 @@ struct lookup_result {
   std::size_t bad_ids = 0;       ///< Ids that named no row, under a policy that does not raise.
   std::size_t rows_fetched = 0;  ///< Rows that were read from storage or sent to the GPU, and found in no cache.
   std::size_t missing = 0;       ///< Ids whose row was not stored, or not read by the deadline.
+  std::uint64_t version = 0;     ///< Of a `live_collection`: the one that every row came from.
 };
 
 namespace detail {

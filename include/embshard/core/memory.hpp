@@ -84,7 +84,7 @@ class buffer {
   /// For memory that something beyond our control may still write to.
   void leak() noexcept { data_ = nullptr, size_ = 0; }
 
-  [[nodiscard]] bool has_default_memory() const { return memory_ == huge_page_memory(); }
+  [[nodiscard]] bool has_default_memory() const { return memory_->is_equal(*huge_page_memory()); }
   [[nodiscard]] T* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
   T& operator[](std::size_t index) const { return data_[index]; }

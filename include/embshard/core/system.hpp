@@ -143,6 +143,9 @@ class file {
     return {path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW, "create", shown_as};
   }
 
+  /// Opens or creates a file that is read and written at any offset.
+  static file open_for_update(const std::string& path) { return {path, O_RDWR | O_CREAT, "open", path}; }
+
   /// Makes the names in a directory durable.
   static void sync_directory(const std::string& path) { file(path, O_RDONLY, "open", path).sync(); }
 
@@ -218,6 +221,25 @@ class file {
     }
   }
 
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+    for (std::size_t done = 0; done < bytes.size();) {
+      const auto result = uninterrupted(
+          [&] { return ::pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done)); });
+      if (result < 0) fail_with(errno, "write", path_);
+      done += static_cast<std::size_t>(result);
+    }
+  }
+
+  /// For a few bytes that can be done without.
+  void try_write(std::uint64_t offset, std::span<const std::byte> bytes) const noexcept {
+    uninterrupted([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+  }
+
+  void truncate(std::uint64_t size) const {
+    if (uninterrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0)
+      fail_with(errno, "shorten", path_);
+  }
+
   /// If there is a file at `path`.
   void take_permissions_of(const std::string& path) const {
     struct stat status{};
@@ -239,6 +261,13 @@ class file {
   void drop_cached_pages() const {
 #ifdef POSIX_FADV_DONTNEED
     ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+#endif
+  }
+
+  /// Starts bringing some bytes into the page cache.
+  void expect_use([[maybe_unused]] std::uint64_t offset, [[maybe_unused]] std::size_t bytes) const {
+#ifdef POSIX_FADV_WILLNEED
+    ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
 #endif
   }
 

@@ -29,10 +29,8 @@ inline error current_error() {
     throw;
   } catch (const error& cause) {
     return cause;
-  } catch (const std::bad_alloc&) {
-    return {errc::out_of_memory, "out of memory"};
   } catch (const std::exception& cause) {
-    return {errc::io, cause.what()};
+    return {current_errc(), cause.what()};
   } catch (...) {
     return {errc::io, "an unknown exception"};
   }
@@ -88,6 +86,11 @@ class communicator {
     std::uint64_t both[] = {value, ~value};
     check(MPI_Allreduce(MPI_IN_PLACE, both, 2, MPI_UINT64_T, MPI_MAX, own_));
     return both[0] == ~both[1];
+  }
+
+  [[nodiscard]] std::uint64_t least(std::uint64_t value) const {
+    check(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT64_T, MPI_MIN, own_));
+    return value;
   }
 
   /// Sends `outgoing[r]` to rank `r`. `prepare` fills them first, and if it throws on any rank, all throw.

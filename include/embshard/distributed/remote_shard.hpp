@@ -59,7 +59,7 @@ class remote_shard final : public any_shard {
    public:
     explicit pooler(const remote_shard& shard) : shard_(shard) {}
 
-    void submit(const bag_batch& bags) override {
+    void submit(const bag_batch& bags, const table_changes* /*changes*/) override {
       ticket_ = shard_.mail_.post(
           shard_.rank_, {shard_.number_, bags.ids().size(), bags.size(), bags.weights().size()},
           [&](std::size_t i) { return static_cast<std::uint64_t>(bags.ids()[i]); }, bags.bounds(), bags.weights());
@@ -90,13 +90,12 @@ class remote_shard final : public any_shard {
 class shard_server {
  public:
   /// `first_id` is what `table` calls the shard's first row.
-  shard_server(const lease& table, std::uint64_t first_id, index_range columns, const reader_options& options)
-      : table_(table),
-        reader_(table.reader(options)),
-        first_id_(static_cast<std::int64_t>(first_id)),
-        columns_(columns) {}
+  shard_server(const std::shared_ptr<const snapshot>& table, std::uint64_t first_id, index_range columns,
+               const reader_options& options, read_context& queue)
+      : reader_(table, options, &queue), first_id_(static_cast<std::int64_t>(first_id)), columns_(columns) {}
 
-  answer serve(const asked& next, word_list& message) {
+  answer serve(const asked& next, const table_changes& changes, word_list& message) {
+    reader_.see(&changes);
     ids_.resize(next.ids.size());
     std::transform(next.ids.begin(), next.ids.end(), ids_.begin(), [&](std::int64_t id) { return first_id_ + id; });
     return next.head.bags == 0 ? send_rows(message) : send_sums(next, message);
@@ -104,12 +103,12 @@ class shard_server {
 
  private:
   answer send_rows(word_list& message) {
-    const row_format& format = table_.format();
-    const row_size whole = format.size(table_.dim()), own{format.code_bytes(columns_.size()), whole.params};
+    const row_format& format = reader_.table().format;
+    const row_size whole = format.size(reader_.table().dim), own{format.code_bytes(columns_.size()), whole.params};
     const std::span<std::byte> out = extend<std::byte>(message, ids_.size() * (own.total() + 1));
     const std::span mask(reinterpret_cast<std::uint8_t*>(out.data() + ids_.size() * own.total()), ids_.size());
     rows_.resize(ids_.size() * whole.total());
-    const lookup_result result = reader_.gather_encoded(ids_, rows_, {}, {}, {.mask = mask});
+    const lookup_result result = reader_.copy(ids_, rows_, {}, {}, {.mask = mask});
     const host_rows rows = row_geometry({}, whole, ids_.size()).view(rows_.data());
     row_geometry({}, own, ids_.size()).store(rows.slice(0, rows.count, format.code_bytes(columns_.begin)), out.data());
     return {out.size(), 0, result};
@@ -117,16 +116,16 @@ class shard_server {
 
   answer send_sums(const asked& next, word_list& message) {
     const std::size_t bags = next.lengths.size(), row_bytes = columns_.size() * sizeof(float);
-    sums_.resize(bags * table_.dim());
-    const lookup_result result = reader_.pool(bag_batch::from_lengths(ids_, next.lengths, next.weights), sum, sums_);
+    sums_.resize(bags * reader_.table().dim);
+    const lookup_result result = reader_.run(bag_batch::from_lengths(ids_, next.lengths, next.weights), reduction::sum,
+                                             host_output(sums_).matrix(), {}, {});
     const std::span<std::byte> out = extend<std::byte>(message, bags * row_bytes);
     for (std::size_t bag = 0; bag < bags; ++bag)
-      std::memcpy(&out[bag * row_bytes], &sums_[bag * table_.dim() + columns_.begin], row_bytes);
+      std::memcpy(&out[bag * row_bytes], &sums_[bag * reader_.table().dim + columns_.begin], row_bytes);
     return {out.size(), 0, result};
   }
 
-  lease table_;
-  reader reader_;
+  table_reader reader_;
   std::int64_t first_id_;
   index_range columns_;
   std::vector<std::int64_t> ids_;

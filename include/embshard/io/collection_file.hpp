@@ -29,12 +29,12 @@ struct id_column : fp32 {
 
 /// The stored rows of a table as a source, on whatever tiers they are.
 inline matrix_source source_over(const lease& table) {
-  auto stored = std::make_shared<snapshot>(table.loaded());
+  auto stored = std::make_shared<snapshot>(*snapshot_of(table));
   stored->ids = nullptr;
   stored->other_copies.clear();
   const std::size_t row_bytes = table.format().size(table.dim()).total();
-  const auto read = [row_bytes, rows = std::make_shared<reader>(table.with(stored).reader())](
-                        std::uint64_t first, std::span<std::byte> out) {
+  const auto read = [row_bytes, rows = std::make_shared<reader>(lease(stored).reader())](std::uint64_t first,
+                                                                                         std::span<std::byte> out) {
     std::vector<std::int64_t> ids(out.size() / row_bytes);
     std::iota(ids.begin(), ids.end(), static_cast<std::int64_t>(first));
     rows->gather_encoded(ids, out, {}, {}, {.absent = on_miss::raise});
@@ -59,7 +59,7 @@ inline nlohmann::ordered_json save_entry(const collection_table& entry, const st
                                  {"default_row", use.default_row}};
   if (use.rules.padding_idx) json["padding_idx"] = *use.rules.padding_idx;
   if (use.rules.wraps_negative) json["wraps_negative"] = true;
-  if (const virtual_index* index = entry.table.loaded().ids.get()) {
+  if (const virtual_index* index = snapshot_of(entry.table)->ids.get()) {
     std::vector<std::int64_t> ids(entry.table.rows());
     index->map.for_each([&](std::int64_t id, std::int64_t row) { ids[static_cast<std::size_t>(row)] = id; });
     std::vector<std::uint64_t> counts(index->buckets.count());

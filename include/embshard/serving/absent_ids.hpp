@@ -7,16 +7,17 @@
 #include "embshard/core/id_rules.hpp"
 #include "embshard/core/memory.hpp"
 #include "embshard/serving/miss_rules.hpp"
+#include "embshard/serving/row_layer.hpp"
 #include "embshard/serving/snapshot.hpp"
 
 namespace embshard::detail {
 
 /// To the engines, a virtual table is a pruned one.
-inline id_rules rules_for(const snapshot& table, id_rules rules) {
+inline id_rules rules_for(const snapshot& table, id_rules rules, const table_changes* changes) {
   if (table.ids == nullptr) return rules;
   if (!rules.pruning.is_identity()) fail(errc::invalid_argument, "a virtual table takes no pruning map");
   if (rules.wraps_negative) fail(errc::invalid_argument, "a virtual table has no end for negative ids to count from");
-  rules.pruning = {table.ids->map, table.ids->buckets.id_count};
+  rules.pruning = {table.ids->map, table.ids->buckets.id_count, changes != nullptr ? &changes->added : nullptr};
   return rules;
 }
 
@@ -37,7 +38,7 @@ class absent_ids {
       if (position + lookahead < ids.size()) index_->map.prefetch(ids[position + lookahead]);
       const std::int64_t id = ids[position];
       if (static_cast<std::uint64_t>(id) >= index_->buckets.id_count || resolver.is_padding(id) ||
-          index_->map.find(id) >= 0)
+          resolver.pruning().row_of(id) >= 0)
         continue;
       if (rules.absent == on_miss::raise) fail(errc::not_found, "id ", id, " at position ", position, " has no row");
       if (!rules.mask.empty()) rules.mask[position] = 1;

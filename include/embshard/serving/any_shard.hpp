@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "embshard/tier/tier.hpp"
 
@@ -22,11 +23,13 @@ struct shard_access {
   bool is_pinned = false;  ///< Whether GPUs can read these host rows.
   bool is_open_to_peers = false;
   const cache_view* cache = nullptr;
+  bool takes_writes = false;
 };
 
 class any_shard {
  public:
   virtual ~any_shard() = default;
+  [[nodiscard]] virtual bool is_storage() const { return true; }
   [[nodiscard]] virtual bool has_rows() const = 0;
   virtual void append(const host_rows& rows) = 0;
   virtual shard_access seal() = 0;
@@ -34,6 +37,11 @@ class any_shard {
   [[nodiscard]] virtual std::unique_ptr<any_session> open(read_context& context) const = 0;
   /// Null unless the rows are on another host. The caller owns it.
   [[nodiscard]] virtual shard_pooler* open_pooler() const { return nullptr; }
+
+  /// Gives rows that no reader is using their new values, wherever the shard has them in memory.
+  virtual void write(std::span<const std::uint64_t> /*rows*/, const host_rows& /*values*/) {}
+  /// Appends the rows in its caches.
+  virtual void list_cached(std::vector<hot_row>& /*hot*/) const {}
 };
 
 template <class Tier>
@@ -43,6 +51,7 @@ class erased_shard final : public any_shard {
  public:
   erased_shard(const typename Tier::options& options, const shard_info& info) : shard_(options, info) {}
 
+  [[nodiscard]] bool is_storage() const override { return is_read_on_demand<shard_type>; }
   [[nodiscard]] bool has_rows() const override { return has_its_rows(shard_); }
   void append(const host_rows& rows) override { shard_.append(rows); }
 
@@ -55,6 +64,7 @@ class erased_shard final : public any_shard {
     if constexpr (requires { shard_type::is_pinned; }) access.is_pinned = shard_type::is_pinned;
     if constexpr (requires { shard_.is_open_to_peers(); }) access.is_open_to_peers = shard_.is_open_to_peers();
     if constexpr (requires { shard_.gpu_cache(); }) access.cache = shard_.gpu_cache();
+    access.takes_writes = takes_writes<shard_type>;
     return access;
   }
 
@@ -64,6 +74,15 @@ class erased_shard final : public any_shard {
     } else {
       return nullptr;
     }
+  }
+
+  void write([[maybe_unused]] std::span<const std::uint64_t> rows, [[maybe_unused]] const host_rows& values) override {
+    if constexpr (takes_writes<shard_type> && !is_read_on_demand<shard_type>) shard_.write(rows, values);
+    if constexpr (has_caches<shard_type>) shard_.refresh_cached(rows, values);
+  }
+
+  void list_cached([[maybe_unused]] std::vector<hot_row>& hot) const override {
+    if constexpr (has_caches<shard_type>) shard_.list_cached(hot);
   }
 
  private:

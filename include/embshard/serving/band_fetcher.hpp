@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -13,6 +14,7 @@
 #include "embshard/core/function_ref.hpp"
 #include "embshard/core/id_rules.hpp"
 #include "embshard/core/memory.hpp"
+#include "embshard/serving/lookup_meter.hpp"
 #include "embshard/serving/snapshot.hpp"
 
 namespace embshard::detail {
@@ -50,17 +52,36 @@ class band_fetcher {
     /// The positions that still wait, in order. Their `row` is the number of their request in the band.
     std::span<wanted_row> waiting = {};
     bool is_reading = false;
+    tier_counters* counters = nullptr;
+    std::chrono::steady_clock::time_point asked_at = {};
+
+    template <class Work>
+    decltype(auto) counting_errors(Work work) {
+      try {
+        return work();
+      } catch (...) {
+        if (counters != nullptr) counters->errors += 1;
+        throw;
+      }
+    }
+
+    bool advance(deadline limit) {
+      const bool is_done = counting_errors([&] { return way.session->advance(limit); });
+      if (is_done && counters != nullptr) counters->fetch_latency.record(nanoseconds_since(asked_at));
+      return is_done;
+    }
   };
 
-  band_fetcher(const band& columns, route_factory route_for, std::pmr::memory_resource* memory)
+  band_fetcher(const band& columns, route_factory route_for, const read_context& context, tier_counters* tiers)
       : columns_(columns),
+        context_(context),
         ends_(columns.slices.size()),
-        requests_(memory),
-        wanted_(memory),
-        unsorted_(memory),
-        seen_(memory) {
+        requests_(context.memory),
+        wanted_(context.memory),
+        unsorted_(context.memory),
+        seen_(context.memory) {
     for (const slice& part : columns.slices) {
-      slices_.push_back({route_for(columns, part)});
+      slices_.push_back({.way = route_for(columns, part), .counters = tiers != nullptr ? tiers + part.tier : nullptr});
       if (slices_.back().way.session != nullptr) rows_elsewhere_ += part.rows.size();
     }
   }
@@ -107,11 +128,9 @@ class band_fetcher {
       if (ends_[i] == begin) continue;
       open_slice& part = slices_[i];
       const std::span wanted(&wanted_[begin], ends_[i] - begin);
-      part.waiting = borrows ? part.way.session->lend(wanted, refs) : wanted;
+      part.waiting = borrows ? part.counting_errors([&] { return part.way.session->lend(wanted, refs); }) : wanted;
       part.requests = deduplicate(part, columns_.slices[i].rows.begin, refs, staging);
-      if (part.requests.empty()) continue;
-      part.way.session->submit(part.requests);
-      part.is_reading = true;
+      if (!part.requests.empty()) ask(part, columns_.slices[i].access.place);
     }
   }
 
@@ -127,6 +146,18 @@ class band_fetcher {
     wanted_row wanted;
     std::size_t slice;
   };
+
+  void ask(open_slice& part, shard_place place) const {
+    const std::size_t earlier_hits = context_.cache_hits;
+    if (part.counters != nullptr) part.asked_at = std::chrono::steady_clock::now();
+    part.counting_errors([&] { part.way.session->submit(part.requests); });
+    part.is_reading = true;
+    if (part.counters == nullptr) return;
+    const std::size_t misses = part.requests.size() - (context_.cache_hits - earlier_hits);
+    part.counters->misses += misses;
+    part.counters->bytes_read += place == shard_place::storage ? misses * columns_.size.total() : 0;
+    part.counters->bytes_copied += part.requests.size() * columns_.size.total();
+  }
 
   template <class RowAt>
   void list_for_one(index_range positions, RowAt row_at, row_ref* refs) {
@@ -195,6 +226,7 @@ class band_fetcher {
   }
 
   const band& columns_;
+  const read_context& context_;
   std::uint64_t rows_elsewhere_ = 0;
   std::size_t ids_ = 0, request_count_ = 0, seen_slots_ = 0;
   std::vector<std::size_t> ends_;  ///< Of each slice's part of `wanted_`.

@@ -69,6 +69,30 @@ inline void check_use(const table_use& use, const row_format& format, std::size_
     fail(errc::invalid_argument, "it lists a feature twice");
 }
 
+inline std::shared_ptr<const model> make_model(std::vector<collection_table> tables) {
+  auto made = std::make_shared<model>(model{std::move(tables), {}});
+  std::map<std::string, std::size_t> readers;
+  std::set<std::string> table_names, output_names;
+  for (collection_table& entry : made->tables) {
+    const lease& table = entry.table;
+    if (!table_names.insert(table.name()).second)
+      fail(errc::invalid_argument, "two tables are called '", table.name(), "'");
+    if (entry.use.features.empty()) entry.use.features = {table.name()};
+    naming_table(table.name(),
+                 [&] { check_use(entry.use, table.format(), table.dim(), table.id_count(), table.is_virtual()); });
+    for (const std::string& key : entry.use.features) ++readers[key];
+  }
+  for (std::size_t index = 0; index < made->tables.size(); ++index) {
+    for (const std::string& key : made->tables[index].use.features) {
+      made->outputs.push_back(
+          {readers[key] == 1 ? key : concat(key, "@", made->tables[index].table.name()), key, index});
+      if (!output_names.insert(made->outputs.back().name).second)
+        fail(errc::invalid_argument, "two outputs are called '", made->outputs.back().name, "'");
+    }
+  }
+  return made;
+}
+
 }  // namespace detail
 
 /// Keeps the tables of a model alive, and makes readers of them. Cheap to copy, and safe to use from many threads.
@@ -76,31 +100,7 @@ inline void check_use(const table_use& use, const row_format& format, std::size_
 class collection_lease {
  public:
   /// From tables that are already built. Throws if two have one name, or a table lists a feature twice.
-  explicit collection_lease(std::vector<collection_table> tables) {
-    auto made = std::make_shared<detail::model>(detail::model{std::move(tables), {}});
-    std::map<std::string, std::size_t> readers;
-    std::set<std::string> table_names, output_names;
-    for (collection_table& entry : made->tables) {
-      if (!table_names.insert(entry.table.name()).second)
-        detail::fail(errc::invalid_argument, "two tables are called '", entry.table.name(), "'");
-      if (entry.use.features.empty()) entry.use.features = {entry.table.name()};
-      detail::naming_table(entry.table.name(), [&] {
-        const detail::snapshot& table = entry.table.loaded();
-        detail::check_use(entry.use, table.format, table.dim,
-                          table.ids != nullptr ? table.ids->buckets.id_count : table.rows, entry.table.is_virtual());
-      });
-      for (const std::string& key : entry.use.features) ++readers[key];
-    }
-    for (std::size_t index = 0; index < made->tables.size(); ++index) {
-      for (const std::string& key : made->tables[index].use.features) {
-        made->outputs.push_back(
-            {readers[key] == 1 ? key : detail::concat(key, "@", made->tables[index].table.name()), key, index});
-        if (!output_names.insert(made->outputs.back().name).second)
-          detail::fail(errc::invalid_argument, "two outputs are called '", made->outputs.back().name, "'");
-      }
-    }
-    model_ = std::move(made);
-  }
+  explicit collection_lease(std::vector<collection_table> tables) : model_(detail::make_model(std::move(tables))) {}
 
   [[nodiscard]] std::span<const collection_table> tables() const { return model_->tables; }
 
@@ -111,7 +111,12 @@ class collection_lease {
     detail::fail(errc::not_found, "the collection has no table '", name, "'");
   }
 
-  [[nodiscard]] collection_reader reader(const collection_options& options = {}) const { return {model_, options}; }
+  [[nodiscard]] collection_reader reader(const collection_options& options = {}) const {
+    return collection_reader(std::make_unique<detail::model_follower>(model_, options));
+  }
+
+  /// That of its first table, which the tables of a `collection` share.
+  [[nodiscard]] memory_ledger ledger() const { return model_->ledger(); }
 
  private:
   std::shared_ptr<const detail::model> model_;
@@ -143,22 +148,23 @@ inline const precision_kit& kit_for(const table_config& table, std::span<const p
 }
 
 inline table_recipe recipe_for(const table_config& table, const precision_kit& kit, const std::vector<place>& where,
-                               const cpu_options& loading) {
+                               const load_options& loading) {
   std::vector<std::string_view> tiers(where.size());
   std::transform(where.begin(), where.end(), tiers.begin(), [](const place& each) { return each.tier; });
   if (where.empty()) fail(errc::bad_plan, "there is no place for it");
   return {table.source,
           kit.format,
-          kit.encoders(loading.instructions),
+          kit.encoders(loading.cpu.instructions),
           tiers,
           [&where](const shard& piece, const shard_info& info) { return where[piece.tier].make_for(piece, info); },
-          loading.threads};
+          kit.engines,
+          loading};
 }
 
-/// Calls `use(table, kit, recipe, plan)` for each, once the names, precisions, plans and uses of all have been checked.
+/// Calls `use(table, recipe, plan)` for each, once the names, precisions, plans and uses of all have been checked.
 template <class Use>
 void for_each_checked(const std::vector<table_config>& tables, std::span<const precision_kit> kits,
-                      const std::vector<place>& where, const cpu_options& loading, Use use) {
+                      const std::vector<place>& where, const load_options& loading, Use use) {
   std::set<std::string> names;
   for (const bool is_checked : {false, true}) {
     for (const table_config& table : tables) {
@@ -168,7 +174,7 @@ void for_each_checked(const std::vector<table_config>& tables, std::span<const p
         const precision_kit& kit = kit_for(table, kits);
         const table_recipe recipe = recipe_for(table, kit, where, loading);
         const plan layout = table.sharding.cut(recipe.shape());
-        if (is_checked) return use(table, kit, recipe, layout);
+        if (is_checked) return use(table, recipe, layout);
         for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
           checked_bands(layout, recipe.shape(), replica);
         for (const shard& piece : layout.shards) {
@@ -182,13 +188,12 @@ void for_each_checked(const std::vector<table_config>& tables, std::span<const p
 
 inline std::vector<collection_table> load_tables(const std::vector<table_config>& tables,
                                                  const std::vector<precision_kit>& kits,
-                                                 const std::vector<place>& where, const cpu_options& loading) {
+                                                 const std::vector<place>& where, const load_options& loading) {
   std::vector<collection_table> loaded;
-  for_each_checked(
-      tables, kits, where, loading,
-      [&](const table_config& table, const precision_kit& kit, const table_recipe& recipe, const plan& layout) {
-        loaded.push_back({{load_table(recipe, layout), kit.engines}, table.use});
-      });
+  for_each_checked(tables, kits, where, loading,
+                   [&](const table_config& table, const table_recipe& recipe, const plan& layout) {
+                     loaded.push_back({lease(load_table(recipe, layout)), table.use});
+                   });
   return loaded;
 }
 
@@ -200,7 +205,7 @@ template <class... Precisions>
 class collection : public collection_lease {
  public:
   template <class... Tiers>
-  collection(const std::vector<table_config>& tables, const places<Tiers...>& where, const cpu_options& loading = {})
+  collection(const std::vector<table_config>& tables, const places<Tiers...>& where, const load_options& loading = {})
       : collection_lease(detail::load_tables(tables, {detail::kit_of<Precisions, typename Tiers::shard...>()...},
                                              where.listed(), loading)) {}
 

@@ -14,8 +14,9 @@ namespace embshard::detail {
 /// For tables that are all in host memory. Ids are resolved a block at a time, on the thread that uses them.
 class cpu_engine final : public engine {
  public:
-  cpu_engine(const snapshot& table, const kernel_set& kernels, const reader_options& options)
-      : table_(table), kernels_(kernels), threads_(options.cpu.threads), default_row_(options.memory) {
+  cpu_engine(const snapshot& table, const kernel_set& kernels, const reader_options& options,
+             const reader_context& reader)
+      : table_(table), reader_(reader), kernels_(kernels), threads_(options.cpu.threads), default_row_(options.memory) {
     for (const band& columns : table.bands) indices_.emplace_back(columns, table.rows);
     if (table.ids != nullptr) default_row_.reserve(table.format.size(table.dim).total());
   }
@@ -56,26 +57,42 @@ class cpu_engine final : public engine {
     return table_.rows * columns.size.total() <= cpu_tuning::cached_table_bytes;
   }
 
+  void take_updated(const table_changes& updated, const band& columns, const id_resolver& resolver, index_span ids,
+                    row_ref* refs) const {
+    const std::size_t code_offset = table_.format.code_bytes(columns.columns.begin);
+    const std::uint64_t plain_ids = resolver.is_plain() ? table_.rows : 0;
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (!refs[i].is_live()) continue;
+      const std::int64_t row = static_cast<std::uint64_t>(ids[i]) < plain_ids ? ids[i] : resolver.row_of(ids[i]);
+      if (const row_ref found = updated.find(table_.first_row + static_cast<std::uint64_t>(row)); found.is_live())
+        refs[i] = {found.codes + code_offset, found.params};
+    }
+  }
+
   void for_each_band(index_span ids, const id_resolver& resolver, const fetch_terms& terms,
                      function_ref<void(const band&, const band_rows&)> work) {
     const row_ref filler = terms.defaulted.empty()
                                ? row_ref::skip()
                                : encode_default_row(table_.format, terms.misses.default_row, default_row_.data());
+    const table_changes* updated = reader_.updated_rows();
     for (const band& columns : table_.bands) {
       const shard_index& shards = indices_[static_cast<std::size_t>(&columns - table_.bands.data())];
       const auto resolve = [&](std::size_t first, std::size_t count, row_ref* refs) {
         shards.resolve(resolver, ids.subspan(first, count), refs);
+        if (updated != nullptr) take_updated(*updated, columns, resolver, ids.subspan(first, count), refs);
         if (!filler.is_live()) return refs;
         for (const std::size_t position : terms.defaulted_in({first, first + count}))
           refs[position - first] = {filler.codes + table_.format.code_bytes(columns.columns.begin), filler.params};
         return refs;
       };
-      const host_rows* only_shard = columns.slices.size() == 1 ? &columns.slices[0].access.rows : nullptr;
+      const host_rows* only_shard =
+          columns.slices.size() == 1 && updated == nullptr ? &columns.slices[0].access.rows : nullptr;
       work(columns, {columns.columns.begin, columns.columns.size(), resolve, only_shard});
     }
   }
 
   const snapshot& table_;
+  const reader_context& reader_;
   const kernel_set& kernels_;
   executor_ref threads_;
   std::vector<shard_index> indices_;
@@ -85,11 +102,12 @@ class cpu_engine final : public engine {
 /// For tables with rows in a storage. Bags are pooled as their rows come, while later reads are in flight.
 class fetching_cpu_engine final : public engine {
  public:
-  fetching_cpu_engine(const snapshot& table, const kernel_set& kernels, const reader_options& options)
+  fetching_cpu_engine(const snapshot& table, const kernel_set& kernels, const reader_options& options,
+                      const reader_context& reader)
       : table_(table),
         kernels_(kernels),
         threads_(options.cpu.threads),
-        staging_(table, context_for(options), options.max_ids) {}
+        staging_(table, context_for(options, reader.shared_queue), reader, options.max_ids) {}
 
   lookup_result run(const lookup& request, const fetch_terms& terms) override {
     if (request.out.space != memory_space::host) refuse_gpu_work();

@@ -3,13 +3,16 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <memory_resource>
 #include <optional>
 
 #include "embshard/core/device_batch.hpp"
 #include "embshard/core/memory.hpp"
 #include "embshard/kernel/cpu/options.hpp"
+#include "embshard/serving/lookup_meter.hpp"
 #include "embshard/serving/miss_rules.hpp"
+#include "embshard/serving/row_layer.hpp"
 #include "embshard/storage/storage.hpp"
 
 namespace embshard {
@@ -22,6 +25,7 @@ struct reader_options {
   cpu_options cpu = {};
   std::pmr::memory_resource* memory = nullptr;
   io_options io = {};
+  statistics* stats = nullptr;  ///< Where to count its lookups, if anywhere.
 
   /// Which copy of a replicated table to read, modulo their number. A copy on `device` comes first.
   std::size_t replica = 0;
@@ -34,17 +38,32 @@ struct reader_options {
   /// Whether to enable peer access where it is possible, and read other GPUs' rows in place.
   /// Otherwise they come through host memory.
   bool uses_peer_access = true;
-
-  read_context* shared_queue = nullptr;  ///< For the library.
 };
 
 namespace detail {
 
 class host_staging;
 
-inline read_context context_for(const reader_options& options) {
-  return {
-      .io = options.io, .threads = options.cpu.threads, .memory = options.memory, .shared_queue = options.shared_queue};
+/// What a reader, or a prefetch, shares with the parts that work for it.
+struct reader_context {
+  std::shared_ptr<memory_accounts> accounts;
+  lookup_meter meter;
+  read_context* shared_queue = nullptr;
+  const table_changes* changes = nullptr;  ///< Of a live table, for the call under way.
+
+  /// Null unless some rows must not be taken from the shards.
+  [[nodiscard]] const table_changes* updated_rows() const {
+    return changes != nullptr && !changes->layers.empty() ? changes : nullptr;
+  }
+};
+
+inline reader_options tracking_host_memory(reader_options options, memory_accounts& accounts) {
+  options.memory = accounts.host(options.memory, memory_role::scratch);
+  return options;
+}
+
+inline read_context context_for(const reader_options& options, read_context* shared_queue = nullptr) {
+  return {.io = options.io, .threads = options.cpu.threads, .memory = options.memory, .shared_queue = shared_queue};
 }
 
 /// While it lives, caches take what is read as if it had been used often.
@@ -81,7 +100,8 @@ class engine {
 
   virtual lookup_result run(const lookup& request, const fetch_terms& terms) = 0;
   virtual lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) = 0;
-  /// Begins to bring the rows of the next `run`, which has these ids, unless `cancel` comes first.
+  /// Begins to bring the rows of the next `run`, which has these ids, unless `cancel` comes first. That also
+  /// drops a fetched batch.
   virtual void start(index_span /*ids*/, const id_resolver& /*resolver*/) {}
   virtual void cancel() noexcept {}
   /// Whether `start` ever does anything.
@@ -89,6 +109,10 @@ class engine {
   virtual lookup_result warm(index_span /*ids*/, const id_resolver& /*resolver*/) { return {}; }
   [[nodiscard]] virtual std::optional<read_path> path() const { return std::nullopt; }
   virtual lookup_result wait() { return {}; }
+  /// Waits for what it has enqueued so far. Any thread may call this.
+  virtual void finish_work() const noexcept {}
+  /// Whether a graph refers to its scratch.
+  [[nodiscard]] virtual bool is_captured() const { return false; }
 
   virtual void run_on_device(const device_lookup& /*request*/) { refuse_gpu_work(); }
   virtual lookup_result fetch(const bag_batch& /*bags*/, const id_resolver& /*resolver*/, cuda_stream /*stream*/) {

@@ -32,15 +32,17 @@ struct detour {
 class feature_reader {
  public:
   feature_reader(std::string key, const lease& table, const table_use& use, const reader_options& options,
-                 bool pools_at_owner)
-      : key_(std::move(key)), use_(use), table_(table.replica_for(options)), reader_(table_.reader(options)) {
+                 read_context& queue, bool pools_at_owner)
+      : key_(std::move(key)), use_(use), reader_(snapshot_of(table), options, &queue) {
     // A missing row or a maximum is no term of a sum.
-    if (pools_at_owner && use.mode != max && use.default_row.empty() && !table_.is_virtual())
-      owners_.emplace(table_, options);
+    if (pools_at_owner && use.mode != max && use.default_row.empty() && !table.is_virtual())
+      owners_.emplace(reader_.table(), options, &queue, queue.memory);
   }
 
-  [[nodiscard]] std::size_t dim() const { return table_.dim(); }
-  [[nodiscard]] reader& own_reader() { return reader_; }
+  [[nodiscard]] std::size_t dim() const { return reader_.table().dim; }
+  [[nodiscard]] table_reader& own_reader() { return reader_; }
+
+  void see(const table_changes* changes) { reader_.see(changes_ = changes); }
 
   /// Starts whatever has to be read or sent.
   void start(const keyed_bags::part& input, bool is_pooled, const miss_rules& misses) {
@@ -49,7 +51,7 @@ class feature_reader {
       if (!is_pooled || !owners_) return reader_.start(input.bags.ids(), operation(is_pooled), use_.rules);
       if (misses.until != no_deadline || !misses.mask.empty())
         fail(errc::unsupported, "pooling at the owner takes no deadline and gives no miss mask");
-      naming_table(table_.name(), [&] { owners_->start(input.bags, use_.rules); });
+      naming_table(reader_.table().name, [&] { owners_->start(input.bags, use_.rules, changes_); });
     });
   }
 
@@ -65,11 +67,7 @@ class feature_reader {
       scratch.pooled.reserve(bags.size() * dim());
       const host_output pooled = std::span(scratch.pooled.data(), bags.size() * dim());
       const lookup_result result = owners_
-                                       ? naming_table(table_.name(),
-                                                      [&] {
-                                                        return owners_->finish(bags, operation(true), use_.rules,
-                                                                               misses.absent, scratch.pooled.data());
-                                                      })
+                                       ? sum_owners(bags, misses.absent, scratch.pooled.data())
                                        : reader_.run(bags, operation(true), pooled.matrix(), use_.rules, misses, true);
       emit(input, out, scratch);
       return result;
@@ -77,7 +75,7 @@ class feature_reader {
   }
 
   void cancel() noexcept {
-    reader_.cancel();
+    reader_.own_engine().cancel();
     if (owners_) owners_->cancel();
   }
 
@@ -88,13 +86,23 @@ class feature_reader {
       return work();
     } catch (const error& cause) {
       fail(cause.code(), "feature '", key_, "' of ",
-           std::string_view(cause.what()).starts_with("table '") ? "" : concat("table '", table_.name(), "': "),
+           std::string_view(cause.what()).starts_with("table '") ? "" : concat("table '", reader_.table().name, "': "),
            cause.what());
     }
   }
 
   [[nodiscard]] reduction operation(bool is_pooled) const {
     return is_pooled ? reduction_of(use_.mode) : reduction::gather;
+  }
+
+  lookup_result sum_owners(const bag_batch& bags, on_miss absent, float* out) {
+    return reader_.meter().lookup(bags.ids().size(), [&] {
+      const lookup_result result = owners_->finish(bags, operation(true), use_.rules, absent, out);
+      const id_resolver resolver(use_.rules, reader_.table().rows, true);
+      if (result.bad_ids != 0 || use_.rules.bad_ids == on_bad_id::row_zero) resolver.note_bad_id();
+      reader_.meter().count_by_tier(bags.ids(), resolver);
+      return result;
+    });
   }
 
   /// Gives each sample its bag's result, in the output's type.
@@ -109,14 +117,14 @@ class feature_reader {
       narrow_(out.type, &scratch.pooled[bag * dim()],
               is_on_host ? out.at(sample, 0) : &scratch.narrowed[sample * row_bytes], dim());
     }
-    if (!is_on_host && samples != 0) reader_.upload(scratch.narrowed.data(), samples, out);
+    if (!is_on_host && samples != 0) reader_.own_engine().upload(scratch.narrowed.data(), samples, out);
   }
 
   std::string key_;
   const table_use& use_;
-  lease table_;
-  reader reader_;
-  bool starts_early_ = reader_.starts_early();
+  table_reader reader_;
+  const table_changes* changes_ = nullptr;
+  bool starts_early_ = reader_.own_engine().starts_early();
   std::optional<owner_pooling> owners_;
   decltype(row_kernels::narrow) narrow_ = on_portable::plain_row_kernels.narrow;
 };

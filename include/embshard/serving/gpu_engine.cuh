@@ -18,15 +18,23 @@ inline void check_takes_device_ids(const snapshot& table) {
     fail(errc::unsupported, "a virtual table has its ids in host memory, and takes only batches there");
 }
 
+inline reader_options tracking_gpu_memory(reader_options options, memory_accounts& accounts) {
+  options.pinned_memory = accounts.host(pinned_memory_of(options), memory_role::scratch, memory_kind::pinned);
+  options.device_memory = accounts.device(or_cuda_memory(options.device_memory), options.device, memory_role::scratch);
+  return options;
+}
+
 class gpu_engine final : public engine {
  public:
-  gpu_engine(const snapshot& table, const gpu_kernel& kernel, int device, const reader_options& options)
+  gpu_engine(const snapshot& table, const gpu_kernel& kernel, const reader_options& options,
+             const reader_context& reader)
       : table_(table),
+        reader_(reader),
         kernel_(kernel),
-        lookups_(device, options.stream, options.device_memory),
-        access_(table, device, options),
-        resolver_(table, access_, lookups_, options),
-        output_(device, options.device_memory) {
+        lookups_(options.device, options.stream, options.device_memory),
+        access_(table, options.device, options),
+        resolver_(table, access_, lookups_, options, reader),
+        output_(options.device, options.device_memory) {
     output_.reserve(options.max_bags * table.dim * sizeof(float));
   }
 
@@ -70,6 +78,10 @@ class gpu_engine final : public engine {
 
   void run_on_device(const device_lookup& request) override {
     check_takes_device_ids(table_);
+    if (table_.is_live && is_capturing(lookups_.stream())) {
+      fail(errc::unsupported,
+           "a graph of this lookup would not see updates; call fetch before each launch, and capture decode_async");
+    }
     const auto resolver =
         device_resolver::from(request.rules, table_.rows, request.op != reduction::gather, lookups_.record());
     if (request.bags.size == 0) return;
@@ -115,11 +127,35 @@ class gpu_engine final : public engine {
 
   lookup_result wait() override {
     lookup_result result = std::exchange(since_wait_, {});
-    add_to(result, lookups_.wait());
+    const lookup_result found = lookups_.wait();
+    count_cache_misses(found.rows_fetched);
+    add_to(result, found);
     return result;
   }
 
+  void cancel() noexcept override { resolver_.drop_fetched(); }
+  [[nodiscard]] bool is_captured() const override { return resolver_.is_captured(); }
+
+  void finish_work() const noexcept override {
+    const device_scope scope(lookups_.device(), std::nothrow);
+    resolver_.fetched().try_wait();
+    lookups_.finished().try_wait();
+  }
+
  private:
+  /// The kernel keeps one count, so the first cached tier gets all.
+  void count_cache_misses(std::size_t misses) const {
+    tier_counters* tiers = reader_.meter.tiers();
+    for (const band& columns : table_.bands) {
+      for (const slice& part : columns.slices) {
+        if (tiers == nullptr || access_.cache_of(part) == nullptr) continue;
+        tiers[part.tier].misses += misses;
+        tiers[part.tier].bytes_copied += misses * columns.size.total();
+        return;
+      }
+    }
+  }
+
   void reduce(const ready_bags& ready, reduction op, const output_matrix& out) const {
     kernel_.launch_one(access_.segment_of(ready.band, ready.rows), ready.batch, op, out, lookups_.stream(),
                        ready.bags.begin, ready.bags.size());
@@ -152,6 +188,7 @@ class gpu_engine final : public engine {
   }
 
   const snapshot& table_;
+  const reader_context& reader_;
   gpu_kernel kernel_;
   checked_stream lookups_;
   gpu_access access_;
@@ -162,9 +199,12 @@ class gpu_engine final : public engine {
 
 template <class P>
 struct gpu_engine_maker {
-  static std::unique_ptr<engine> make(const snapshot& table, int device, const reader_options& options) {
-    const device_scope scope(checked_device(device));
-    return std::make_unique<gpu_engine>(table, gpu_kernel_for<P>(), device, options);
+  static std::unique_ptr<engine> make(const snapshot& table, const reader_options& asked, reader_context& reader) {
+    reader_options options = asked;
+    if (options.device < 0) options.device = table.device();
+    const device_scope scope(checked_device(options.device));
+    return std::make_unique<gpu_engine>(table, gpu_kernel_for<P>(), tracking_gpu_memory(options, *reader.accounts),
+                                        reader);
   }
 };
 
@@ -179,18 +219,17 @@ void check_precision_of(const lease& table) {
 /// A reader that reduces on `device` wherever the rows are, even if none is on a GPU.
 template <class P, class Sharding, class... Tiers>
 reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, reader_options options = {}) {
-  options.device = device;
-  return rows.reader_with(options, [&](const detail::snapshot& loaded) {
-    return detail::gpu_engine_maker<P>::make(loaded, device, options);
-  });
+  options.device = detail::naming_table(rows.name(), [&] { return detail::checked_device(device); });
+  return reader(std::make_unique<detail::table_follower>(std::make_unique<detail::table_reader>(
+      detail::snapshot_of(rows), options, nullptr, detail::gpu_engine_maker<P>::make)));
 }
 
 /// The rows of a table that is one `hbm` or `pinned` shard, for kernels of your own. Keep `table` while they run.
 template <precision P>
 device_table_view<P> device_view(const lease& table) {
   detail::check_precision_of<P>(table);
-  detail::naming_table(table.name(), [&] { detail::check_takes_device_ids(table.loaded()); });
-  const std::vector<detail::band>& bands = table.loaded().bands;
+  detail::naming_table(table.name(), [&] { detail::check_takes_device_ids(*detail::snapshot_of(table)); });
+  const std::vector<detail::band>& bands = detail::snapshot_of(table)->bands;
   if (table.rows() == 0) return {device_rows{}, table.dim()};
   const detail::shard_access& access = bands[0].slices[0].access;
   if (bands.size() != 1 || bands[0].slices.size() != 1 ||

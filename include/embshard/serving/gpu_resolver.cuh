@@ -26,31 +26,29 @@ using bag_consumer = function_ref<void(const ready_bags&)>;
 class gpu_resolver {
  public:
   gpu_resolver(const snapshot& table, const gpu_access& access, const checked_stream& lookups,
-               const reader_options& options)
+               const reader_options& options, const reader_context& reader)
       : table_(table),
+        reader_(reader),
         access_(access),
         lookups_(lookups),
         max_ids_(options.max_ids),
         cache_staging_(lookups.device(), options.device_memory),
         row_numbers_(pinned_memory_of(options)),
-        context_(context_for(options)),
+        context_(context_for(options, reader.shared_queue)),
         fetcher_(
             table,
             [&](const band& columns, const slice& part) {
               const device_scope scope(lookups.device());
               return gpu_route(access, columns, part, state_, context_, options);
             },
-            context_),
+            context_, reader),
         packet_(lookups, options),
         fetched_(lookups.device()) {
     check_gpu_batch(options.max_ids, options.max_bags);
     fetcher_.reserve(options.max_ids);
     if (options.max_ids != 0) packet_.reserve(layout_of_refs(options.max_bags, options.max_ids, options.max_ids).end);
-    if (access.reads_all()) {
-      reserve_for_caches(options.max_ids);
-    } else {
-      row_numbers_.reserve(options.max_ids);
-    }
+    if (access.reads_all()) reserve_for_caches(options.max_ids);
+    if (!access.reads_all() || table.is_live) row_numbers_.reserve(options.max_ids);
   }
 
   [[nodiscard]] read_context& context() { return context_; }
@@ -59,7 +57,7 @@ class gpu_resolver {
   lookup_result from_host(const bag_batch& bags, const id_resolver& resolver, const fetch_terms& terms,
                           bag_consumer consume) {
     check_gpu_batch(bags.ids().size(), bags.size());
-    if (!access_.reads_all() || !terms.defaulted.empty()) return fetch_in_blocks(bags, resolver, terms, consume);
+    if (needs_host() || !terms.defaulted.empty()) return fetch_in_blocks(bags, resolver, terms, consume);
     const index_span ids = bags.ids();
     const packet_layout layout(bags.size(), bags.weights().size(), ids.size() * sizeof(std::int64_t), 0);
     refill(layout.end, lookups_.stream(), [&] {
@@ -81,7 +79,7 @@ class gpu_resolver {
   }
 
   lookup_result from_device(const device_bag_batch& bags, const device_resolver& resolver, bag_consumer consume) {
-    if (access_.reads_all()) {
+    if (!needs_host()) {
       in_place(bags, resolver, consume);
       return {};
     }
@@ -130,6 +128,10 @@ class gpu_resolver {
     return fetcher_.result();
   }
 
+  void drop_fetched() noexcept { kept_.is_whole = false; }
+  [[nodiscard]] const cuda_event& fetched() const { return fetched_; }
+  [[nodiscard]] bool is_captured() const { return is_captured_; }
+
   /// The bags of the last `fetch`.
   [[nodiscard]] device_bag_batch fetched_bags(reduction op) const {
     if (!kept_.is_whole)
@@ -169,6 +171,8 @@ class gpu_resolver {
     bool is_whole = false;
     bool has_single_ids = false;
   };
+
+  [[nodiscard]] bool needs_host() const { return !access_.reads_all() || reader_.updated_rows() != nullptr; }
 
   [[nodiscard]] packet_layout layout_of_refs(std::size_t bags, std::size_t weights, std::size_t ids) const {
     return {bags, weights, ids * table_.bands.size() * sizeof(row_ref), fetcher_.staging_bytes(ids)};
@@ -293,6 +297,7 @@ class gpu_resolver {
   }
 
   const snapshot& table_;
+  const reader_context& reader_;
   const gpu_access& access_;
   const checked_stream& lookups_;
   std::size_t max_ids_;

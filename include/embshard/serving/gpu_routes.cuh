@@ -104,13 +104,18 @@ class prefetchable_session final : public any_session {
  public:
   prefetchable_session(const band& columns, const slice& part, read_context& context,
                        const row_fetcher* const& prefetched)
-      : columns_(columns), first_row_(part.rows.begin), storage_(part.owner->open(context)), prefetched_(prefetched) {}
+      : columns_(columns),
+        first_row_(part.rows.begin),
+        context_(context),
+        storage_(part.owner->open(context)),
+        prefetched_(prefetched) {}
 
   void reserve(std::size_t requests) override { storage_->reserve(requests); }
   [[nodiscard]] bool keeps_deadlines() const override { return storage_->keeps_deadlines(); }
 
   void submit(std::span<row_request> requests) override {
     if (prefetched_ == nullptr) return storage_->submit(requests);
+    context_.cache_hits += requests.size();  // The prefetch has counted its reads.
     for (row_request& request : requests) {
       const row_request* held = prefetched_->request_for(columns_, first_row_ + request.row);
       if (held == nullptr) fail(errc::invalid_argument, "the pruning map has changed since the batch was prefetched");
@@ -127,6 +132,7 @@ class prefetchable_session final : public any_session {
  private:
   const band& columns_;
   std::uint64_t first_row_;
+  read_context& context_;
   std::unique_ptr<any_session> storage_;
   const row_fetcher* const& prefetched_;
 };

@@ -10,14 +10,14 @@ namespace embshard::detail {
 
 class host_staging {
  public:
-  host_staging(const snapshot& table, read_context context, std::size_t max_ids)
+  host_staging(const snapshot& table, read_context context, const reader_context& reader, std::size_t max_ids)
       : table_(table),
         context_(std::move(context)),
         refs_(context_.memory),
         rows_(context_.memory),
         fetcher_(
             table, [&](const band& /*columns*/, const slice& part) { return route{part.owner->open(context_)}; },
-            context_) {
+            context_, reader) {
     reserve(max_ids);
   }
 

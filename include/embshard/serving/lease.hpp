@@ -11,18 +11,21 @@
 #include "embshard/serving/reader.hpp"
 
 namespace embshard {
+
+class lease;
+
 namespace detail {
 
-using engine_factory = std::unique_ptr<engine> (*)(const snapshot&, const reader_options&);
+inline const std::shared_ptr<const snapshot>& snapshot_of(const lease& table);
 
 }  // namespace detail
 
-/// Keeps one version of a table's rows alive, and makes readers of it. Cheap to copy, and safe to use from
+/// Keeps a table's rows alive, and makes readers of it. Cheap to copy, and safe to use from
 /// many threads. It is no template and has no CUDA type, so a `.cpp` file can use a table built in a `.cu` file.
 class lease {
  public:
-  lease(std::shared_ptr<const detail::snapshot> table, detail::engine_factory make_engine)
-      : table_(std::move(table)), make_engine_(make_engine) {}
+  /// Made by a table or a collection.
+  explicit lease(std::shared_ptr<const detail::snapshot> table) : table_(std::move(table)) {}
 
   [[nodiscard]] const std::string& name() const { return table_->name; }
   /// Those that it stores.
@@ -33,7 +36,7 @@ class lease {
   }
   [[nodiscard]] bool is_virtual() const { return table_->ids != nullptr || table_->is_remote_and_virtual; }
   [[nodiscard]] std::size_t dim() const { return table_->dim; }
-  [[nodiscard]] std::uint64_t version() const { return table_->version; }
+
   [[nodiscard]] const row_format& format() const { return table_->format; }
   /// Which rows and columns are on which tier.
   [[nodiscard]] const embshard::plan& plan() const { return table_->layout; }
@@ -41,37 +44,19 @@ class lease {
 
   /// A reader that reduces on the GPU if a tier with rows names one, and otherwise on the CPU.
   [[nodiscard]] embshard::reader reader(const reader_options& options = {}) const {
-    return reader_with(options, [&](const detail::snapshot& table) { return make_engine_(table, options); });
+    return embshard::reader(
+        std::make_unique<detail::table_follower>(std::make_unique<detail::table_reader>(table_, options)));
   }
 
-  // The rest is for the library.
-
-  [[nodiscard]] const detail::snapshot& loaded() const { return *table_; }
-
-  [[nodiscard]] lease with(std::shared_ptr<const detail::snapshot> table) const {
-    return {std::move(table), make_engine_};
-  }
-
-  [[nodiscard]] lease replica_for(const reader_options& options) const {
-    const auto& others = table_->other_copies;
-    for (const auto& copy : others) {
-      if (options.device >= 0 && copy->device() == options.device && table_->device() != options.device)
-        return with(copy);
-    }
-    const std::size_t copy =
-        options.device >= 0 && table_->device() == options.device ? 0 : options.replica % (others.size() + 1);
-    return copy == 0 ? *this : with(others[copy - 1]);
-  }
-
-  template <class MakeEngine>
-  [[nodiscard]] embshard::reader reader_with(const reader_options& options, MakeEngine make_engine) const {
-    const std::shared_ptr<const detail::snapshot> copy = replica_for(options).table_;
-    return {copy, options, detail::naming_table(name(), [&] { return make_engine(*copy); })};
-  }
+  /// Has its shards, its caches and its readers' scratch.
+  [[nodiscard]] const memory_ledger& ledger() const { return table_->ledger; }
 
  private:
+  friend const std::shared_ptr<const detail::snapshot>& detail::snapshot_of(const lease& table);
+
   std::shared_ptr<const detail::snapshot> table_;
-  detail::engine_factory make_engine_;
 };
+
+inline const std::shared_ptr<const detail::snapshot>& detail::snapshot_of(const lease& table) { return table.table_; }
 
 }  // namespace embshard

@@ -15,9 +15,22 @@
 #include "embshard/serving/encode_stream.hpp"
 #include "embshard/serving/snapshot.hpp"
 
+namespace embshard {
+
+/// How tables are built.
+struct load_options {
+  cpu_options cpu = {};       ///< For encoding.
+  memory_ledger ledger = {};  ///< By default one of its own. Share one to see several models together.
+};
+
+}  // namespace embshard
+
 namespace embshard::detail {
 
 using shard_factory = std::function<std::unique_ptr<any_shard>(const shard& piece, const shard_info& info)>;
+
+/// A table with more rows is a space of keys, of which its storage has few.
+inline constexpr std::uint64_t most_dense_rows = std::uint64_t{1} << 36;
 
 /// What a table's policies come to.
 struct table_recipe {
@@ -26,7 +39,10 @@ struct table_recipe {
   encoder_set encoders;
   std::vector<std::string_view> tier_names;
   shard_factory make_shard;
-  executor_ref threads;
+  engine_factory make_engine;
+  const load_options& loading;
+  memory_limits limits = {};
+  bool is_updated = false;  ///< As in `shard_info`.
 
   /// The rows of a virtual table's shape are its ids.
   [[nodiscard]] table_shape shape() const {
@@ -36,7 +52,7 @@ struct table_recipe {
   }
 
   [[nodiscard]] snapshot blank(const plan& layout) const {
-    return {source.name, source.rows, source.dim, 0, format, layout, tier_names, {}};
+    return {source.name, source.rows, source.dim, make_engine, loading.ledger, format, layout, tier_names, {}};
   }
 
   [[nodiscard]] band band_of(index_range columns) const {
@@ -45,6 +61,12 @@ struct table_recipe {
 
   /// Adds an empty shard for `piece`, whose columns are the band's.
   void add_slice(band& columns, const shard& piece, double tier_share) const {
+    struct accounted_shard {
+      memory_accounts accounts;
+      std::unique_ptr<any_shard> shard = {};
+    };
+    const std::shared_ptr<accounted_shard> made(
+        new accounted_shard{{loading.ledger, source.name, tier_names[piece.tier], limits}});
     const shard_info info{source.name,
                           format.name,
                           source.dim,
@@ -56,8 +78,26 @@ struct table_recipe {
                           format.code_bytes(piece.columns.begin),
                           source.format.name,
                           source.format.name == format.name ? source.stored : nullptr,
-                          [&] { return sample_rows(source, piece.rows); }};
-    columns.slices.push_back({piece.rows, {}, make_shard(piece, info)});
+                          [&] { return sample_rows(source, piece.rows); },
+                          is_updated,
+                          &made->accounts};
+    made->shard = make_shard(piece, info);
+    if (made->shard->is_storage() && piece.rows.size() <= most_dense_rows)
+      made->accounts.note(piece.rows.size() * columns.size.total(), memory_role::rows, memory_kind::drive);
+    columns.slices.push_back({piece.rows, {}, {made, made->shard.get()}, piece.tier});
+  }
+
+  /// The map of some rows of a virtual table.
+  [[nodiscard]] std::shared_ptr<const virtual_index> index_of(index_range rows) const {
+    struct accounted_index {
+      virtual_index index;
+      memory_accounts accounts;
+    };
+    const std::shared_ptr<accounted_index> made(
+        new accounted_index{{*source.ids, rows}, {loading.ledger, source.name, {}, limits}});
+    const std::span<const std::byte> slots = made->index.map.slots();
+    made->accounts.note(slots.size(), memory_role::ids, memory_kind::host, slots.data());
+    return {made, &made->index};
   }
 };
 
@@ -135,11 +175,11 @@ inline void fill_bands(snapshot& table, const matrix_source& source, const encod
   snapshot blank = recipe.blank(layout);
   for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
     checked_bands(layout, recipe.shape(), replica);
-  if (source.ids != nullptr) blank.ids = std::make_shared<virtual_index>(*source.ids, index_range{0, source.rows});
+  if (source.ids != nullptr) blank.ids = recipe.index_of({0, source.rows});
   const auto load = [&](std::size_t replica) {
     auto copy = std::make_shared<snapshot>(blank);
     make_bands(*copy, recipe, replica);
-    fill_bands(*copy, source, recipe.encoders, recipe.threads);
+    fill_bands(*copy, source, recipe.encoders, recipe.loading.cpu.threads);
     return copy;
   };
   const std::shared_ptr<snapshot> first = load(only.value_or(0));

@@ -25,7 +25,7 @@ class shard_pooler {
  public:
   virtual ~shard_pooler() = default;
   /// The ids count from the start of the shard. The bags stay valid until `collect` or `cancel`.
-  virtual void submit(const bag_batch& bags) = 0;
+  virtual void submit(const bag_batch& bags, const table_changes* changes) = 0;
   virtual partial_sums collect(on_miss absent) = 0;
   virtual void cancel() noexcept = 0;
 };
@@ -33,30 +33,33 @@ class shard_pooler {
 /// Reduces where the shard is: on its GPU, or on the CPU.
 class local_pooler final : public shard_pooler {
  public:
-  local_pooler(const lease& shard, const reader_options& options)
-      : reader_(shard.reader(options)),
-        dim_(shard.dim()),
-        first_column_(shard.loaded().bands[0].columns.begin),
-        sums_(options.memory) {
+  local_pooler(const std::shared_ptr<const snapshot>& shard, const reader_options& options, read_context* shared_queue,
+               std::pmr::memory_resource* scratch)
+      : reader_(shard, options, shared_queue),
+        dim_(shard->dim),
+        first_column_(shard->bands[0].columns.begin),
+        sums_(scratch) {
     sums_.reserve(options.max_bags * dim_);
   }
 
-  void submit(const bag_batch& bags) override {
+  void submit(const bag_batch& bags, const table_changes* changes) override {
     bags_ = bags;
+    reader_.see(changes);
     reader_.start(bags.ids(), reduction::sum, {});
   }
 
   partial_sums collect(on_miss absent) override {
     sums_.reserve(bags_.size() * dim_);
     const lookup_result result =
-        reader_.pool(bags_, sum, std::span(sums_.data(), bags_.size() * dim_), {}, {.absent = absent});
+        reader_.run(bags_, reduction::sum, host_output(std::span(sums_.data(), bags_.size() * dim_)).matrix(), {},
+                    {.absent = absent});
     return {reinterpret_cast<const std::byte*>(sums_.data() + first_column_), dim_, result};
   }
 
-  void cancel() noexcept override { reader_.cancel(); }
+  void cancel() noexcept override { reader_.own_engine().cancel(); }
 
  private:
-  reader reader_;
+  table_reader reader_;
   std::size_t dim_, first_column_;
   bag_batch bags_ = {{}, {}};
   buffer<float> sums_;
@@ -65,7 +68,10 @@ class local_pooler final : public shard_pooler {
 /// For one feature of a table that is not virtual.
 class owner_pooling {
  public:
-  owner_pooling(const lease& table, reader_options options) : table_(table.loaded()) {
+  owner_pooling(const snapshot& table, reader_options options, read_context* shared_queue,
+                std::pmr::memory_resource* scratch)
+      : table_(table) {
+    options.stats = nullptr;
     const int device = std::exchange(options.device, -1);
     const cuda_stream stream = options.stream;
     for (const band& columns : table_.bands) {
@@ -74,15 +80,19 @@ class owner_pooling {
         open.cuts.starts.push_back(part.rows.begin);
         // The caller's stream is that of one GPU.
         options.stream = part.access.device == (device >= 0 ? device : table_.device()) ? stream : nullptr;
-        shard_pooler* remote = part.owner->open_pooler();
-        open.owners.emplace_back(
-            remote != nullptr ? remote : new local_pooler(table.with(shard_view(table_, columns, part)), options));
+        std::unique_ptr<shard_pooler> owner(part.owner->open_pooler());
+        if (owner == nullptr) {
+          const std::shared_ptr<snapshot> view = shard_view(table_, columns, part);
+          view->first_row = part.rows.begin;
+          owner = std::make_unique<local_pooler>(view, options, shared_queue, scratch);
+        }
+        open.owners.push_back(std::move(owner));
       }
       open.cuts.starts.push_back(table_.rows);
     }
   }
 
-  void start(const bag_batch& bags, const id_rules& rules) {
+  void start(const bag_batch& bags, const id_rules& rules, const table_changes* changes) {
     const id_resolver resolver(rules, table_.rows, true);
     resolver.note_bad_id();
     bad_ids_ = resolver.settle(bags.ids());
@@ -99,7 +109,8 @@ class owner_pooling {
         open.owners[shard]->submit(
             bag_batch::from_lengths(std::span(open.sorted.ids).subspan(first, count),
                                     std::span(open.sorted.lengths).subspan(shard * bags.size(), bags.size()),
-                                    weights.empty() ? weights : weights.subspan(first, count)));
+                                    weights.empty() ? weights : weights.subspan(first, count)),
+            changes);
       }
     }
   }

@@ -29,6 +29,15 @@ class planned_cache final : public any_shard {
     return cache_.in_front_of(slow_->open(context), context);
   }
 
+  void write(std::span<const std::uint64_t> rows, const host_rows& values) override {
+    slow_->write(rows, values);
+    cache_.refresh(rows, values);
+  }
+  void list_cached(std::vector<hot_row>& hot) const override {
+    slow_->list_cached(hot);
+    cache_.list(hot);
+  }
+
  private:
   std::unique_ptr<any_shard> slow_;
   shard_cache cache_;
@@ -38,6 +47,7 @@ struct place {
   std::string_view tier;
   std::size_t host;
   bool is_storage;
+  int gpu;  ///< That holds the rows, or -1.
   std::function<std::unique_ptr<any_shard>(const shard_info&)> make;
 
   void check(const shard& piece) const {
@@ -74,7 +84,9 @@ class places {
   template <class Tier>
     requires(std::same_as<Tier, Tiers> || ...)
   places& add(typename Tier::options options = {}, std::size_t host = 0) {
-    listed_.push_back({Tier::name, host, detail::is_read_on_demand<typename Tier::shard>,
+    int gpu = -1;
+    if constexpr (detail::in_device_memory<typename Tier::shard> && requires { options.device; }) gpu = options.device;
+    listed_.push_back({Tier::name, host, detail::is_read_on_demand<typename Tier::shard>, gpu,
                        [options = std::move(options)](const shard_info& info) {
                          return std::make_unique<detail::erased_shard<Tier>>(options, info);
                        }});

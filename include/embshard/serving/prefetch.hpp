@@ -10,8 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/serving/absent_ids.hpp"
 #include "embshard/serving/engine.hpp"
 #include "embshard/serving/host_staging.hpp"
+#include "embshard/serving/versions.hpp"
 
 namespace embshard {
 namespace detail {
@@ -19,11 +21,22 @@ namespace detail {
 /// A copy of a batch, with a queue and staging of its own, so that it depends on no reader and no cache.
 class prefetch_job {
  public:
-  prefetch_job(const snapshot& table, const reader_options& options) : table_(table), copies_(options.memory) {
+  prefetch_job(const snapshot& table, const reader_options& options, const std::shared_ptr<version_board>& board)
+      : table_(table), context_{nullptr, {options.stats, table}}, copies_(options.memory) {
+    if (board != nullptr) pin_.emplace(board);
     copies_.reserve(bytes_for(options.max_ids, options.max_bags + 1, options.max_ids));
     if (!table.has_storage()) return;
     staging_.emplace(table, read_context{.io = options.io, .memory = options.memory, .is_for_prefetches = true},
-                     options.max_ids);
+                     context_, options.max_ids);
+  }
+
+  /// Holds the current version until the job is given back. False if that has another load of the table.
+  bool hold_version_of(std::size_t index, const snapshot& loaded) {
+    const model_version& current = pin_->hold();
+    if (index >= current.tables.size() || current.tables[index].table.get() != &loaded) return false;
+    context_.changes = &current.tables[index].changes;
+    version_ = current.number;
+    return true;
   }
 
   void start(const bag_batch& bags, const id_rules& rules, bool is_pooled) {
@@ -31,7 +44,7 @@ class prefetch_job {
     rules_ = rules;
     is_pooled_ = is_pooled;
     failure_ = nullptr;
-    const id_resolver resolver(rules, table_.rows, is_pooled);
+    const id_resolver resolver(rules_for(table_, rules, context_.changes), table_.rows, is_pooled);
     resolver.note_bad_id();
     bad_ids_ = resolver.settle(bags_.ids());
     if (staging_) staging_->submit(bags_.ids(), resolver, false);
@@ -56,10 +69,16 @@ class prefetch_job {
   }
 
   void finish() noexcept {
-    if (!staging_) return;
-    staging_->fetcher().finish();
-    staging_->context().threads = {};
+    if (staging_) {
+      staging_->fetcher().finish();
+      staging_->context().threads = {};
+    }
+    if (pin_) pin_->release();
   }
+
+  [[nodiscard]] const version_board* board() const { return pin_ ? pin_->board().get() : nullptr; }
+  [[nodiscard]] const table_changes* changes() const { return context_.changes; }
+  [[nodiscard]] std::uint64_t version() const { return version_; }
 
   [[nodiscard]] const snapshot& table() const { return table_; }
   [[nodiscard]] const bag_batch& bags() const { return bags_; }
@@ -89,6 +108,9 @@ class prefetch_job {
   }
 
   const snapshot& table_;
+  std::optional<version_pin> pin_;
+  std::uint64_t version_ = 0;
+  reader_context context_;
   buffer<std::byte> copies_;
   bag_batch bags_ = {{}, {}};
   id_rules rules_;
@@ -101,14 +123,15 @@ class prefetch_job {
 /// One reader's idle jobs. It has as many as were ever pending at once.
 class prefetch_pool {
  public:
-  prefetch_pool(std::shared_ptr<const snapshot> table, const reader_options& options)
-      : table_(std::move(table)), options_(options) {}
+  prefetch_pool(std::shared_ptr<const snapshot> table, const reader_options& options,
+                std::shared_ptr<memory_accounts> accounts, std::shared_ptr<version_board> board)
+      : table_(std::move(table)), accounts_(std::move(accounts)), board_(std::move(board)), options_(options) {}
 
   std::unique_ptr<prefetch_job> take() {
     const std::scoped_lock lock(mutex_);
     if (idle_.empty()) {
       idle_.reserve(++jobs_);
-      return std::make_unique<prefetch_job>(*table_, options_);
+      return std::make_unique<prefetch_job>(*table_, options_, board_);
     }
     std::unique_ptr<prefetch_job> job = std::move(idle_.back());
     idle_.pop_back();
@@ -123,52 +146,66 @@ class prefetch_pool {
 
  private:
   std::shared_ptr<const snapshot> table_;
+  std::shared_ptr<memory_accounts> accounts_;
+  std::shared_ptr<version_board> board_;
   reader_options options_;
   std::mutex mutex_;
   std::size_t jobs_ = 0;
   std::vector<std::unique_ptr<prefetch_job>> idle_;
 };
 
-}  // namespace detail
-
-/// What `reader::prefetch` returns, and any reader of the same table consumes. It holds a copy of the batch and a lease
-/// on the table, and may move to another thread or outlive its reader. Dropping it gives up the reads still in flight.
-class prefetched {
+/// A job, which goes back to its pool when this is dropped.
+class prefetch_ticket {
  public:
-  /// An empty handle, as one is after it has been consumed or moved from.
-  prefetched() = default;
-  prefetched(prefetched&&) noexcept = default;
-  prefetched& operator=(prefetched other) noexcept {
+  prefetch_ticket() = default;
+  explicit prefetch_ticket(std::shared_ptr<prefetch_pool> pool) : pool_(std::move(pool)), job_(pool_->take()) {}
+  prefetch_ticket(prefetch_ticket&&) noexcept = default;
+  prefetch_ticket& operator=(prefetch_ticket other) noexcept {
     std::swap(pool_, other.pool_);
     std::swap(job_, other.job_);
     return *this;
   }
-  ~prefetched() {
+  ~prefetch_ticket() {
     if (job_ != nullptr) pool_->give_back(std::move(job_));
   }
 
-  explicit operator bool() const { return job_ != nullptr; }
+  [[nodiscard]] bool has_job() const { return job_ != nullptr; }
+  [[nodiscard]] prefetch_job& job() const {
+    if (job_ == nullptr) fail(errc::invalid_argument, "the prefetch handle is empty: it was consumed or moved from");
+    return *job_;
+  }
+
+ private:
+  std::shared_ptr<prefetch_pool> pool_;
+  std::unique_ptr<prefetch_job> job_;
+};
+
+}  // namespace detail
+
+/// What `reader::prefetch` returns, and any reader of the same table consumes. It holds a copy of the batch and a lease
+/// on the table, and may move to another thread or outlive its reader. Dropping it gives up the reads still in flight.
+/// In a `live_collection` it also holds the version that was current when it was made.
+class prefetched {
+ public:
+  /// An empty handle, as one is after it has been consumed or moved from.
+  prefetched() = default;
+
+  /// Whether it has a batch.
+  explicit operator bool() const { return ticket_.has_job(); }
 
   /// Takes in the reads that have ended and starts more. Returns whether a lookup would now not have to wait.
   /// A failed read counts as ready, and is thrown by that lookup. A storage that can only `wait` is waited for.
   bool ready() { return wait(detail::at_once); }
 
   /// The same, but goes on until the batch is ready or `limit` passes.
-  bool wait(deadline limit = no_deadline) { return job().wait(limit); }
+  bool wait(deadline limit = no_deadline) { return ticket_.job().wait(limit); }
 
  private:
   friend class reader;
 
-  explicit prefetched(std::shared_ptr<detail::prefetch_pool> pool) : pool_(std::move(pool)), job_(pool_->take()) {}
+  explicit prefetched(detail::prefetch_ticket ticket) : ticket_(std::move(ticket)) {}
 
-  [[nodiscard]] detail::prefetch_job& job() const {
-    if (job_ == nullptr)
-      detail::fail(errc::invalid_argument, "the prefetch handle is empty: it was consumed or moved from");
-    return *job_;
-  }
-
-  std::shared_ptr<detail::prefetch_pool> pool_;
-  std::unique_ptr<detail::prefetch_job> job_;
+  detail::prefetch_ticket ticket_;
 };
 
 }  // namespace embshard

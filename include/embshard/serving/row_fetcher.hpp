@@ -9,6 +9,7 @@
 
 #include "embshard/core/lookup.hpp"
 #include "embshard/serving/band_fetcher.hpp"
+#include "embshard/serving/engine.hpp"
 #include "embshard/serving/miss_rules.hpp"
 
 namespace embshard::detail {
@@ -26,10 +27,14 @@ struct fetch_target {
 /// encoded, into a staging area. A call that throws has ended the batch, as `finish` does.
 class row_fetcher {
  public:
-  row_fetcher(const snapshot& table, route_factory route_for, read_context& context)
-      : table_(table), context_(context), default_row_(context.memory), default_refs_(table.bands.size()) {
+  row_fetcher(const snapshot& table, route_factory route_for, read_context& context, const reader_context& reader)
+      : table_(table),
+        context_(context),
+        reader_(reader),
+        default_row_(context.memory),
+        default_refs_(table.bands.size()) {
     bands_.reserve(table.bands.size());
-    for (const band& columns : table.bands) bands_.emplace_back(columns, route_for, context.memory);
+    for (const band& columns : table.bands) bands_.emplace_back(columns, route_for, context, reader.meter.tiers());
     for_each_slice([&](open_slice& part) { keeps_deadlines_ &= part.way.session->keeps_deadlines(); });
     default_row_.reserve(table.format.size(table.dim).total());
   }
@@ -42,8 +47,9 @@ class row_fetcher {
   [[nodiscard]] std::size_t staging_bytes(std::size_t ids) const {
     std::size_t bytes = 0, defaults = 0;
     for (const band_fetcher& rows : bands_) {
-      bytes += rows.most_requests(ids) * staged_stride(rows.columns());
-      defaults += default_bytes(rows.columns());
+      bytes += table_.is_live ? ids * aligned_bytes(rows.columns())
+                              : rows.most_requests(ids) * staged_stride(rows.columns());
+      defaults += aligned_bytes(rows.columns());
     }
     return bytes == 0 && table_.ids == nullptr ? 0 : bytes + defaults;
   }
@@ -54,7 +60,7 @@ class row_fetcher {
 
   /// For a table of one shard that has all of a batch's rows in host memory.
   [[nodiscard]] std::optional<host_rows> dense_view_for(index_span ids) {
-    if (bands_.size() != 1 || bands_[0].slices().size() != 1) return std::nullopt;
+    if (bands_.size() != 1 || bands_[0].slices().size() != 1 || reader_.updated_rows() != nullptr) return std::nullopt;
     return bands_[0].slices()[0].way.session->dense_view_for(ids);
   }
 
@@ -72,8 +78,8 @@ class row_fetcher {
   void submit(index_range positions, RowAt row_at) {
     end_ = positions.end;
     finishing_on_failure([&] {
-      for (std::size_t i = 0; i < bands_.size(); ++i)
-        bands_[i].submit(positions, row_at, refs_of(i), batch_.staging, batch_.borrows);
+      if (const table_changes* updated = reader_.updated_rows()) return submit_beside(*updated, positions, row_at);
+      submit_to_bands(positions, row_at);
     });
   }
 
@@ -159,8 +165,40 @@ class row_fetcher {
  private:
   using open_slice = band_fetcher::open_slice;
 
-  static std::size_t default_bytes(const band& columns) {
+  static std::size_t aligned_bytes(const band& columns) {
     return round_up(columns.size.codes, 16) + round_up(columns.size.params, 16);
+  }
+
+  template <class RowAt>
+  void submit_to_bands(index_range positions, RowAt row_at) {
+    for (std::size_t i = 0; i < bands_.size(); ++i)
+      bands_[i].submit(positions, row_at, refs_of(i), batch_.staging, batch_.borrows);
+  }
+
+  /// No shard or cache is asked for an updated row, since the updater may be writing it there.
+  void submit_beside(const table_changes& updated, index_range positions,
+                     function_ref<std::int64_t(std::size_t)> row_at) {
+    const auto find = [&](std::int64_t row) {
+      return row >= 0 ? updated.find(table_.first_row + static_cast<std::uint64_t>(row)) : row_ref::skip();
+    };
+    submit_to_bands(positions, [&](std::size_t position) {
+      const std::int64_t row = row_at(position);
+      return find(row).is_live() ? id_resolver::skipped : row;
+    });
+    for (std::size_t position = positions.begin; position < positions.end; ++position) {
+      const row_ref found = find(row_at(position));
+      for (std::size_t i = 0; found.is_live() && i < bands_.size(); ++i)
+        refs_of(i)[position] = stage(found, table_.bands[i]);
+    }
+  }
+
+  /// Copies one band of a whole row to the staging area, aligned for any kernel.
+  row_ref stage(row_ref whole, const band& columns) {
+    std::byte* codes = batch_.staging.take(aligned_bytes(columns));
+    std::byte* params = codes + round_up(columns.size.codes, 16);
+    copy_row({whole.codes + table_.format.code_bytes(columns.columns.begin), whole.params}, columns.size, codes,
+             params);
+    return {batch_.staging.as_seen(codes), batch_.staging.as_seen(params)};
   }
 
   /// Those that have a session.
@@ -186,7 +224,7 @@ class row_fetcher {
   /// Polls the others too, so that no drive stands idle while we wait for one.
   void advance(open_slice& awaited, deadline limit) {
     const auto step = [](open_slice& part, deadline until) {
-      if (std::exchange(part.is_reading, false)) part.is_reading = !part.way.session->advance(until);
+      if (std::exchange(part.is_reading, false)) part.is_reading = !part.advance(until);
     };
     for_each_slice([&](open_slice& part) {
       if (&part != &awaited) step(part, at_once);
@@ -239,19 +277,13 @@ class row_fetcher {
   void stage_default_row(std::span<const float> values) {
     std::fill(default_refs_.begin(), default_refs_.end(), row_ref::skip());
     if (values.empty()) return;
-    const std::byte* params = encode_default_row(table_.format, values, default_row_.data()).params;
-    for (std::size_t i = 0; i < bands_.size(); ++i) {
-      const band& columns = table_.bands[i];
-      std::byte* codes = batch_.staging.take(default_bytes(columns));
-      std::byte* own_params = codes + round_up(columns.size.codes, 16);
-      copy_row({&default_row_[table_.format.code_bytes(columns.columns.begin)], params}, columns.size, codes,
-               own_params);
-      default_refs_[i] = {batch_.staging.as_seen(codes), batch_.staging.as_seen(own_params)};
-    }
+    const row_ref whole = encode_default_row(table_.format, values, default_row_.data());
+    for (std::size_t i = 0; i < bands_.size(); ++i) default_refs_[i] = stage(whole, table_.bands[i]);
   }
 
   const snapshot& table_;
   read_context& context_;
+  const reader_context& reader_;
   std::vector<band_fetcher> bands_;
   bool keeps_deadlines_ = true;
 

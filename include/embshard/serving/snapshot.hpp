@@ -1,4 +1,4 @@
-// A loaded table: its plan and its shards. It never changes, so any number of threads can read it.
+// A loaded table: its plan and its shards. Any number of threads can read it.
 #pragma once
 
 #include <algorithm>
@@ -13,13 +13,24 @@
 #include "embshard/serving/virtual_table.hpp"
 #include "embshard/sharding/plan.hpp"
 
+namespace embshard {
+struct reader_options;
+}  // namespace embshard
+
 namespace embshard::detail {
+
+class engine;
+struct reader_context;
+struct snapshot;
+
+using engine_factory = std::unique_ptr<engine> (*)(const snapshot&, const reader_options&, reader_context&);
 
 /// The part of a shard that lies in one band.
 struct slice {
   index_range rows;
   shard_access access;
   std::shared_ptr<any_shard> owner;
+  std::size_t tier = 0;
 };
 
 /// A range of columns within which the plan only cuts rows. Each band is reduced by itself.
@@ -46,7 +57,8 @@ struct snapshot {
   std::string name;
   std::uint64_t rows = 0;
   std::size_t dim = 0;
-  std::uint64_t version = 0;
+  engine_factory make_engine = nullptr;
+  memory_ledger ledger;
   row_format format;
   plan layout;
   std::vector<std::string_view> tier_names;
@@ -54,6 +66,8 @@ struct snapshot {
   std::shared_ptr<const virtual_index> ids = {};  ///< Of a virtual table, whose `rows` are those that it stores.
   std::vector<std::shared_ptr<const snapshot>> other_copies = {};
   bool is_remote_and_virtual = false;  ///< Whether its owners, on other hosts, may lack rows.
+  bool is_live = false;                ///< Whether an updater writes to its shards.
+  std::uint64_t first_row = 0;         ///< What updates call its row 0.
 
   [[nodiscard]] bool has_storage() const {
     return std::any_of(bands.begin(), bands.end(),
@@ -73,9 +87,18 @@ struct snapshot {
 
 /// A table of one slice, whose rows it numbers from 0. It fills only that slice's columns of an output.
 inline std::shared_ptr<snapshot> shard_view(const snapshot& table, const band& columns, const slice& part) {
-  const band only{columns.columns, columns.size, {{{0, part.rows.size()}, part.access, part.owner}}};
-  return std::make_shared<snapshot>(
-      snapshot{table.name, part.rows.size(), table.dim, table.version, table.format, {}, {}, {only}});
+  auto view = std::make_shared<snapshot>(snapshot{table.name,
+                                                  part.rows.size(),
+                                                  table.dim,
+                                                  table.make_engine,
+                                                  table.ledger,
+                                                  table.format,
+                                                  {},
+                                                  table.tier_names,
+                                                  {}});
+  view->bands.push_back({columns.columns, columns.size, {{{0, part.rows.size()}, part.access, part.owner, part.tier}}});
+  view->is_live = table.is_live;
+  return view;
 }
 
 }  // namespace embshard::detail

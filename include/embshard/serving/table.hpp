@@ -19,18 +19,17 @@ struct gpu_engine_maker;
 
 /// Only the engines that the tiers can need are compiled.
 template <class P, class... Shards>
-std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options& options) {
+std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options& options, reader_context& reader) {
   if constexpr ((names_a_gpu<Shards> || ...)) {
-    const int device = options.device >= 0 ? options.device : table.device();
-    if (device >= 0) return gpu_engine_maker<P>::make(table, device, options);
+    if (options.device >= 0 || table.device() >= 0) return gpu_engine_maker<P>::make(table, options, reader);
   }
   if (options.device >= 0)
     fail(errc::unsupported, "no GPU kernels were compiled for it: list a GPU tier, even one that gets no rows");
   if constexpr ((is_read_on_demand<Shards> || ...)) {
     if (table.has_storage())
-      return std::make_unique<fetching_cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
+      return std::make_unique<fetching_cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options, reader);
   }
-  return std::make_unique<cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options);
+  return std::make_unique<cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options, reader);
 }
 
 }  // namespace detail
@@ -51,23 +50,22 @@ class table : public lease {
  public:
   /// `tiers` are the options of each tier, in order.
   table(const matrix_source& source, const Sharding& strategy, const typename Tiers::options&... tiers)
-      : table(cpu_options{}, source, strategy, tiers...) {}
+      : table(load_options{}, source, strategy, tiers...) {}
 
   /// With each tier's default options.
   explicit table(const matrix_source& source, const Sharding& strategy = {})
       : table(source, strategy, typename Tiers::options{}...) {}
 
-  /// Encodes on the threads of `loading`.
-  table(const cpu_options& loading, const matrix_source& source, const Sharding& strategy,
+  /// With the threads and the ledger of `loading`.
+  table(const load_options& loading, const matrix_source& source, const Sharding& strategy,
         const typename Tiers::options&... tiers)
-      : lease(detail::naming_table(source.name, [&] { return load(loading, source, strategy, tiers...); }),
-              detail::make_engine<P, typename Tiers::shard...>) {}
+      : lease(detail::naming_table(source.name, [&] { return load(loading, source, strategy, tiers...); })) {}
 
   table(table&&) noexcept = default;
   table& operator=(table&&) noexcept = default;
 
  private:
-  static std::shared_ptr<const detail::snapshot> load(const cpu_options& loading, const matrix_source& source,
+  static std::shared_ptr<const detail::snapshot> load(const load_options& loading, const matrix_source& source,
                                                       const Sharding& strategy,
                                                       const typename Tiers::options&... tiers) {
     const auto make_shard = [&](const shard& piece, const shard_info& info) {
@@ -78,8 +76,10 @@ class table : public lease {
       (make_if<Tiers>(index++ == piece.tier, tiers, info, made), ...);
       return made;
     };
-    const detail::table_recipe recipe{source,           format_of<P>(), detail::encoders_for<P>(loading.instructions),
-                                      {Tiers::name...}, make_shard,     loading.threads};
+    const detail::table_recipe recipe{
+        source,           format_of<P>(), detail::encoders_for<P>(loading.cpu.instructions),
+        {Tiers::name...}, make_shard,     detail::make_engine<P, typename Tiers::shard...>,
+        loading};
     return detail::load_table(recipe, strategy.cut(recipe.shape()));
   }
 

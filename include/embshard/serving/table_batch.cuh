@@ -36,11 +36,11 @@ class table_batch {
     const detail::device_scope scope(device);
     std::vector<detail::segment> sums, maxima, gathers;
     for (feature& input : features_) {
-      input.table = input.table.replica_for({.device = device});
+      input.table = lease(detail::replica_for(detail::snapshot_of(input.table), {.device = device}));
       detail::check_precision_of<P>(input.table);
       detail::naming_table(input.table.name(), [&] {
-        detail::check_takes_device_ids(input.table.loaded());
-        const detail::gpu_access& access = accesses_.emplace_back(input.table.loaded(), device, options);
+        detail::check_takes_device_ids(*detail::snapshot_of(input.table));
+        const detail::gpu_access& access = accesses_.emplace_back(*detail::snapshot_of(input.table), device, options);
         if (!access.reads_all() || access.has_cache()) {
           detail::fail(errc::unsupported, "GPU ", device,
                        " does not read all its rows in place, so it needs a reader of its own");
@@ -123,7 +123,8 @@ class table_batch {
     const feature& input = features_[names_.size()];
     auto resolver = detail::device_resolver::from(input.rules, input.table.rows(), is_pooled, lookups_.record());
     resolver.table = static_cast<unsigned>(names_.size());
-    for (std::size_t band = 0; band < input.table.loaded().bands.size(); ++band, resolver.status = nullptr) {
+    for (std::size_t band = 0; band < detail::snapshot_of(input.table)->bands.size();
+         ++band, resolver.status = nullptr) {
       detail::segment& added = segments.emplace_back(access.segment_of(band, access.finder(band, resolver)));
       added.is_mean = input.mode == mean;
       added.out_column += static_cast<unsigned>(dim_);

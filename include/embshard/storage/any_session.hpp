@@ -40,6 +40,20 @@ class any_session {
   [[nodiscard]] virtual std::optional<host_rows> dense_view_for(index_span /*ids*/) const { return std::nullopt; }
 };
 
+/// Something that goes between a storage and any cache in front of it.
+class session_layer {
+ public:
+  virtual ~session_layer() = default;
+  [[nodiscard]] virtual std::unique_ptr<any_session> over(std::unique_ptr<any_session> storage,
+                                                          read_context& context) const = 0;
+};
+
+/// The first to call this for a shard gets its layer, if it has one.
+inline std::unique_ptr<any_session> layered(std::unique_ptr<any_session> storage, read_context& context) {
+  const session_layer* layer = std::exchange(context.beneath_caches, nullptr);
+  return layer != nullptr ? layer->over(std::move(storage), context) : std::move(storage);
+}
+
 template <class Shard>
 class erased_session final : public any_session {
   static constexpr bool is_asynchronous = advances<session_of<Shard>>;

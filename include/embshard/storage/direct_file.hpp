@@ -43,8 +43,8 @@ class direct_file {
       files_.emplace(*shard.stored, shard.rows, shard.code_offset, shard.size, access_);
       return;
     }
-    header_ = detail::make_header(shard, settings.tag);
-    const bool is_tagged = !settings.tag.empty();
+    const bool is_tagged = !settings.tag.empty() && !shard.is_updated;
+    header_ = detail::make_header(shard, is_tagged ? settings.tag : "");
     if (is_tagged && reopen(path)) return;
     detail::system::make_directories(settings.path);
     detail::write_lock lock(detail::atomic_file::checked(path), is_tagged);

@@ -1,4 +1,4 @@
-// The requests that a cache passes on to the session behind it.
+// The requests that a cache or a patch passes on to the session behind it.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@ class forwarded_requests {
   forwarded_requests(std::unique_ptr<any_session> session, std::pmr::memory_resource* memory)
       : copies_(memory), originals_(memory), session_(std::move(session)) {}
 
-  [[nodiscard]] const any_session& session() const { return *session_; }
+  [[nodiscard]] any_session& session() const { return *session_; }
   [[nodiscard]] std::span<const row_request> requests() const { return {copies_.data(), count_}; }
 
   void reserve(std::size_t requests) {
@@ -28,9 +28,10 @@ class forwarded_requests {
 
   void clear() { count_ = reported_ = 0; }
 
-  void add(row_request& request) {
+  /// Returns the copy.
+  row_request& add(row_request& request) {
     originals_[count_] = &request;
-    copies_[count_++] = request;
+    return copies_[count_++] = request;
   }
 
   void submit() {

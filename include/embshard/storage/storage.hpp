@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "embshard/core/executor.hpp"
+#include "embshard/core/memory_accounts.hpp"
 #include "embshard/core/range.hpp"
 #include "embshard/core/rows.hpp"
 #include "embshard/storage/io_options.hpp"
@@ -22,6 +23,7 @@ namespace detail {
 
 struct stored_rows;
 class block_reader;
+class session_layer;
 
 }  // namespace detail
 
@@ -42,6 +44,24 @@ struct shard_info {
   /// Reads a few of the shard's rows from the source, as it has them; none if it cannot be read. Only for the
   /// constructor.
   std::function<std::vector<std::byte>()> sample = {};
+  /// Whether its rows may differ from the source's, so that what was stored of that must not be mixed up with them.
+  bool is_updated = false;
+  detail::memory_accounts* accounts = nullptr;  ///< Use `tracked`.
+
+  /// `memory`, or the default if that is null, with its blocks entered in the table's ledger. It lasts as long as the
+  /// shard. Only for the constructor.
+  [[nodiscard]] std::pmr::memory_resource* tracked(std::pmr::memory_resource* memory,
+                                                   memory_role role = memory_role::rows,
+                                                   memory_kind kind = memory_kind::host) const {
+    if (accounts != nullptr) return accounts->host(memory, role, kind);
+    return memory != nullptr ? memory : huge_page_memory();
+  }
+
+  /// The same for the memory of a GPU.
+  [[nodiscard]] device_memory_resource* tracked(device_memory_resource& memory, int device,
+                                                memory_role role = memory_role::rows) const {
+    return accounts != nullptr ? accounts->device(memory, device, role) : &memory;
+  }
 };
 
 enum class row_state : std::uint8_t {
@@ -74,6 +94,7 @@ struct read_context {
   read_context* shared_queue = nullptr;  ///< If set, it has the `files` and the `path`.
   bool defers_queue = false;             ///< Whether the queue waits for `make_queue`, since more shards are to come.
   void (*make_queue)(read_context&) = nullptr;
+  const detail::session_layer* beneath_caches = nullptr;  ///< While a shard is being opened.
 };
 
 namespace detail {

@@ -1,13 +1,26 @@
 // A cache in a GPU's memory, in front of a slower tier.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "embshard/kernel/cuda/row_cache.cuh"
 #include "embshard/tier/hbm.cuh"
 
 namespace embshard {
+namespace detail {
+
+struct put_in_cache {
+  const cache_view* cache;
+
+  __device__ void operator()(std::uint64_t row, row_ref value) const { cache->refresh(row, value); }
+};
+
+}  // namespace detail
 
 /// The rows of `Slow`, which is any tier not on a GPU, with those most used also on a GPU. All readers on
 /// that GPU share the cache, and readers on others pass it by.
@@ -30,14 +43,27 @@ struct cached<hbm, Slow> {
    public:
     shard(const options& settings, const shard_info& info)
         : Slow::shard(settings.slow, info),
-          cache_(settings.device, settings.memory, settings.stream, detail::share_of(settings.bytes, info),
-                 info.rows.size(), info.size) {}
+          cache_(settings.device,
+                 info.tracked(detail::or_cuda_memory(settings.memory), settings.device, memory_role::cache),
+                 settings.stream, detail::share_of(settings.bytes, info), info.rows.size(), info.size),
+          sender_(settings.device, info) {}
+
+    void refresh_cached(std::span<const std::uint64_t> rows, const host_rows& values) {
+      if constexpr (detail::has_caches<typename Slow::shard>) Slow::shard::refresh_cached(rows, values);
+      sender_.send(rows, values, detail::put_in_cache{cache_.view()});
+    }
+
+    void list_cached(std::vector<detail::hot_row>& hot) const {
+      if constexpr (detail::has_caches<typename Slow::shard>) Slow::shard::list_cached(hot);
+      cache_.for_each_row([&](std::uint64_t row, unsigned uses) { hot.push_back({row, std::min(uses, 3U)}); });
+    }
 
     [[nodiscard]] const detail::cache_view* gpu_cache() const { return cache_.view(); }
     [[nodiscard]] int device() const { return cache_.device(); }
 
    private:
     detail::row_cache cache_;
+    detail::row_sender sender_;
   };
 };
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "embshard/storage/forwarded_requests.hpp"
 #include "embshard/tier/cpu.hpp"
@@ -89,6 +91,7 @@ class host_cache_session final : public any_session {
 class shard_cache {
  public:
   shard_cache(std::size_t budget, const shard_info& shard, std::pmr::memory_resource* memory) {
+    memory = shard.tracked(memory, memory_role::cache);
     if (whole_cache::fits(budget, shard.rows.size(), shard.size)) {
       whole_ = std::make_unique<whole_cache>(shard.rows.size(), shard.size, memory);
     } else if (shard.tier_share == 1 || budget >= host_cache::bytes_for(1, {shard.size.total(), 8})) {
@@ -98,9 +101,24 @@ class shard_cache {
 
   [[nodiscard]] std::unique_ptr<any_session> in_front_of(std::unique_ptr<any_session> slow,
                                                          read_context& context) const {
+    slow = layered(std::move(slow), context);
     if (whole_ != nullptr) return std::make_unique<host_cache_session<whole_cache>>(*whole_, std::move(slow), context);
     if (partial_ == nullptr) return slow;
     return std::make_unique<host_cache_session<host_cache>>(*partial_, std::move(slow), context);
+  }
+
+  /// For rows that no reader is using or reading.
+  void refresh(std::span<const std::uint64_t> rows, const host_rows& values) {
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (whole_ != nullptr) whole_->refresh(rows[i], values[i]);
+      if (partial_ != nullptr) partial_->refresh(rows[i], values[i]);
+    }
+  }
+
+  void list(std::vector<hot_row>& hot) const {
+    if (whole_ != nullptr) whole_->for_each_row([&](std::uint64_t row) { hot.push_back({row, 1}); });
+    if (partial_ != nullptr)
+      partial_->for_each_row([&](std::uint64_t row, unsigned uses) { hot.push_back({row, uses}); });
   }
 
  private:
@@ -135,6 +153,12 @@ struct cached<cpu, Slow> {
     [[nodiscard]] bool has_rows() const { return detail::has_its_rows(slow_); }
     void append(const host_rows& rows) { slow_.append(rows); }
     void seal() { slow_.seal(); }
+
+    void refresh_cached(std::span<const std::uint64_t> rows, const host_rows& values) {
+      if constexpr (detail::has_caches<typename Slow::shard>) slow_.refresh_cached(rows, values);
+      cache_.refresh(rows, values);
+    }
+    void list_cached(std::vector<detail::hot_row>& hot) const { cache_.list(hot); }
 
     [[nodiscard]] std::unique_ptr<detail::any_session> open(read_context& context) const {
       return cache_.in_front_of(detail::open_any_session(slow_, context), context);

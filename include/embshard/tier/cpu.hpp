@@ -1,8 +1,11 @@
 // The tier of rows in host memory.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory_resource>
+#include <span>
 #include <string_view>
 
 #include "embshard/core/memory.hpp"
@@ -22,7 +25,9 @@ struct cpu {
   class shard {
    public:
     shard(const options& settings, const shard_info& info)
-        : geometry_(settings.layout, info.size, info.rows.size()), bytes_(settings.memory) {
+        : size_(info.size),
+          geometry_(settings.layout, info.size, info.rows.size()),
+          bytes_(info.tracked(settings.memory)) {
       bytes_.reserve(detail::round_up(geometry_.bytes(), 16));  // A GPU reads pinned rows 16 bytes at a time.
     }
 
@@ -31,10 +36,19 @@ struct cpu {
       filled_ += rows.count;
     }
 
+    void write(std::span<const std::uint64_t> rows, const host_rows& values) {
+      const row_slots slots = geometry_.slots(bytes_.data());
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        __builtin_prefetch(slots.codes_of(rows[std::min(i + 16, rows.size() - 1)]), 1);
+        detail::copy_row(values[i], size_, slots.codes_of(rows[i]), slots.params_of(rows[i]));
+      }
+    }
+
     void seal() {}
     [[nodiscard]] host_rows rows() const { return geometry_.view(bytes_.data()); }
 
    private:
+    row_size size_;
     detail::row_geometry geometry_;
     detail::buffer<std::byte> bytes_;
     std::uint64_t filled_ = 0;

@@ -2,13 +2,28 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "embshard/core/cuda_runtime.cuh"
+#include "embshard/tier/row_sender.cuh"
 #include "embshard/tier/tier.hpp"
 
 namespace embshard {
+namespace detail {
+
+struct put_in_slot {
+  row_slots slots;
+  row_size size;
+
+  __device__ void operator()(std::uint64_t row, row_ref value) const {
+    warp_copy_row(value, size, slots.codes_of(row), slots.params_of(row));
+  }
+};
+
+}  // namespace detail
 
 /// Rows in the memory of one GPU. List the tier once for each GPU.
 struct hbm {
@@ -28,7 +43,8 @@ struct hbm {
         : options_(settings),
           size_(info.size),
           geometry_(settings.layout, info.size, info.rows.size()),
-          bytes_(settings.device, settings.memory) {
+          bytes_(settings.device, info.tracked(detail::or_cuda_memory(settings.memory), settings.device)),
+          sender_(settings.device, info) {
       bytes_.reserve(detail::round_up(geometry_.bytes(), 16));
     }
 
@@ -44,6 +60,10 @@ struct hbm {
       if (is_apart) upload(geometry_.param_offset(filled_), std::span(arranged).subspan(row_bytes));
       detail::check_cuda(cudaStreamSynchronize(options_.stream), "upload rows");
       filled_ += rows.count;
+    }
+
+    void write(std::span<const std::uint64_t> rows, const host_rows& values) {
+      sender_.send(rows, values, detail::put_in_slot{geometry_.slots(bytes_.data()), size_});
     }
 
     void seal() {}
@@ -63,6 +83,7 @@ struct hbm {
     row_size size_;
     detail::row_geometry geometry_;
     detail::device_buffer bytes_;
+    detail::row_sender sender_;
     std::uint64_t filled_ = 0;
   };
 };

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <thread>
 #include <utility>
 
 #include "embshard/core/epochs.hpp"
@@ -104,7 +105,39 @@ class host_cache {
     readers_.advance();
   }
 
+  /// Gives a row its new value, if it is here. No reader is using it, but one may be evicting it.
+  void refresh(std::uint64_t row, row_ref value) {
+    const std::size_t set = shape_.set_of(row);
+    with_locked(set, [&](unsigned way, std::size_t slot) {
+      if (!index_[set][way].holds(shape_.tag_of(row)) || (shape_.needs_keys && keys_[slot] != row)) return;
+      copy_row(value, size_, rows_ + slot * size_.total(), rows_ + slot * size_.total() + size_.codes);
+    });
+  }
+
+  /// Calls `visit(row, uses)` for each row that it holds.
+  template <class Visit>
+  void for_each_row(Visit visit) {
+    for (std::size_t set = 0; set < shape_.sets; ++set) {
+      std::pair<std::uint64_t, unsigned> found[set_index::most_ways];
+      std::size_t count = 0;
+      with_locked(set, [&](unsigned way, std::size_t slot) {
+        const way_word word = index_[set][way];
+        if (word.is_live())
+          found[count++] = {shape_.needs_keys ? keys_[slot] : shape_.row_of(set, word.tag()), word.uses()};
+      });
+      for (const auto& [row, uses] : std::span(found, count)) visit(row, uses);
+    }
+  }
+
  private:
+  /// Calls `visit(way, slot)`, which does not throw, for each way of a set.
+  template <class Visit>
+  void with_locked(std::size_t set, Visit visit) {
+    while (!history_[set].try_lock()) std::this_thread::yield();
+    for (unsigned way = 0; way < shape_.ways; ++way) visit(way, set * shape_.ways + way);
+    history_[set].unlock();
+  }
+
   static constexpr std::size_t set_bytes = sizeof(set_index) + sizeof(set_history);
   static constexpr std::size_t round = 256;
 
@@ -122,6 +155,15 @@ class host_cache {
     }
     [[nodiscard]] std::uint32_t tag_of(std::uint64_t row) const {
       return static_cast<std::uint32_t>(row * multiplier >> tag_shift) & way_word::tag_mask;
+    }
+    /// Undoes both, for a cache that needs no keys.
+    [[nodiscard]] std::uint64_t row_of(std::size_t set, std::uint32_t tag) const {
+      const std::uint64_t first =
+          static_cast<std::uint64_t>(((static_cast<__uint128_t>(set) << (64 - tag_shift)) + sets - 1) / sets);
+      const std::uint64_t product = first + ((tag - first) & way_word::tag_mask), odd = multiplier >> tag_shift;
+      std::uint64_t inverse = odd;  // Right in 3 bits, and each of Newton's steps doubles that.
+      for (int step = 0; step < 5; ++step) inverse *= 2 - odd * inverse;
+      return product * inverse << tag_shift >> tag_shift;
     }
   };
 

@@ -31,7 +31,9 @@ struct pinned {
 
    private:
     shard(const options& settings, const shard_info& info, const detail::device_scope& /*current*/)
-        : cpu::shard({settings.layout, settings.memory != nullptr ? settings.memory : pinned_memory()}, info),
+        : cpu::shard({settings.layout, info.tracked(settings.memory != nullptr ? settings.memory : pinned_memory(),
+                                                    memory_role::rows, memory_kind::pinned)},
+                     info),
           device_(settings.device) {}
 
     int device_;

@@ -4,7 +4,10 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "embshard/storage/any_session.hpp"
 
@@ -36,6 +39,23 @@ concept names_its_parts = requires {
 template <class Shard>
 concept gives_rows = in_host_memory<Shard> || in_device_memory<Shard> || is_read_on_demand<Shard>;
 
+template <class Shard>
+concept takes_writes =
+    requires(Shard& shard, std::span<const std::uint64_t> rows, const host_rows& values) { shard.write(rows, values); };
+
+/// A row that a cache holds, and how hot it is, from 0 to 3.
+struct hot_row {
+  std::uint64_t row;
+  unsigned heat;
+};
+
+template <class Shard>
+concept has_caches =
+    requires(Shard& shard, std::span<const std::uint64_t> rows, const host_rows& values, std::vector<hot_row>& hot) {
+      shard.refresh_cached(rows, values);
+      shard.list_cached(hot);
+    };
+
 /// A shard's part of a budget for all those of its table and tier.
 inline std::size_t share_of(std::size_t bytes, const shard_info& shard) {
   return static_cast<std::size_t>(shard.tier_share * static_cast<double>(std::min(bytes, std::size_t{1} << 52)));
@@ -61,6 +81,11 @@ inline std::size_t share_of(std::size_t bytes, const shard_info& shard) {
 ///     Session open() const;                          // read on demand, as a `storage` does
 ///
 /// With `bool is_open_to_peers() const`, a shard on a GPU can let others read it through peer access.
+///
+/// In a `live_collection`, a shard in memory must also take new values for rows that no reader is using, and have them
+/// in place when it returns. A storage needs nothing more.
+///
+///     void write(std::span<const std::uint64_t> rows, const host_rows& values);
 template <class T>
 concept tier = detail::names_its_parts<T> && detail::fillable<typename T::shard, typename T::options> &&
                detail::gives_rows<typename T::shard>;

@@ -76,6 +76,18 @@ class whole_cache {
     filled_.fetch_add(added, std::memory_order_release);
   }
 
+  void refresh(std::uint64_t row, row_ref value) {
+    std::byte* codes = first_row() + row * size_.total();
+    if (has(present(), row)) copy_row(value, size_, codes, codes + size_.codes);
+  }
+
+  template <class Visit>
+  void for_each_row(Visit visit) const {
+    for (std::uint64_t row = 0; row < count_; ++row) {
+      if (has(present(), row)) visit(row);
+    }
+  }
+
  private:
   /// Whole cache lines, so that the rows start on one.
   static std::size_t words_for(std::uint64_t rows) { return round_up(ceil_div(rows, 64), 4); }

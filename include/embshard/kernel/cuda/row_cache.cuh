@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "embshard/core/id_map.hpp"
 #include "embshard/kernel/cuda/launch.cuh"
@@ -83,9 +84,24 @@ struct cache_view {
       const unsigned free = empty != 0 ? empty : __ballot_sync(whole_warp, count == 0);
       if (free != 0) put(home, home.first_way + first_of(free), from);
     }
-    __threadfence();
-    __syncwarp();
-    if (lane_index() == 0) atomicExch(versions + home.set, version + 2);
+    unlock(home, version);
+  }
+
+  /// Gives `row` its new value, if it is there.
+  __device__ void refresh(std::uint64_t row, row_ref from) const {
+    const place home = place_of(row);
+    const unsigned version = lock(home);
+    if (const unsigned matches = ways_holding(home); matches != 0) {
+      std::byte* codes = rows + (home.first_way + first_of(matches)) * stride;
+      warp_copy_row(from, size, codes, codes + size.codes);
+    }
+    unlock(home, version);
+  }
+
+  /// Undoes `place_of`.
+  [[nodiscard]] std::uint64_t row_at(std::uint64_t set, unsigned tag) const {
+    const std::uint64_t lap = tag - 1;
+    return lap * sets + (set + sets - hash_slot(lap, 16) % sets) % sets;
   }
 
  private:
@@ -125,6 +141,12 @@ struct cache_view {
     return __shfl_sync(whole_warp, version, 0);
   }
 
+  __device__ void unlock(const place& home, unsigned version) const {
+    __threadfence();
+    __syncwarp();
+    if (lane_index() == 0) atomicExch(versions + home.set, version + 2);
+  }
+
   __device__ void put(const place& home, std::size_t way, row_ref from) const {
     __syncwarp();
     warp_copy_row(from, size, rows + way * stride, rows + way * stride + size.codes);
@@ -141,7 +163,7 @@ class row_cache {
             row_size size)
       : bytes_(device, memory) {
     constexpr std::size_t header = round_up(sizeof(cache_view), 32);
-    cache_view view{};
+    cache_view& view = on_host_;
     view.size = size;
     view.stride = round_up(size.total(), 16);
     const std::size_t way_bytes = view.stride + sizeof(unsigned) + sizeof(std::uint8_t);
@@ -170,8 +192,23 @@ class row_cache {
   [[nodiscard]] const cache_view* view() const { return reinterpret_cast<const cache_view*>(bytes_.data()); }
   [[nodiscard]] int device() const { return bytes_.device(); }
 
+  /// Calls `visit(row, uses)` for each row that it holds. Readers may be changing it meanwhile.
+  template <class Visit>
+  void for_each_row(Visit visit) const {
+    const device_scope scope(device());
+    const owned_stream stream(device());
+    std::vector<unsigned> tags(on_host_.sets * on_host_.ways);
+    std::vector<std::uint8_t> uses(tags.size());
+    download_and_wait(tags.data(), on_host_.tags, tags.size() * sizeof(unsigned), stream.get());
+    download_and_wait(uses.data(), on_host_.uses, uses.size(), stream.get());
+    for (std::size_t way = 0; way < tags.size(); ++way) {
+      if (tags[way] != 0) visit(on_host_.row_at(way / on_host_.ways, tags[way]), unsigned{uses[way]});
+    }
+  }
+
  private:
   device_buffer bytes_;
+  cache_view on_host_{};
 };
 
 }  // namespace embshard::detail

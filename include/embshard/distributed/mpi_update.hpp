@@ -1,0 +1,117 @@
+// The rows that one rank sends in an update, already sorted by the ranks that own them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/core/id_map.hpp"
+#include "embshard/distributed/communicator.hpp"
+#include "embshard/live/weight_route.hpp"
+
+namespace embshard {
+namespace detail {
+
+/// What any rank knows of a table, whether or not it has rows of it.
+struct routed_table {
+  table_shape shape;
+  plan layout;
+  id_map pruning;
+  weight_route whole_rows;  ///< From one shard that has them all.
+};
+
+using routed_model = std::vector<routed_table>;
+
+inline std::size_t index_of(const routed_model& tables, const std::string& name) {
+  for (std::size_t index = 0; index < tables.size(); ++index) {
+    if (tables[index].whole_rows.table() == name) return index;
+  }
+  fail(errc::not_found, "the collection has no table '", name, "'");
+}
+
+/// A message is any number of these, each followed by its ids and then its values, as FP32.
+struct sent_rows {
+  std::uint64_t table, count;
+  index_range columns;
+};
+
+class live_local_tables;
+
+}  // namespace detail
+
+/// As `row_update`, for a `live_mpi_collection`. Values travel as FP32, to their owners only, who quantize them.
+/// If several ranks set one id, the last rank wins. No `set` is collective, and one that throws adds nothing.
+class mpi_update {
+ public:
+  /// Made by `live_mpi_collection::begin_update`.
+  mpi_update(std::shared_ptr<const detail::routed_model> tables, std::size_t ranks)
+      : tables_(std::move(tables)), messages_(ranks) {}
+
+  /// What one of a trainer's shards has for `ids`, as in `weight_route::split`.
+  mpi_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values) {
+    const std::size_t table = detail::index_of(*tables_, route.table());
+    std::vector<std::size_t> sizes(messages_.size());
+    for (std::size_t rank = 0; rank < sizes.size(); ++rank) sizes[rank] = messages_[rank].size();
+    try {
+      route.split(
+          trainer_shard, ids, values,
+          [&](std::size_t owner, std::span<const std::int64_t> own, index_range columns, std::span<const float> piece) {
+            if (owner >= messages_.size())
+              detail::fail(errc::bad_plan, "the route leads to rank ", owner, ", but there are ", messages_.size());
+            const detail::sent_rows head{table, own.size(), columns};
+            append(messages_[owner], std::as_bytes(std::span(&head, 1)));
+            append(messages_[owner], std::as_bytes(own));
+            append(messages_[owner], std::as_bytes(piece));
+          });
+    } catch (...) {
+      for (std::size_t rank = 0; rank < sizes.size(); ++rank) messages_[rank].resize(sizes[rank]);
+      throw;
+    }
+    return *this;
+  }
+
+  /// Whole rows, one after another, from any rank.
+  mpi_update& set(const std::string& table, index_span ids, std::span<const float> values) {
+    const detail::routed_table& found = (*tables_)[detail::index_of(*tables_, table)];
+    const std::size_t dim = found.shape.dim;
+    const std::uint64_t id_count = found.pruning.id_count(found.shape.rows);
+    if (values.size() != ids.size() * dim)
+      detail::fail(errc::size_mismatch, "table '", table, "': there are ", values.size(), " values for ", ids.size(),
+                   " ids and ", dim, " columns");
+    std::vector<std::int64_t> rows;
+    std::vector<float> kept;
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (static_cast<std::uint64_t>(ids[i]) >= id_count)
+        detail::fail(errc::bad_id, "table '", table, "': id ", ids[i], " at position ", i, " is out of range [0, ",
+                     id_count, ")");
+      if (found.pruning.row_of(ids[i]) == -1) continue;
+      rows.push_back(found.pruning.row_of(ids[i]));
+      kept.insert(kept.end(), &values[i * dim], &values[i * dim] + dim);
+    }
+    return set(found.whole_rows, 0, rows, kept);
+  }
+
+  /// What `apply` will send to each rank.
+  [[nodiscard]] std::size_t bytes_for(std::size_t rank) const {
+    return messages_.at(rank).size() * sizeof(std::uint64_t);
+  }
+
+ private:
+  friend class detail::live_local_tables;
+
+  static void append(detail::word_list& message, std::span<const std::byte> bytes) {
+    const std::size_t start = message.size();
+    message.resize(start + detail::ceil_div(bytes.size(), sizeof(std::uint64_t)));
+    std::memcpy(&message[start], bytes.data(), bytes.size());
+  }
+
+  std::shared_ptr<const detail::routed_model> tables_;
+  std::vector<detail::word_list> messages_;
+};
+
+}  // namespace embshard

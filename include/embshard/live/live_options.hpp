@@ -1,0 +1,38 @@
+// The settings of a model that changes while it is served.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+
+#include "embshard/serving/loading.hpp"
+
+namespace embshard {
+
+struct live_options {
+  /// Where updates are kept, made if it is missing. Without one they are lost with the process, and tables with rows
+  /// in a storage take none. One collection has it at a time, until its last reader is gone.
+  std::string directory = {};
+  /// Names the model that the sources hold. The directory's updates are applied to no other.
+  std::string tag = {};
+  /// How many ids each virtual table can gain, up to 2^31. Their rows are in host memory. It also bounds the keys that
+  /// can be updated in a table of over 2^36 rows.
+  std::size_t max_new_ids = std::size_t{1} << 16;
+  /// Of updated rows that wait for readers of older versions to finish. It also bounds one update.
+  std::size_t max_pending_bytes = std::size_t{256} << 20;
+  /// The journal starts anew once it has this many bytes of updates. More means fewer pauses, and a slower reopening.
+  std::size_t journal_bytes = std::size_t{64} << 20;
+  /// How long a call waits for readers that hold memory which it needs.
+  std::chrono::milliseconds patience = std::chrono::seconds(10);
+  load_options loading = {};
+};
+
+/// Bounds on loading new shards beside those in service.
+struct reload_limits {
+  /// On all that the ledger holds, old and new together. A load that would pass it fails with `errc::out_of_memory`.
+  memory_limits peak = {};
+  /// Of encoded rows written to the new shards; 0 for no limit. They go in bursts of up to 2^20 values.
+  std::size_t bytes_per_second = 0;
+};
+
+}  // namespace embshard
