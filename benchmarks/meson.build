@@ -21,6 +21,10 @@ endforeach
 
 shared_module('moe_bench', 'moe/ours.cpp', dependencies: kernels_dep, build_by_default: false)
 
+if has_tool
+  executable('live_bench', 'live/main.cpp', dependencies: [kernels_dep, cli11], build_by_default: false)
+endif
+
 if has_tool and rocksdb.found()
   executable(
     'ssd_bench',

@@ -25,6 +25,10 @@ endif
 
 own_storage_program = executable('own_storage', 'own_storage.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
 
+if xxhash.found()
+  serving_program = executable('serving', 'serving.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
+endif
+
 moe_layer_program = executable('moe_layer', 'moe_layer.cpp', dependencies: embshard_dep)
 
 readme_source = custom_target(

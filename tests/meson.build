@@ -19,93 +19,59 @@ boost_main = static_library('boost_main', 'main.cpp', dependencies: boost, overr
 support = static_library('support', 'support/random_lookup.cpp', dependencies: tests_dep)
 models = static_library('models', 'support/random_model.cpp', dependencies: tests_dep, override_options: quick_to_compile)
 
-# A file "folder/name_test.cpp" holds the suite "folder_name". Other compilers and processors run the kernel suites.
-kernel_suites = [
-  'kernel/copy_rows',
-  'kernel/huge_table',
-  'kernel/lookup',
-  'kernel/quantize',
-  'kernel/threads',
-  'moe/operations',
-  'precision/fp8',
-  'precision/greedy',
-  'precision/integer',
-  'precision/user',
-]
-cpu_suites = [
-  'core/half',
-  'core/thread_pool',
-  'io/npy',
-  'serving/collection',
-  'serving/miss_rules',
-  'serving/prefetch',
-  'serving/table',
-  'serving/virtual_table',
-  'sharding/bucketize',
-  'sharding/hosts',
-  'sharding/planner',
-  'sharding/strategies',
-  'storage/conformance',
-  'storage/in_place',
-  'tier/host_cache',
-]
-fault_suites = []
-if json.found()
-  cpu_suites += ['io/checkpoint', 'io/plan_file', 'io/safetensors']
-endif
-if json.found() and xxhash.found()
-  cpu_suites += 'io/collection_file'
-endif
-if xxhash.found()
-  cpu_suites += ['io/table_file', 'storage/direct_file', 'tier/mapped']
-  fault_suites += ['faults/damage', 'faults/reads', 'faults/writes']
-endif
-if rocksdb.found()
-  cpu_suites += 'storage/rocksdb'
-endif
+# A file "folder/name_test.cpp" holds the suite "folder_name". Most of its compile time would go to the library's
+# headers, so suites are compiled together, as the files in bundles/ list them.
+has_files = json.found() and xxhash.found()
 openmp = dependency('openmp', required: false)
-if openmp.found()
-  cpu_suites += 'core/openmp_executor'
-endif
 tbb = dependency('tbb', required: false)
-if tbb.found()
-  cpu_suites += 'core/tbb_executor'
-endif
+cpu_sources = ['bundles/serving.cpp']
+foreach source, is_possible : {
+  'bundles/files.cpp': has_files,
+  'storage/rocksdb_test.cpp': rocksdb.found(),
+  'core/openmp_executor_test.cpp': openmp.found(),
+  'core/tbb_executor_test.cpp': tbb.found(),
+}
+  cpu_sources += is_possible ? [source] : []
+endforeach
+gpu_sources = ['kernel/cuda/fast_math_test.cu', 'bundles/gpu_kernels.cu'] + (xxhash.found() ? ['bundles/gpu_serving.cu'] : [])
+
+fs = import('fs')
+suites_of = {}
+foreach source : cpu_sources + gpu_sources + ['bundles/kernels.cpp', 'bundles/own_kernels.cpp', 'bundles/faults.cpp']
+  suites = []
+  foreach text : source.startswith('bundles/') ? fs.read(source).split('"') : [source]
+    suites += text.contains('_test.c') ? [text.split('_test.c')[0]] : []
+  endforeach
+  suites_of += {source: suites}
+endforeach
 
 wrapped = ['-Wl,--wrap=syscall']
-foreach call : ['fcntl64', 'flock', 'fsync', 'io_uring_submit', 'linkat', 'open64', 'pread64', 'rename', 'unlink', 'write']
+foreach call : ['fcntl64', 'flock', 'fsync', 'ftruncate64', 'io_uring_submit', 'linkat', 'open64', 'pread64', 'pwrite64', 'rename', 'unlink', 'write']
   wrapped += '-Wl,--wrap=' + call
 endforeach
 # Fortified calls have other names.
 intercepted = declare_dependency(sources: 'support/system_calls.cpp', compile_args: '-U_FORTIFY_SOURCE', link_args: wrapped)
 
+own_kernels = static_library('own_kernels', 'bundles/own_kernels.cpp', dependencies: tests_dep)
 foreach group, program : {
-  'kernels': {'name': 'kernel_tests', 'suites': kernel_suites, 'needs': []},
-  'around_kernels': {'name': 'cpu_tests', 'suites': cpu_suites, 'needs': [openmp, tbb, rocksdb]},
-  'faults': {'name': 'fault_tests', 'suites': fault_suites, 'needs': [intercepted]},
+  'kernels': {'name': 'kernel_tests', 'sources': ['bundles/kernels.cpp'], 'needs': declare_dependency(link_whole: own_kernels)},
+  'around_kernels': {'name': 'cpu_tests', 'sources': cpu_sources, 'needs': [openmp, tbb, rocksdb, declare_dependency(link_with: models)]},
+  'faults': {'name': 'fault_tests', 'sources': xxhash.found() ? ['bundles/faults.cpp'] : [], 'needs': intercepted},
 }
-  if program['suites'] == []
+  if program['sources'] == []
     continue
   endif
-  quick_sources = ['support/allocations.cpp']
-  kernel_sources = []
-  foreach suite : program['suites']
-    if suite in ['precision/fp8', 'precision/integer', 'precision/user']
-      kernel_sources += suite + '_test.cpp'
-    else
-      quick_sources += suite + '_test.cpp'
-    endif
-  endforeach
   built = executable(
     program['name'],
-    quick_sources,
-    link_whole: kernel_sources == [] ? [] : static_library('own_kernels', kernel_sources, dependencies: tests_dep),
-    link_with: [boost_main, support] + (group == 'around_kernels' ? [models] : []),
+    program['sources'] + ['support/allocations.cpp'],
+    link_with: [boost_main, support],
     dependencies: [tests_dep, kernels_dep, program['needs']],
     override_options: quick_to_compile,
   )
-  foreach suite : program['suites']
-    test(suite, built, args: '--run_test=' + suite.underscorify(), suite: group, timeout: 1500)
+  foreach source : program['sources'] + (group == 'kernels' ? ['bundles/own_kernels.cpp'] : [])
+    foreach suite : suites_of[source]
+      test(suite, built, args: '--run_test=' + suite.underscorify(), suite: group, timeout: 1500)
+    endforeach
   endforeach
 endforeach
 
@@ -113,7 +79,7 @@ mpirun = find_program('mpirun', required: false)
 if mpi.found() and mpirun.found()
   mpi_test = executable(
     'mpi_test',
-    'distributed/mpi_test.cpp',
+    ['distributed/mpi_test.cpp'] + (xxhash.found() ? ['distributed/mpi_updates_test.cpp'] : []),
     link_with: [boost_main, support, models],
     dependencies: [tests_dep, kernels_dep, mpi],
     override_options: quick_to_compile,
@@ -167,50 +133,40 @@ else
   golden = []
 endif
 
-cuda_suites = [
-  'kernel/cuda/fast_math',
-  'kernel/cuda/formats',
-  'kernel/cuda/lookup',
-  'kernel/cuda/quantize',
-  'moe/gpu',
-  'serving/gpu_collection',
-  'serving/gpu_prefetch',
-  'serving/gpu_reader',
-  'serving/table_batch',
-  'sharding/routing',
-  'tier/cached',
-  'tier/hbm',
-]
 if has_cuda
   needs_gpu = static_library('needs_gpu', 'support/needs_gpu.cpp', dependencies: [boost, cudart], override_options: quick_to_compile)
   cuda_parts = is_variable('golden_test') ? {'golden': golden} : {}
-  foreach suite : cuda_suites
-    name = suite.underscorify()
-    depfile = cuda_depfile.format(meson.current_build_dir(), name, name + '_test.cu')
+  foreach source : gpu_sources
+    name = fs.stem(source)
+    depfile = cuda_depfile.format(meson.current_build_dir(), name, source.replace('/', '_'))
     cuda_parts += {
-      suite: static_library(
+      source: static_library(
         name,
-        suite + '_test.cu',
-        cuda_args: ['-MD', '-MF', depfile] + (suite.endswith('fast_math') ? ['--use_fast_math'] : []),
+        source,
+        cuda_args: ['-MD', '-MF', depfile] + (source.contains('fast_math') ? ['--use_fast_math'] : []),
         dependencies: tests_dep,
         override_options: quick_to_compile,
       ),
     }
   endforeach
   # A program each, so that no suite runs kernels that another compiled with other flags.
-  foreach suite, part : cuda_parts
+  foreach source, part : cuda_parts
     program = executable(
-      'gpu_' + suite.underscorify(),
+      'on_gpu_' + fs.stem(source),
       link_whole: [part, needs_gpu],
       link_with: [boost_main, support, models],
       dependencies: [tests_dep, any_table_dep],
       link_language: 'cpp',
     )
-    test(suite + ' on a GPU', program, suite: 'cuda', timeout: 1500)
+    foreach suite : suites_of.get(source, [source])
+      test(suite + ' on a GPU', program, args: source.startswith('bundles/') ? ['--run_test=' + suite.underscorify()] : [], suite: 'cuda', timeout: 1500)
+    endforeach
   endforeach
 else
-  foreach suite : cuda_suites
-    test(suite + ' on a GPU', find_program('sh'), args: ['-c', 'echo "no CUDA toolkit"; exit 77'], suite: 'cuda')
+  foreach source : gpu_sources
+    foreach suite : suites_of[source]
+      test(suite + ' on a GPU', find_program('sh'), args: ['-c', 'echo "no CUDA toolkit"; exit 77'], suite: 'cuda')
+    endforeach
   endforeach
 endif
 
@@ -239,6 +195,9 @@ if examples_option.allowed()
   test('README example', prints, args: ['[3, 33] [1, 16]', readme_example], suite: 'cpu')
   test('own storage', prints, args: ['[3, 33] after 2 reads, and then after 0', own_storage_program], suite: 'cpu')
   test('MoE layer', prints, args: ['agrees with a plain loop', moe_layer_program], suite: 'cpu')
+  if xxhash.found()
+    test('serving', prints, args: ['Version 20 after', serving_program], suite: 'cpu', timeout: 120)
+  endif
   test('demo', prints, args: ['Error against FP32: 6.', demo_program], suite: 'cpu', timeout: 120)
   if has_cuda
     test('own kernel on a GPU', prints, args: ['Scores: 21 58 0', own_kernel_program], suite: 'cuda')

@@ -21,6 +21,8 @@ if has_tool
     cpp_args: '-DEMBSHARD_VERSION="@0@"'.format(meson.project_version()),
     dependencies: [any_table_dep, cli11],
     link_language: 'cpp',
+    # Each file would spend most of its time on the same headers.
+    override_options: ['unity=on', 'unity_size=16'],
     install: true,
   )
 endif

@@ -1,8 +1,4 @@
-// Every rank runs all of this. None may leave a test early, or the others would wait for it.
-#include "embshard/distributed/mpi_collection.hpp"
-#include "prebuilt/kernels.hpp"
-#include "support/numbered_rows.hpp"
-#include "support/paced_storage.hpp"
+#include "distributed/world.hpp"
 #include "support/random_model.hpp"
 #include "support/worked_cases.hpp"
 
@@ -15,31 +11,6 @@ struct with_mpi {
   ~with_mpi() { MPI_Finalize(); }
 };
 BOOST_TEST_GLOBAL_FIXTURE(with_mpi);
-
-using paced = es::ssd<paced_storage>;
-using rank_places = es::places<es::cpu, paced>;
-
-struct world {
-  std::size_t rank = ask(MPI_Comm_rank), ranks = ask(MPI_Comm_size);
-  pace script;
-  std::vector<std::string> keys = {"t"};
-
-  static std::size_t ask(int (*question)(MPI_Comm, int*)) {
-    int value = 0;
-    question(MPI_COMM_WORLD, &value);
-    return static_cast<std::size_t>(value);
-  }
-
-  rank_places a_drive_each() {
-    rank_places where;
-    for (std::size_t host = 0; host < ranks; ++host) where.add<paced>({&script}, host);
-    return where;
-  }
-
-  [[nodiscard]] es::table_config ten_rows_each() const {
-    return {numbered{2}.source(10 * ranks), {}, {}, es::row_wise()};
-  }
-};
 
 BOOST_FIXTURE_TEST_CASE(any_model_under_any_plan_gives_the_unsharded_bits, world) {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {

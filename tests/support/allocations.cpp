@@ -1,25 +1,44 @@
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <utility>
 
 #include "support/allocations.hpp"
 
 namespace {
 
-std::atomic<std::size_t> calls = 0;
+std::atomic<std::size_t> calls = 0, held = 0;
+thread_local std::size_t until_failure = 0;
+
+void* allocate(std::size_t size, std::size_t alignment) noexcept {
+  ++calls;
+  void* block = nullptr;
+  if ((until_failure != 0 && --until_failure == 0) || posix_memalign(&block, alignment, size != 0 ? size : 1) != 0)
+    return nullptr;
+  ++held;
+  return block;
+}
+
+void release(void* block) noexcept {
+  held -= block != nullptr ? 1 : 0;
+  std::free(block);
+}
 
 }  // namespace
 
 std::size_t testing::heap_allocations() { return calls; }
+std::size_t testing::heap_blocks() { return held; }
+std::size_t testing::fail_allocation(std::size_t nth) { return std::exchange(until_failure, nth); }
 
-void* operator new(std::size_t size, const std::nothrow_t& /*quiet*/) noexcept {
-  ++calls;
-  return std::malloc(size != 0 ? size : 1);
-}
+void* operator new(std::size_t size, const std::nothrow_t& /*quiet*/) noexcept { return allocate(size, 16); }
+void* operator new(std::size_t size) { return operator new(size, std::align_val_t{16}); }
 
-void* operator new(std::size_t size) {
-  if (void* block = operator new(size, std::nothrow)) return block;
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  if (void* block = allocate(size, std::max<std::size_t>(static_cast<std::size_t>(alignment), 16))) return block;
   throw std::bad_alloc();
 }
 
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, std::size_t /*size*/) noexcept { std::free(block); }
+void operator delete(void* block) noexcept { release(block); }
+void operator delete(void* block, std::size_t /*size*/) noexcept { release(block); }
+void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { release(block); }
+void operator delete(void* block, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept { release(block); }

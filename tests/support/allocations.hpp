@@ -9,6 +9,10 @@ namespace testing {
 
 /// How often this program has called `operator new`.
 std::size_t heap_allocations();
+/// How many of those blocks it still has.
+std::size_t heap_blocks();
+/// Makes this thread's `nth` call from now fail, or none for 0. Returns how many were left until the last such failure.
+std::size_t fail_allocation(std::size_t nth);
 
 class counting_memory : public std::pmr::memory_resource {
  public:

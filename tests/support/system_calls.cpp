@@ -52,6 +52,8 @@ WRAP(int, linkat, "linkat", testing::or_errno)
 WRAP(int, rename, "rename", testing::or_errno)
 WRAP(int, unlink, "unlink", testing::or_errno)
 WRAP(long, pread64, "pread", testing::or_errno)
+WRAP(int, ftruncate64, "ftruncate", testing::or_errno)
+WRAP(long, pwrite64, "pwrite", testing::or_errno)
 WRAP(long, write, "write", testing::or_errno)
 #ifdef EMBSHARD_WITH_LIBURING
 WRAP(int, io_uring_submit, "io_uring_submit", )

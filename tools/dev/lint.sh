@@ -61,6 +61,7 @@ dev_lint() {
   export cuda_home torch_headers
   export -f tidy
   # shellcheck disable=SC2016  # The inner shell expands $1.
-  sources '*.cpp' '*.cu' | xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' - || status=1
+  sources '*.cpp' '*.cu' | grep -vFf <(grep -ho '[a-z_/]*_test\.c[a-z]*' tests/bundles/*) |
+    xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' - || status=1
   return $status
 }

@@ -194,7 +194,10 @@ class reloader {
       if (!table.is_sparse()) table.touched = &touched;
     }
 
-    table_reader old_rows(by_row(*old), {});
+    // Copying goes through the caches of GPUs, and changes them.
+    const std::vector<std::int64_t> hot = hot_rows(*old);
+    read_context scan{.is_scanning = true};
+    table_reader old_rows(by_row(*old), {}, &scan);
     std::vector<std::int64_t> numbers;
     const auto read_numbered = [&](std::span<std::byte> out) {
       old_rows.see(&model_.current().tables[index].changes);
@@ -224,7 +227,7 @@ class reloader {
       read_numbered(bytes);
       write_shards(*incoming, rows, geometry.view(bytes.data()));
     });
-    warm(by_row(*incoming), {}, hot_rows(*old), &mutex_);
+    warm(by_row(*incoming), {}, hot, &mutex_);
 
     leaving_.reserve(leaving_.size() + 1);
     const std::scoped_lock lock(mutex_);

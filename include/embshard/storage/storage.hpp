@@ -88,6 +88,7 @@ struct read_context {
 
   bool is_for_prefetches = false;
   bool is_warming = false;
+  bool is_scanning = false;  ///< Of a shared queue: whether host caches are to keep none of what it reads.
   std::size_t cache_hits = 0;
   std::optional<read_path> path = {};
   std::shared_ptr<detail::block_reader> files = {};

@@ -77,7 +77,8 @@ class host_cache_session final : public any_session {
 
  private:
   void offer() noexcept {
-    if (!misses_.requests().empty()) cache_.offer(misses_.requests(), context_.is_warming);
+    const bool is_scanning = context_.shared_queue != nullptr && context_.shared_queue->is_scanning;
+    if (!misses_.requests().empty() && !is_scanning) cache_.offer(misses_.requests(), context_.is_warming);
     misses_.clear();
   }
 

@@ -1,0 +1,19 @@
+// The suites that need no other library.
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "core/half_test.cpp"
+#include "core/thread_pool_test.cpp"
+#include "io/npy_test.cpp"
+#include "serving/collection_test.cpp"
+#include "serving/miss_rules_test.cpp"
+#include "serving/prefetch_test.cpp"
+#include "serving/statistics_test.cpp"
+#include "serving/table_test.cpp"
+#include "serving/virtual_table_test.cpp"
+#include "sharding/bucketize_test.cpp"
+#include "sharding/hosts_test.cpp"
+#include "sharding/planner_test.cpp"
+#include "sharding/strategies_test.cpp"
+#include "storage/conformance_test.cpp"
+#include "storage/in_place_test.cpp"
+#include "tier/host_cache_test.cpp"
+// NOLINTEND(bugprone-suspicious-include)

@@ -1,0 +1,102 @@
+#include "distributed/world.hpp"
+#include "embshard/distributed/live_mpi_collection.hpp"
+#include "prebuilt/temporary_directory.hpp"
+#include "support/editions.hpp"
+
+BOOST_AUTO_TEST_SUITE(updates)
+using namespace testing;
+
+using live = es::live_mpi_collection<es::fp32, es::int4>;
+
+struct trained_world : world {
+  const editions model{.id_count = 120, .groups = 3};
+  es::tools::temporary_directory folder;
+  es::live_options options{.directory = folder.path()};
+  std::string own_directory = folder / ("rank-" + std::to_string(rank));
+
+  /// Each rank has two columns of all rows, in turn.
+  std::uint64_t train(live& tables) const {
+    const std::uint64_t version = tables.version() + 1;
+    const ids listed = model.every(3, static_cast<std::int64_t>(version % 3));
+    const floats whole = model.rows(listed, version, false);
+    es::mpi_update update = tables.begin_update();
+    for (const char* name : {"dense", "virtual"}) {
+      const es::weight_route route = tables.route_from(name, es::column_wise::even(4).cut({120, 8}));
+      for (std::size_t piece = rank; piece < 4; piece += ranks) {
+        floats own;
+        for (std::size_t i = 0; i < listed.size(); ++i)
+          own.insert(own.end(), {whole[8 * i + 2 * piece], whole[8 * i + 2 * piece + 1]});
+        update.set(route, piece, listed, own);
+      }
+    }
+    return tables.apply(update);
+  }
+
+  void check(live& tables, std::uint64_t version) const {
+    const std::vector<std::string> both_keys = {"dense", "virtual"};
+    ids twice = model.every(1);
+    floats expected = model.rows(twice, version, false), out(2 * expected.size(), NAN);
+    for (const std::int64_t id : model.every(1)) twice.push_back(id), model.append_row(expected, id, version, true);
+    BOOST_TEST(tables.gather({both_keys, twice, ids{120, 120}}, out).version == version);
+    CHECK_BITS(out, expected);
+  }
+};
+
+BOOST_FIXTURE_TEST_CASE(a_trainers_columns_reach_every_plan_and_outlast_it, trained_world) {
+  es::plan copies;
+  for (std::size_t host = 0; host < ranks; ++host) copies.shards.push_back({{0, 120}, {0, 8}, host, host});
+  for (const es::any_sharding& cut :
+       std::vector<es::any_sharding>{es::row_wise(), es::column_wise(), es::table_wise{ranks - 1}, copies}) {
+    std::optional<live> tables;
+    for (std::uint64_t version = 0; version < 4; ++version) {
+      if (version % 2 == 0) tables.emplace(MPI_COMM_WORLD, model.tables(cut), a_drive_each(), options);
+      check(*tables, version);
+      BOOST_TEST(train(*tables) == version + 1);
+    }
+    tables.reset();
+    std::filesystem::remove_all(own_directory);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(rows_go_only_to_their_owner_who_quantizes_them, trained_world) {
+  es::table_config table = ten_rows_each();
+  table.precision = "int4";
+  live tables(MPI_COMM_WORLD, {table}, a_drive_each(), options);
+  es::mpi_update update = tables.begin_update();
+  const std::size_t next = (rank + 1) % ranks;
+  const ids own = {static_cast<std::int64_t>(10 * next)};
+  update.set("t", own, floats{-15, 30});
+  CHECK_FAILS(update.set("t", ids{0, -1}, floats(4)), bad_id, "id -1");
+  for (std::size_t peer = 0; peer < ranks; ++peer) BOOST_TEST((update.bytes_for(peer) != 0) == (peer == next));
+  tables.apply(update, 5);
+
+  es::mpi_update bad = tables.begin_update().set("t", own, floats{1, rank == 0 ? NAN : 2});
+  CHECK_FAILS(tables.apply(bad), bad_value, "rank ");
+  if (ranks > 1) CHECK_FAILS(tables.apply(tables.begin_update(), 6 + rank), invalid_argument, "different versions");
+  floats out(2);
+  BOOST_TEST(tables.pool({keys, own, ids{1}}, out).version == 5U);
+  CHECK_BITS(out, {-15, 30});
+}
+
+BOOST_FIXTURE_TEST_CASE(after_a_crash_between_their_journals_the_ranks_reopen_at_one_version, trained_world) {
+  const auto open = [&] { return live(MPI_COMM_WORLD, model.tables(es::row_wise()), a_drive_each(), options); };
+  const std::string journal = own_directory + "/journal";
+  std::string before;
+  {
+    live tables = open();
+    train(tables);
+    before = read_file(journal);
+    train(tables);
+  }
+  // The last rank has not written the second record, so none has acknowledged it.
+  write_file(journal, before + (rank + 1 == ranks ? "" : read_file(journal).substr(before.size())));
+  for (const std::uint64_t version : {1U, 2U}) {
+    live tables = open();
+    check(tables, version);
+    train(tables);
+  }
+  if (rank == 0) std::filesystem::remove_all(own_directory);
+  if (ranks > 1) CHECK_FAILS(open(), bad_file, "other ranks lack");
+}
+
+BOOST_AUTO_TEST_SUITE_END()

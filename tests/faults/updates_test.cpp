@@ -1,0 +1,175 @@
+// Wherever an updater fails, dies or loses power, no acknowledged update is lost and none is half there.
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "prebuilt/kernels.hpp"
+#include "support/failing_allocations.hpp"
+#include "support/numbered_rows.hpp"
+#include "support/system_calls.hpp"
+#include "support/vector_storage.hpp"
+
+BOOST_AUTO_TEST_SUITE(faults_updates)
+using namespace testing;
+
+using live = es::live_collection<es::fp32>;
+using cached = es::cached<es::cpu, es::ssd<vector_storage>>;
+
+struct updated_model {
+  static constexpr std::uint64_t last = 8;
+  const editions model{.id_count = 24, .groups = 5, .reign = 6};
+  const es::places<es::cpu, cached> where = es::places<es::cpu, cached>().add<es::cpu>().add<cached>({4 << 10});
+  es::tools::temporary_directory folder;
+  std::string directory = folder / "updates", journal = directory + "/journal";
+
+  [[nodiscard]] live open() const {
+    const std::string tag = es::saved_model_in(directory).value_or(es::saved_model{"0"}).tag;
+    return {model.tables(es::row_wise(), std::stoull(tag)),
+            where,
+            {.directory = directory, .tag = tag, .max_new_ids = 12, .journal_bytes = 0}};
+  }
+
+  std::uint64_t advance(live& tables) const {
+    const std::uint64_t next = tables.version() + 1;
+    return next != model.reign ? tables.apply(model.update(tables, next))
+                               : tables.replace(model.tables(es::row_wise(), next), where, std::to_string(next));
+  }
+
+  static bool writes(const system_call& call) {
+    return call.name != "pread" && call.name != "fcntl" && call.name != "syscall" && !call.name.starts_with("io_");
+  }
+
+  /// It must go on from there, too.
+  void check_reopening(std::uint64_t acknowledged) const {
+    for (int opening = 0; opening < 2; ++opening) {
+      live tables = open();
+      const std::int64_t found = model.version_in(tables);
+      BOOST_TEST_REQUIRE((found >= 0 && static_cast<std::uint64_t>(found) - acknowledged <= 1U),
+                         found << " after " << acknowledged);
+      acknowledged = advance(tables);
+    }
+    BOOST_TEST(files_in(directory).size() <= 4U);
+    std::filesystem::remove_all(directory);
+  }
+};
+
+BOOST_FIXTURE_TEST_CASE(killing_the_updater_at_each_write, updated_model) {
+  auto* acknowledged =
+      static_cast<std::uint64_t*>(mmap(nullptr, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  int fatal = 0;
+  for (*acknowledged = 0; *acknowledged != last; ++fatal) {
+    BOOST_TEST_INFO_SCOPE("call " << fatal);
+    *acknowledged = 0;
+    const pid_t child = fork();
+    if (child == 0) {
+      const intercepted system([calls = 0, fatal](system_call& call) mutable {
+        if (!writes(call) || calls++ != fatal) return call();
+        // A header lies within one sector.
+        if (call.name.ends_with("write") && (call.arguments[2] != 40 || call.arguments[3] != 0))
+          call.arguments[2] /= 2, call();
+        return long{std::raise(SIGKILL)};
+      });
+      for (live tables = open(); *acknowledged != last;) *acknowledged = advance(tables);
+      _exit(0);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    BOOST_TEST_REQUIRE((*acknowledged == last || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)));
+    check_reopening(*acknowledged);
+  }
+  BOOST_TEST(fatal > 100);
+  munmap(acknowledged, 8);
+}
+
+BOOST_FIXTURE_TEST_CASE(losing_all_that_was_not_synced, updated_model) {
+  const auto inode_of = [](const std::string& path) {
+    struct stat status{};
+    return stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+  };
+  for (std::uint64_t acknowledged = 1; acknowledged <= last; ++acknowledged) {
+    std::map<ino_t, std::string> synced;
+    std::map<std::string, ino_t> names;
+    std::vector<std::ifstream> kept;
+    {
+      const intercepted system([&](system_call& call) {
+        const std::string self = "/proc/self/fd/" + std::to_string(call.descriptor());
+        if (call.name == "fsync" && std::filesystem::is_regular_file(self)) synced[inode_of(self)] = read_file(self);
+        if (call.name == "fsync" && inode_of(self) == inode_of(directory)) {
+          names.clear();
+          for (const std::string& name : files_in(directory)) names[name] = inode_of(directory + "/" + name);
+        }
+        // Held open, so that no number of an inode is used twice.
+        if (call.name == "fsync") kept.emplace_back(self);
+        return call();
+      });
+      for (live tables = open(); advance(tables) != acknowledged;) continue;
+    }
+    std::filesystem::remove_all(directory);
+    std::filesystem::create_directory(directory);
+    for (const auto& [name, inode] : names) write_file(directory + "/" + name, synced[inode]);
+    check_reopening(acknowledged);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(failing_each_write, updated_model) {
+  for (int failing = 0, calls = 1; failing < calls; ++failing) {
+    BOOST_TEST_INFO_SCOPE("call " << failing);
+    std::uint64_t acknowledged = 0;
+    {
+      live tables = open();
+      calls = 0;
+      const intercepted system([&](system_call& call) {
+        return writes(call) && call.name != "unlink" && calls++ == failing ? -ENOSPC : call();
+      });
+      for (int failures = 0; acknowledged != last && failures < 2;) {
+        try {
+          acknowledged = advance(tables);
+        } catch (const es::error& failure) {
+          BOOST_TEST(
+              std::string(failure.what()).find(failures++ == 0 ? "No space left" : "reopen") != std::string::npos,
+              failure.what());
+          BOOST_TEST(model.version_in(tables) == acknowledged);
+        }
+      }
+    }
+    check_reopening(acknowledged);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(damage_to_any_byte_is_refused_or_harmless, updated_model) {
+  for (live tables = open(); advance(tables) != 5;) continue;
+  std::filesystem::copy(directory, folder / "sound");
+  std::size_t refusals = 0;
+  for (const std::string& name : files_in(directory)) {
+    const std::string sound = read_file(folder / "sound/" + name);
+    for (std::size_t at = 0; at < sound.size(); at += 7) {
+      std::string damaged = at % 2 == 0 ? sound : sound.substr(0, at);
+      if (at % 2 == 0) damaged[at] ^= 4;
+      std::filesystem::copy(folder / "sound", directory, std::filesystem::copy_options::overwrite_existing);
+      write_file(directory + "/" + name, damaged);
+      try {
+        BOOST_TEST((model.version_in(open()) == 5 && name != "journal"), name << " at " << at);
+      } catch (const es::error& refusal) {
+        BOOST_TEST(std::string(refusal.what()).find(name) != std::string::npos, refusal.what());
+        refusals += name != "journal" ? 1U : 0U;
+      }
+    }
+  }
+  BOOST_TEST(refusals > 10U);
+}
+
+BOOST_FIXTURE_TEST_CASE(failing_each_allocation, updated_model) {
+  const auto descriptors = [] { return files_in("/proc/self/fd").size(); };
+  BOOST_TEST(!survives_a_failure(fail_allocation, 1'000'000, where));
+  std::size_t nth = 1;
+  for (bool has_failed = true; has_failed; ++nth) {
+    const std::size_t files = descriptors(), blocks = heap_blocks();
+    has_failed = survives_a_failure(fail_allocation, nth, where);
+    const bool has_leaked = heap_blocks() != blocks || descriptors() != files;
+    BOOST_TEST_REQUIRE(!has_leaked, "allocation " << nth);
+  }
+  BOOST_TEST(nth > 500U);
+}
+
+BOOST_AUTO_TEST_SUITE_END()

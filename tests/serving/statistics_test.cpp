@@ -1,0 +1,93 @@
+#include "prebuilt/kernels.hpp"
+#include "support/allocations.hpp"
+#include "support/numbered_rows.hpp"
+#include "support/vector_storage.hpp"
+
+BOOST_AUTO_TEST_SUITE(serving_statistics)
+using namespace testing;
+
+using tiered = es::table<es::fp32, es::row_wise, es::cpu, es::cached<es::cpu, es::ssd<vector_storage>>>;
+
+BOOST_AUTO_TEST_CASE(each_tier_counts_its_own_and_readers_that_are_gone_still_count) {
+  bool is_failing = false;
+  const tiered table(numbered{4}.source(100), {}, {}, {1 << 20, {&is_failing}});
+  es::statistics stats;
+  floats out(24);
+  table.reader({.stats = &stats}).gather(ids{1, 60, 60, 61, 2, 3}, out);
+  es::reader reader = table.reader({.max_ids = 6, .max_bags = 6, .stats = &stats});
+  const ids second = {60, 61, 62, 100, -1, 49};
+  const std::size_t allocations = heap_allocations();
+  reader.gather(second, out, {.bad_ids = es::on_bad_id::skip});
+  const std::size_t later = heap_allocations();
+  BOOST_TEST(later == allocations);
+  CHECK_FAILS(reader.gather(ids(6, -1), out), bad_id, "id -1");
+  is_failing = true;
+  CHECK_FAILS(reader.gather(ids(6, 99), out), io, "gone");
+
+  const es::table_statistics counts = stats.read().at("t");
+  BOOST_TEST((counts.lookups == 4U && counts.ids == 12U && counts.bad_ids == 2U && counts.latency.count() == 4U));
+  BOOST_TEST(
+      (counts.errors[static_cast<int>(es::errc::bad_id)] == 1U && counts.errors[static_cast<int>(es::errc::io)] == 1U));
+  const es::tier_statistics memory = counts.tiers.at("cpu"), drive = counts.tiers.at("cached");
+  BOOST_TEST((memory.ids == 4U && memory.hits() == 4U && memory.bytes_read == 0U));
+  BOOST_TEST((drive.ids == 6U && drive.errors == 1U && drive.fetch_latency.count() == 2U));
+  // The read that failed was asked for too.
+  BOOST_TEST((drive.misses == 4U && drive.bytes_read == 64U && drive.bytes_copied == 64U));
+}
+
+BOOST_AUTO_TEST_CASE(a_time_falls_in_the_first_bucket_that_bounds_it) {
+  for (std::size_t bucket = 0; bucket < es::latency_histogram::bounded_buckets; ++bucket) {
+    es::latency_histogram times;
+    const std::uint64_t bound = es::latency_histogram::bound_ns(bucket);
+    times.record(bound), times.record(bound + 1);
+    BOOST_TEST((times.buckets[bucket] == 1U && times.buckets[bucket + 1] == 1U && times.quantile_ns(0.5) == bound));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_range_encloses_each_lookup_even_one_that_fails) {
+  static std::string seen;
+  es::statistics stats({[](const char* table) { seen += table; }, [] { seen += ")"; }});
+  es::reader reader = tiered(numbered{1}.source(2), {}, {}, {1 << 10}).reader({.stats = &stats});
+  numbered{1}.check(reader, {1});
+  CHECK_FAILS(numbered{1}.check(reader, {2}), bad_id, "id 2");
+  BOOST_TEST(seen == "t)t)");
+}
+
+BOOST_AUTO_TEST_CASE(names_stay_text_in_prometheus) {
+  es::statistics_report report;
+  es::table_statistics& table = report["a\"} 1\n\\ \xc3\xa9\xff"];
+  table.ids = 7;
+  table.latency.record(1200), table.latency.record(20'000'000'000);
+  const std::string text = es::prometheus_text(report), label = "{table=\"a\\\"} 1\\n\\\\ \xc3\xa9%FF\"";
+  for (const std::string& line :
+       {"ids_total" + label + "} 7", "lookup_seconds_bucket" + label + ",le=\"0.000001\"} 0",
+        "lookup_seconds_bucket" + label + ",le=\"0.0000015\"} 1", "lookup_seconds_bucket" + label + ",le=\"+Inf\"} 2",
+        "lookup_seconds_sum" + label + "} 20.0000012"})
+    BOOST_TEST(text.find("\nembshard_" + line + "\n") != std::string::npos, line);
+}
+
+BOOST_AUTO_TEST_CASE(the_ledger_has_each_block_of_the_resources_and_names_who_holds_the_rest) {
+  counting_memory rows, cache, scratch;
+  const es::memory_ledger ledger(4);
+  const auto held = [&](es::memory_role role) {
+    return ledger.snapshot().bytes(
+        [&](const es::memory_holder& holder) { return holder.role == role && holder.kind == es::memory_kind::host; });
+  };
+  {
+    const tiered table({.ledger = ledger}, numbered{4}.source(1000), {}, {.memory = &rows}, {4096, {}, &cache});
+    es::reader reader = table.reader({.memory = &scratch});
+    numbered{4}.check(reader, run_of(400, 200));
+    BOOST_TEST((held(es::memory_role::rows) == 8000U && rows.held == 8000U &&
+                ledger.snapshot().bytes(es::memory_kind::drive) == 8000U));
+    BOOST_TEST((held(es::memory_role::cache) == cache.held && held(es::memory_role::scratch) == scratch.held &&
+                scratch.held != 0U));
+    rows.limit = 9000;
+    CHECK_FAILS(tiered({.ledger = ledger}, numbered{4}.source(500), {}, {.memory = &rows}, {4096}), out_of_memory,
+                "cannot allocate 4000 bytes of host memory for the rows of 't' on cpu", "8000 as rows of 't' on cpu",
+                "as cache of 't' on cached");
+    BOOST_TEST((ledger.snapshot().history.back().what == es::memory_event::action::refused));
+  }
+  BOOST_TEST((ledger.snapshot().blocks.empty() && ledger.snapshot().history.size() == 4U));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
