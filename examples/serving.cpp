@@ -83,7 +83,7 @@ void serve(const std::string& reports) {
   std::cout << "Version " << model.version() << " after " << items.lookups << " requests, 99% within "
             << items.latency.quantile_ns(0.99) / 1000 << " us\n";
   for (const auto& [tier, counts] : items.tiers)
-    std::cout << tier << ": " << counts.hits() << " hits of " << counts.ids << " ids\n";
+    std::cout << tier << ": " << counts.hits << " hits of " << counts.ids << " ids\n";
   std::cout << memory.bytes(es::memory_kind::host) << " bytes in RAM, " << memory.bytes(es::memory_kind::drive)
             << " on the drive\n";
   if (reports.empty()) return;

@@ -76,17 +76,15 @@ nlohmann::json race_updates(es::live_model& model, std::size_t bags, std::size_t
           {"busy_p99_us", busy}};
 }
 
-nlohmann::json race_statistics(const es::live_model& model, const es::lease& fixed, std::size_t bags) {
+nlohmann::json race_statistics(const es::live_model& model, std::size_t bags) {
   es::statistics stats;
-  es::reader plain = model.table_reader("generated"), counted = model.table_reader("generated", {.stats = &stats}),
-             unchanging = fixed.reader();
+  es::reader plain = model.table_reader("generated"), counted = model.table_reader("generated", {.stats = &stats});
   lookups batch(bags);
   const std::vector<double> times = race(
-      {[&] { batch.run(plain); }, [&] { batch.run(counted); }, [&] { batch.run(unchanging); }}, [&] { batch.draw(); },
+      {[&] { batch.run(plain); }, [&] { batch.run(counted); }}, [&] { batch.draw(); },
       static_cast<int>(2'000'000 / bags));
-  std::printf("%4zu bags: statistics cost %+.2f%%; an idle live table costs %+.2f%% over a fixed one\n", bags,
-              100 * (times[1] / times[0] - 1), 100 * (times[0] / times[2] - 1));
-  return {{"bags", bags}, {"live_ns", times[0]}, {"counted_ns", times[1]}, {"fixed_ns", times[2]}};
+  std::printf("%4zu bags: statistics cost %+.2f%% (target under 2%%)\n", bags, 100 * (times[1] / times[0] - 1));
+  return {{"bags", bags}, {"plain_ns", times[0]}, {"counted_ns", times[1]}};
 }
 
 }  // namespace
@@ -106,12 +104,10 @@ int main(int count, char** arguments) try {
   const es::tools::temporary_directory folder(drive);
   nlohmann::json results;
   for (const bool is_durable : {false, true}) {
-    std::puts(is_durable ? "With a journal" : "In memory only");
+    std::puts(is_durable ? "With a journal" : "In memory only (target: p99 within 1.3x)");
     es::live_collection<es::int4> model({{source}}, {.directory = is_durable ? folder.path() : ""});
     for (const std::size_t bags : {32U, 512U}) {
-      if (!is_durable)
-        results["statistics"].push_back(
-            race_statistics(model, es::table<es::int4, es::table_wise, es::cpu>(source), bags));
+      if (!is_durable) results["statistics"].push_back(race_statistics(model, bags));
       for (const std::size_t parts : {1U, 10U, 100U})
         results[is_durable ? "durable" : "volatile"].push_back(race_updates(model, bags, parts, rounds));
     }

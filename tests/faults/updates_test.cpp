@@ -146,7 +146,8 @@ BOOST_FIXTURE_TEST_CASE(damage_to_any_byte_is_refused_or_harmless, updated_model
     for (std::size_t at = 0; at < sound.size(); at += 7) {
       std::string damaged = at % 2 == 0 ? sound : sound.substr(0, at);
       if (at % 2 == 0) damaged[at] ^= 4;
-      std::filesystem::copy(folder / "sound", directory, std::filesystem::copy_options::overwrite_existing);
+      std::filesystem::remove_all(directory);
+      std::filesystem::copy(folder / "sound", directory);
       write_file(directory + "/" + name, damaged);
       try {
         BOOST_TEST((model.version_in(open()) == 5 && name != "journal"), name << " at " << at);

@@ -99,7 +99,11 @@ BOOST_AUTO_TEST_CASE(the_ledger_and_the_statistics_follow_the_gpu) {
   es::collection_reader reader = tables.reader({{.stats = &stats, .pinned_memory = &memory, .device_memory = &memory}});
   BOOST_TEST((model.read(reader, model.every(1)) == 1U));
   BOOST_TEST(tables.ledger().snapshot().bytes(es::memory_kind::device) == memory.held);
-  BOOST_TEST(tables.ledger().snapshot().bytes(es::memory_kind::pinned) == memory.pinned.held);
+  // Updates go to the GPU through the default pinned memory.
+  const auto is_ours = [](const es::memory_holder& holder) {
+    return holder.kind == es::memory_kind::pinned && holder.role != es::memory_role::updates;
+  };
+  BOOST_TEST(tables.ledger().snapshot().bytes(is_ours) == memory.pinned.held);
   const es::table_statistics dense = stats.read().at("dense");
   BOOST_TEST((dense.tiers.at("hbm").ids == 300U && dense.tiers.at("hbm").misses == 0U && dense.tiers.size() == 4U));
 

@@ -328,6 +328,49 @@ BOOST_FIXTURE_TEST_CASE(a_failed_replacement_leaves_the_old_model_in_service, wi
   BOOST_TEST(model.version_in(*tables) == 4);
 }
 
+BOOST_FIXTURE_TEST_CASE(tagged_shards_outlast_a_move_and_a_replacement_that_fails, with_folder) {
+  const auto tagged = [&](const char* tag) {
+    return every_tier().add<es::ssd<es::direct_file>>({folder / "shards", tag});
+  };
+  std::vector<es::table_config> config = {{numbered{2}.source(3)}};
+  std::optional<live> tables(std::in_place, config, tagged("old"), options);
+  tables->apply(tables->begin_update().set("t", ids{1}, floats{7, 7}));
+  tables->replan({{"t", es::table_wise{}}}, tagged("old"));
+  CHECK_FAILS(tables->replace(config, tagged("new")), invalid_argument, "tagged 'old'", "another path");
+  config[0].source.read = nullptr;
+  tables.emplace(config, tagged("old"), options);
+  CHECK_BITS(gathered(*tables, {0, 1}), {0, 1, 7, 7});
+}
+
+BOOST_FIXTURE_TEST_CASE(a_prefetched_batch_keeps_its_version_across_a_move, with_folder) {
+  options.patience = 1ms;
+  live tables(model.tables(es::table_wise{2}), where, options);
+  es::reader reader = tables.table_reader("dense");
+  es::prefetched early = reader.prefetch(model.every(1));
+  tables.apply(model.update(tables, 1));
+  tables.replan({{"dense", es::table_wise{}}}, where);
+  floats out(1200 * editions::dim);
+  BOOST_TEST(reader.gather(std::move(early), out).version == 0U);
+  CHECK_BITS(out, model.rows(model.every(1), 0, false));
+  BOOST_TEST(tables.settle());
+  BOOST_TEST(tables.ledger().snapshot().bytes(es::memory_kind::drive) == 600 * 32U);
+  CHECK_FAILS(tables.replace(model.tables({}), where, {},
+                             {{tables.ledger().snapshot().bytes(es::memory_kind::host) + (1 << 20)}}),
+              out_of_memory, "ids of 'virtual'");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_lost_file_is_refused, with_folder) {
+  options.journal_bytes = 0;
+  const auto config = model.tables(es::table_wise{1});
+  for (live tables(config, where, options); tables.version() != 4;)
+    tables.apply(model.update(tables, tables.version() + 1));
+  std::filesystem::rename(options.directory + "/journal", folder / "journal");
+  CHECK_FAILS(live(config, where, options), bad_file, "journal is missing");
+  std::filesystem::rename(folder / "journal", options.directory + "/journal");
+  std::filesystem::remove(options.directory + "/" + files_in(options.directory)[0]);
+  CHECK_FAILS(live(config, where, options), bad_file, "0.rows' was lost");
+}
+
 BOOST_AUTO_TEST_CASE(a_route_sends_each_value_once_to_each_owner_and_to_no_other) {
   const es::plan ours{{{{0, 40}, {0, 6}, 0}, {{40, 100}, {0, 2}, 1}, {{40, 100}, {2, 6}, 2}, {{0, 100}, {0, 6}, 3, 1}}};
   const std::vector<std::size_t> hosts = {7, 7, 8, 9};
@@ -367,10 +410,12 @@ BOOST_AUTO_TEST_CASE(a_route_sends_each_value_once_to_each_owner_and_to_no_other
 BOOST_FIXTURE_TEST_CASE(a_row_from_several_trainer_shards_is_quantized_whole, with_folder) {
   live tables({{numbered{4}.source(10), "int4", {}, es::column_wise::even(2)}}),
       direct({{numbered{4}.source(10), "int4"}});
-  const es::weight_route route = tables.route_from("t", {{{{0, 10}, {0, 1}}, {{0, 10}, {1, 4}}}});
-  tables.apply(tables.begin_update()
-                   .set(route, 1, ids{7, 2}, floats{1, 2, 3, 4, 5, 6})
-                   .set(route, 0, ids{2, 7}, floats{-90, 50}));
+  const es::weight_route route =
+      tables.route_from("t", {{{{0, 10}, {0, 1}}, {{0, 10}, {1, 4}}, {{0, 10}, {0, 4}, 0, 1}}});
+  es::row_update update = tables.begin_update().set(route, 0, ids{7}, floats(1));
+  tables.apply(update.set(route, 0, ids{2, 7}, floats{-90, 50})
+                   .set(route, 1, ids{7}, floats(3))
+                   .set(route, 1, ids{7, 2}, floats{1, 2, 3, 4, 5, 6}));
   direct.apply(direct.begin_update().set("t", ids{2, 7}, floats{-90, 4, 5, 6, 50, 1, 2, 3}));
   CHECK_BITS(gathered(tables, run_of(0, 10), 4), gathered(direct, run_of(0, 10), 4));
   BOOST_TEST(gathered(tables, {2}, 4)[0] == -90);

@@ -29,10 +29,26 @@ BOOST_AUTO_TEST_CASE(each_tier_counts_its_own_and_readers_that_are_gone_still_co
   BOOST_TEST(
       (counts.errors[static_cast<int>(es::errc::bad_id)] == 1U && counts.errors[static_cast<int>(es::errc::io)] == 1U));
   const es::tier_statistics memory = counts.tiers.at("cpu"), drive = counts.tiers.at("cached");
-  BOOST_TEST((memory.ids == 4U && memory.hits() == 4U && memory.bytes_read == 0U));
-  BOOST_TEST((drive.ids == 6U && drive.errors == 1U && drive.fetch_latency.count() == 2U));
+  BOOST_TEST((memory.ids == 4U && memory.hits == 4U && memory.bytes_read == 0U));
+  BOOST_TEST((drive.ids == 6U && drive.hits == 3U && drive.errors == 1U && drive.fetch_latency.count() == 2U));
   // The read that failed was asked for too.
   BOOST_TEST((drive.misses == 4U && drive.bytes_read == 64U && drive.bytes_copied == 64U));
+}
+
+BOOST_AUTO_TEST_CASE(hits_are_not_lost_to_warming_prefetching_or_bands) {
+  es::statistics stats;
+  const es::table<es::fp32, es::column_wise, es::cached<es::cpu, es::ssd<vector_storage>>> table(
+      numbered{4}.source(100), es::column_wise::even(2), {1 << 20});
+  es::reader reader = table.reader({.stats = &stats});
+  const auto hits = [&] { return stats.read().at("t").tiers.at("cached").hits; };
+  reader.warm(run_of(0, 10));
+  numbered{4}.check(reader, run_of(0, 15));
+  BOOST_TEST(hits() == 10U);
+  static_cast<void>(reader.prefetch(run_of(50, 20)));
+  BOOST_TEST(hits() == 10U);
+  floats out(40);
+  reader.gather(reader.prefetch(run_of(12, 10)), out);
+  BOOST_TEST(hits() == 13U);
 }
 
 BOOST_AUTO_TEST_CASE(a_time_falls_in_the_first_bucket_that_bounds_it) {

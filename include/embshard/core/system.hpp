@@ -1,6 +1,7 @@
 // Every system call of the library. Linux-only calls have a POSIX fallback or say that they are missing.
 #pragma once
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -18,10 +19,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <span>
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "embshard/core/bits.hpp"
 #include "embshard/core/error.hpp"
@@ -114,6 +117,15 @@ inline std::string directory_of(const std::string& path) {
 }
 
 inline bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+/// With "." and "..". Unlike `std::filesystem`, it survives a failed allocation.
+inline std::vector<std::string> names_in(const std::string& path) {
+  const std::unique_ptr<DIR, void (*)(DIR*)> directory(::opendir(path.c_str()), [](DIR* open) { ::closedir(open); });
+  if (directory == nullptr) fail_with(errno, "list", path);
+  std::vector<std::string> names;
+  while (const dirent* entry = ::readdir(directory.get())) names.emplace_back(entry->d_name);
+  return names;
+}
 
 inline void remove(const std::string& path) noexcept { ::unlink(path.c_str()); }
 
@@ -237,7 +249,7 @@ class file {
 
   void truncate(std::uint64_t size) const {
     if (uninterrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0)
-      fail_with(errno, "shorten", path_);
+      fail_with(errno, "resize", path_);
   }
 
   /// If there is a file at `path`.

@@ -65,7 +65,8 @@ class live_model {
   }
 
   /// Rows that a slow reader kept from being written to their shards slow lookups until the next `apply`. This writes
-  /// them now. False if a reader still holds an older version after `live_options::patience`.
+  /// them now, and frees shards that such a reader kept after a move or a replacement. False if a reader still holds an
+  /// older version after `live_options::patience`.
   bool settle() {
     return detail::wait_until(
         [&] {
@@ -82,7 +83,7 @@ class live_model {
     const detail::loaded_table& found = loaded(table);
     detail::check_routable(table, found.use.rules.pruning);
     const std::vector<std::size_t> here(found.shards->tier_names.size());
-    return {table, {found.schema.id_count, found.schema.dim}, std::move(trainer), found.shards->layout, here};
+    return {table, {found.schema.id_count, found.schema.dim}, std::move(trainer), found.shards->layout, here, false};
   }
 
  protected:

@@ -16,7 +16,7 @@ struct live_options {
   /// Names the model that the sources hold. The directory's updates are applied to no other.
   std::string tag = {};
   /// How many ids each virtual table can gain, up to 2^31. Their rows are in host memory. It also bounds the keys that
-  /// can be updated in a table of over 2^36 rows.
+  /// can be updated in a table of over 2^36 rows or 8 TiB.
   std::size_t max_new_ids = std::size_t{1} << 16;
   /// Of updated rows that wait for readers of older versions to finish. It also bounds one update.
   std::size_t max_pending_bytes = std::size_t{256} << 20;

@@ -76,11 +76,12 @@ inline void write_shards(const snapshot& table, std::span<const std::uint64_t> r
 class live_table {
  public:
   /// Without a directory, `site` gives it no patch file.
-  live_table(loaded_table loaded, std::size_t index, std::size_t max_new_ids, const patch_site& site)
+  live_table(loaded_table loaded, std::size_t index, std::size_t max_new_ids, const patch_site& site,
+             memory_limits limits)
       : loaded_(std::move(loaded)),
         index_(index),
         stored_rows_(loaded_.shards->rows),
-        lasting_(std::make_shared<lasting>(loaded_.shards->ledger, name())) {
+        lasting_(std::make_shared<lasting>(loaded_.shards->ledger, name(), limits)) {
     if (is_virtual() || is_sparse()) lasting_->new_ids.emplace(max_new_ids, lasting_->id_memory);
     if (is_virtual()) lasting_->new_rows.reserve(round_up(max_new_ids * size().total(), 16));
     room_ = lasting_->new_ids ? max_new_ids : 0;
@@ -96,7 +97,10 @@ class live_table {
   [[nodiscard]] row_size size() const { return loaded_.schema.size(); }
   [[nodiscard]] std::uint64_t stored_rows() const { return stored_rows_; }
   [[nodiscard]] bool is_virtual() const { return loaded_.shards->ids != nullptr; }
-  [[nodiscard]] bool is_sparse() const { return stored_rows_ > most_dense_rows; }
+  /// Whether its rows are keys, too many for a slot each in the patch file.
+  [[nodiscard]] bool is_sparse() const {
+    return stored_rows_ > std::min(most_dense_rows, (std::uint64_t{1} << 43) / (size().total() + 8));
+  }
   [[nodiscard]] std::pmr::memory_resource* memory() const { return lasting_->update_memory; }
   [[nodiscard]] patch_file* patch() const { return lasting_->patch ? &*lasting_->patch : nullptr; }
   [[nodiscard]] std::span<const std::uint64_t> new_ids() const {
@@ -255,7 +259,8 @@ class live_table {
     buffer<std::byte> new_rows{id_memory};
     std::optional<patch_file> patch;
 
-    lasting(const memory_ledger& ledger, const std::string& table) : accounts(ledger, table) {}
+    lasting(const memory_ledger& ledger, const std::string& table, memory_limits limits)
+        : accounts(ledger, table, {}, limits) {}
 
     [[nodiscard]] bool has_rows() const override { return true; }
     void append(const host_rows& /*rows*/) override {}

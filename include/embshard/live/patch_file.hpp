@@ -64,7 +64,12 @@ class patch_file {
   /// By slot. Makes it used.
   row_marks& marks() {
     stored();
-    if (!marks_) marks_.emplace(slots_, memory_);
+    if (!marks_) {
+      // A file system that cannot hold the last slot says so now, and not after an update has been acknowledged.
+      if (const system::file& file = *stored_.runs[0].file; file.size() < slots_ * slot_bytes())
+        file.truncate(slots_ * slot_bytes());
+      marks_.emplace(slots_, memory_);
+    }
     is_used_.store(true, std::memory_order_release);
     return *marks_;
   }
@@ -97,6 +102,13 @@ class patch_file {
 
   void sync() const {
     if (is_used()) stored_.runs[0].file->sync();
+  }
+
+  /// Before `marks`, which would make up for it.
+  void check_reaches(std::uint64_t slot) {
+    const system::file& file = *stored().runs[0].file;
+    if (file.size() <= slot * slot_bytes() + size_.total())
+      fail(errc::bad_file, "'", file.path(), "' was lost or truncated: it lacks updated rows");
   }
 
   [[nodiscard]] std::uint64_t slots() const { return slots_; }

@@ -80,7 +80,7 @@ class reloader {
     std::vector<std::shared_ptr<const snapshot>> old;
     std::uint64_t version = 0;
     try {
-      std::vector<live_table> tables = model_.adopt(load_all(configs), site);
+      std::vector<live_table> tables = model_.adopt(load_all(configs), site, limits_.peak);
       for (const live_table& table : tables)
         warm(table.loaded().shards, table.loaded().use.rules, hot_ids(table.name()), nullptr);
       const std::scoped_lock lock(mutex_);
@@ -92,7 +92,7 @@ class reloader {
     }
     leaving_ = std::move(old);
     quietly([&] { model_.remove_stale_files(); });
-    let_go_of_old(brief_wait);
+    let_go_of_old();
     return version;
   }
 
@@ -118,6 +118,19 @@ class reloader {
       work();
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
+  }
+
+  /// An idle reader frees the old shards itself at its next lookup. One that is at work holds a version, which only the
+  /// updater can drop, so it is given longer.
+  void let_go_of_old() noexcept {
+    const auto are_all_current = [&] {
+      bool is_done = false;
+      quietly([&] { model_.versions().sweep(), is_done = !model_.versions().keeps_other_shards(); });
+      return is_done;
+    };
+    if (!let_go_of_old(brief_wait))
+      wait_until(are_all_current,
+                 std::min<std::chrono::milliseconds>(model_.options().patience, std::chrono::seconds(1)));
   }
 
   /// Waits for readers to leave the old shards, and then frees them here, so that no lookup has to.
@@ -148,7 +161,7 @@ class reloader {
                                                      const plan& layout, bool is_updated) {
     const matrix_source paced = pacer_.paced(source, recipe.format);
     return load_table({paced, recipe.format, recipe.encoders, recipe.tier_names, recipe.make_shard, recipe.make_engine,
-                       recipe.loading, limits_.peak, is_updated},
+                       recipe.loading, limits_.peak, is_updated, !is_updated},
                       layout);
   }
 
@@ -174,7 +187,7 @@ class reloader {
       if (cause.code() != errc::out_of_memory || leaving_.empty() || !let_go_of_old(model_.options().patience)) throw;
       copy_and_switch(index, recipe, layout);
     }
-    let_go_of_old(brief_wait);
+    let_go_of_old();
   }
 
   void copy_and_switch(std::size_t index, const table_recipe& recipe, const plan& layout) {
@@ -201,7 +214,7 @@ class reloader {
     std::vector<std::int64_t> numbers;
     const auto read_numbered = [&](std::span<std::byte> out) {
       old_rows.see(&model_.current().tables[index].changes);
-      old_rows.copy(numbers, out, {}, {}, {});
+      old_rows.copy(numbers, out, {}, {}, {.absent = on_miss::raise});
     };
     matrix_source source = recipe.source;
     source.read = [&](std::uint64_t first, std::span<std::byte> out) {

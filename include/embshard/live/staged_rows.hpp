@@ -34,7 +34,11 @@ class staged_rows {
 
   void add(index_span ids, const matrix_source& values, index_range columns) {
     check(ids, values, columns);
-    if (columns.size() == schema_->dim) return add_whole(ids, values);
+    if (columns.size() == schema_->dim) {
+      add_whole(ids, values);
+      for (std::size_t i = 0; !partial_.empty() && i < ids.size(); ++i) partial_.erase(ids[i]);
+      return;
+    }
     std::vector<std::int64_t> whole;
     const row_size size = values.format.size(values.dim);
     std::vector<std::byte> read(ids.size() * size.total());
@@ -42,6 +46,7 @@ class staged_rows {
     const host_rows pieces = row_geometry({}, size, ids.size()).view(read.data());
     for (std::size_t i = 0; i < ids.size(); ++i) {
       partial_row& row = partial_.try_emplace(ids[i], schema_->dim).first->second;
+      row.is_added = false;
       values.format.decode(pieces[i], std::span(row.values).subspan(columns.begin, columns.size()));
       if (row.cover(columns)) whole.push_back(ids[i]);
     }
@@ -49,13 +54,16 @@ class staged_rows {
     for (std::size_t i = 0; i < whole.size(); ++i)
       std::copy_n(partial_.at(whole[i]).values.data(), schema_->dim, &joined[i * schema_->dim]);
     add_whole(whole, matrix(schema_->name, joined, schema_->dim));
+    for (const std::int64_t id : whole) partial_.at(id).is_added = true;
   }
 
   void check_whole() const {
-    if (partial_.empty()) return;
-    const auto& [id, row] = *partial_.begin();
+    const auto found =
+        std::find_if(partial_.begin(), partial_.end(), [](const auto& entry) { return !entry.second.is_added; });
+    if (found == partial_.end()) return;
+    const auto& [id, row] = *found;
     const auto gap = static_cast<std::size_t>(std::find(row.has.begin(), row.has.end(), false) - row.has.begin());
-    fail(errc::invalid_argument, partial_.size(), " rows are not whole: id ", id,
+    fail(errc::invalid_argument, "a row is not whole: id ", id,
          gap != schema_->dim ? concat(" lacks column ", gap) : " was refused when its last part came");
   }
 
@@ -63,6 +71,7 @@ class staged_rows {
   struct partial_row {
     std::vector<float> values;
     std::vector<bool> has;
+    bool is_added = false;  ///< It stays, for a later piece that changes some of its columns again.
 
     explicit partial_row(std::size_t dim) : values(dim), has(dim) {}
 
@@ -95,10 +104,7 @@ class staged_rows {
         values, {0, ids.size()}, schema_->format, schema_->encoders, {},
         [&](std::uint64_t first, const host_rows& rows) { geometry.store(rows, bytes_.data(), earlier + first); });
     ids_.resize(earlier + ids.size());
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      ids_[earlier + i] = ids[i];
-      if (!partial_.empty()) partial_.erase(ids[i]);
-    }
+    for (std::size_t i = 0; i < ids.size(); ++i) ids_[earlier + i] = ids[i];
   }
 
   const table_schema* schema_;

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -54,7 +53,14 @@ class update_store {
     site_.lock = std::make_shared<system::file>(system::file::open_lock(directory + "/lock", directory));
     if (!site_.lock->lock(false))
       fail(errc::busy, "'", directory, "' is in use by another live collection, or by its readers");
-    if (system::exists(path())) site_.generation = journal_reader(path()).header().generation;
+    if (system::exists(path())) {
+      site_.generation = journal_reader(path()).header().generation;
+      return;
+    }
+    for (const std::string& name : patch_files()) {
+      if (system::file::open(concat(directory, "/", name)).size() != 0)
+        fail(errc::bad_file, "'", directory, "' has updated rows, but its journal is missing");
+    }
   }
 
   [[nodiscard]] const patch_site& site() const { return site_; }
@@ -125,19 +131,23 @@ class update_store {
   /// Those of models that were replaced, or whose load failed. Readers keep the ones that they have open.
   void remove_stale_files() const {
     if (!journal_) return;
-    std::error_code ignored;
-    for (std::filesystem::directory_iterator entry(site_.directory, ignored), end; entry != end;
-         entry.increment(ignored)) {
-      const std::string name = entry->path().filename();
-      const bool is_patch = name.ends_with(".rows") && name.find_first_not_of("0123456789-") == name.size() - 5 &&
-                            name.find('-') != std::string::npos;
-      if (is_patch && !name.starts_with(concat(site_.generation, "-"))) system::remove(entry->path());
+    for (const std::string& name : patch_files()) {
+      if (!name.starts_with(concat(site_.generation, "-"))) system::remove(concat(site_.directory, "/", name));
     }
   }
 
  private:
   [[nodiscard]] bool is_durable() const { return !site_.directory.empty(); }
   [[nodiscard]] std::string path() const { return journal_path(site_.directory); }
+
+  [[nodiscard]] std::vector<std::string> patch_files() const {
+    std::vector<std::string> names = system::names_in(site_.directory);
+    std::erase_if(names, [](const std::string& name) {
+      return !name.ends_with(".rows") || name.find_first_not_of("0123456789-") != name.size() - 5 ||
+             name.find('-') == std::string::npos;
+    });
+    return names;
+  }
 
   static std::string identity_of(const live_table& table) {
     const table_schema& schema = table.loaded().schema;
@@ -196,8 +206,7 @@ class update_store {
       if (marks.empty()) continue;
       const std::uint64_t last = marks.size() * 64 - 1 - static_cast<std::uint64_t>(std::countl_zero(marks.back()));
       record.require(marks.back() != 0 && (table.is_sparse() ? last < table.new_ids().size() : table.has_row(last)));
-      if (!system::exists(site_.path_of(static_cast<std::size_t>(&table - tables.data()))))
-        fail(errc::not_found, "the updated rows of '", table.name(), "' are missing from '", site_.directory, "'");
+      table.patch()->check_reaches(last);
       std::copy(marks.begin(), marks.end(), table.patch()->marks().words().begin());
     }
   }

@@ -106,10 +106,12 @@ class updater {
     return wait_until(is_settled, patience);
   }
 
-  [[nodiscard]] std::vector<live_table> adopt(std::vector<loaded_table> loaded, const patch_site& site) const {
+  [[nodiscard]] std::vector<live_table> adopt(std::vector<loaded_table> loaded, const patch_site& site,
+                                              memory_limits limits = {}) const {
     std::vector<live_table> tables;
     tables.reserve(loaded.size());
-    for (loaded_table& table : loaded) tables.emplace_back(std::move(table), tables.size(), options_.max_new_ids, site);
+    for (loaded_table& table : loaded)
+      tables.emplace_back(std::move(table), tables.size(), options_.max_new_ids, site, limits);
     return tables;
   }
 

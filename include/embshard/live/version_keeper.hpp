@@ -53,6 +53,8 @@ class version_keeper {
     return kept_->front().number;
   }
 
+  [[nodiscard]] bool keeps_other_shards() const { return kept_->front().whole != current().whole; }
+
   /// Waits for what readers have enqueued on GPUs under versions that they no longer hold.
   void finish_readers_work() const {
     for (const auto& seat : board_->seats()) {

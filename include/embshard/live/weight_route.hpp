@@ -26,14 +26,14 @@ struct weight_transfer {
 
 /// Made by a live collection's `route_from`. Immutable, so any thread may use it.
 ///
-/// A host that has any column of a row gets the whole row, once, since its scale depends on all of it. Where the
-/// trainer has several copies, each sends an equal part of an owner's rows, so all must report the same ids.
+/// A host that has any column of a row gets the whole row, once, since its scale depends on all of it. Over MPI, the
+/// copies of a trainer share the sending: each sends an equal part of an owner's rows, so all must report the same ids.
 class weight_route {
  public:
   /// `hosts` are those of the tiers of `ours`. Throws `errc::bad_plan` unless each copy in `trainer` covers `shape`
   /// exactly once. Its tiers are ignored, and it may cut at any row and column.
   weight_route(std::string table, const table_shape& shape, plan trainer, const plan& ours,
-               std::span<const std::size_t> hosts)
+               std::span<const std::size_t> hosts, bool copies_share = true)
       : table_(std::move(table)), shape_{shape.rows, shape.dim, 1, ~std::size_t{0}}, trainer_(std::move(trainer)) {
     const std::size_t copies = detail::replica_count(trainer_);
     detail::naming_table(table_, [&] {
@@ -46,7 +46,8 @@ class weight_route {
         const auto start_of = [&, rows = all](std::size_t copy) {
           return rows.begin + rows.size() / copies * copy + std::min(rows.size() % copies, copy);
         };
-        const index_range rows = piece.rows.within({start_of(piece.replica), start_of(piece.replica + 1)});
+        const index_range rows =
+            piece.rows.within(copies_share ? index_range{start_of(piece.replica), start_of(piece.replica + 1)} : all);
         if (!rows.empty() && !piece.columns.empty()) transfers_.push_back({index, owner, rows});
       }
     }

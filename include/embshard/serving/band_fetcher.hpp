@@ -154,7 +154,7 @@ class band_fetcher {
     part.is_reading = true;
     if (part.counters == nullptr) return;
     const std::size_t misses = part.requests.size() - (context_.cache_hits - earlier_hits);
-    part.counters->misses += misses;
+    part.counters->misses += context_.is_warming ? 0 : misses;
     part.counters->bytes_read += place == shard_place::storage ? misses * columns_.size.total() : 0;
     part.counters->bytes_copied += part.requests.size() * columns_.size.total();
   }

@@ -62,6 +62,9 @@ class collection_reader {
   /// The sequence output is each feature's `[ids, dim]` in turn. Its lengths are those of the batch.
   const output_layout& sequence_layout(const keyed_batch& batch) { return state_->refresh().lay_out(batch, false); }
 
+  /// That of the last lookup, which a `replace` may have changed since it was asked for. Valid until the next call.
+  [[nodiscard]] const output_layout& last_layout() const { return state_->bound->layout(); }
+
   /// `out` may have a stride if it is one matrix. The mask of `misses` is over all the batch's ids, and default rows
   /// are those of the tables.
   lookup_result pool(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {

@@ -42,7 +42,7 @@ struct table_recipe {
   engine_factory make_engine;
   const load_options& loading;
   memory_limits limits = {};
-  bool is_updated = false;  ///< As in `shard_info`.
+  bool is_updated = false, is_replacement = false;  ///< As in `shard_info`.
 
   /// The rows of a virtual table's shape are its ids.
   [[nodiscard]] table_shape shape() const {
@@ -80,6 +80,7 @@ struct table_recipe {
                           source.format.name == format.name ? source.stored : nullptr,
                           [&] { return sample_rows(source, piece.rows); },
                           is_updated,
+                          is_replacement,
                           &made->accounts};
     made->shard = make_shard(piece, info);
     if (made->shard->is_storage() && piece.rows.size() <= most_dense_rows)

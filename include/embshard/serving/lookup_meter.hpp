@@ -30,6 +30,12 @@ class lookup_meter {
     for (const band& columns : table.bands) {
       for (const slice& part : columns.slices) add_span(part);
     }
+    tallies_.resize(table.tier_names.size());
+    for (std::size_t tier = 0; tier < tallies_.size(); ++tier) {
+      const auto is_there = [&](const slice& part) { return part.tier == tier; };
+      for (const band& columns : table.bands)
+        tallies_[tier].bands += std::any_of(columns.slices.begin(), columns.slices.end(), is_there) ? 1U : 0U;
+    }
   }
 
   /// By tier, or null.
@@ -41,6 +47,7 @@ class lookup_meter {
     if (counters_ == nullptr) return work();
     const timed_range range(*this);
     const lookup_result result = counting_errors(work);
+    settle_hits();
     counters_->ids += ids;
     counters_->bad_ids += result.bad_ids;
     counters_->missing += result.missing;
@@ -53,8 +60,26 @@ class lookup_meter {
       return work();
     } catch (...) {
       if (counters_ != nullptr) counters_->errors[static_cast<std::size_t>(current_errc())] += 1;
+      settle_hits();
       throw;
     }
+  }
+
+  /// The ids since the last call, less the rows that were fetched for them, are hits.
+  void settle_hits() {
+    for (std::size_t tier = 0; tier < tallies_.size(); ++tier) {
+      tally& last = tallies_[tier];
+      tier_counters& now = tiers()[tier];
+      const std::uint64_t ids = now.ids - last.ids, misses = now.misses - last.misses;
+      if (ids != 0) now.hits += ids - std::min(ids, last.bands == 1 ? misses : ceil_div(misses, last.bands));
+      last.ids = now.ids, last.misses = now.misses;
+    }
+  }
+
+  /// For the lookup under way, whose rows a prefetch has fetched.
+  void take_misses_of(const lookup_meter& prefetch) {
+    for (std::size_t tier = 0; tier < std::min(tallies_.size(), prefetch.tallies_.size()); ++tier)
+      tallies_[tier].misses -= prefetch.tiers()[tier].misses - prefetch.tallies_[tier].misses;
   }
 
   /// Deals the ids of a lookup out to the tiers.
@@ -92,6 +117,11 @@ class lookup_meter {
   struct tier_span {
     std::size_t tier;
     index_range rows;
+  };
+
+  /// A tier's counts at the last `settle_hits`.
+  struct tally {
+    std::uint64_t ids = 0, misses = 0, bands = 0;
   };
 
   class timed_range {
@@ -161,6 +191,7 @@ class lookup_meter {
   range_hooks hooks_;
   std::shared_ptr<reader_counters> counters_;
   std::vector<tier_span> spans_;
+  std::vector<tally> tallies_;
 };
 
 }  // namespace embshard::detail

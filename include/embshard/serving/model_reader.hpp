@@ -87,6 +87,7 @@ class model_reader {
     if (queue_.make_queue != nullptr) queue_.make_queue(queue_);
   }
 
+  [[nodiscard]] const output_layout& layout() const { return layout_; }
   [[nodiscard]] const model* loaded() const { return model_.get(); }
   [[nodiscard]] std::optional<read_path> path() const { return queue_.path; }
 

@@ -44,6 +44,7 @@ class prefetch_job {
     rules_ = rules;
     is_pooled_ = is_pooled;
     failure_ = nullptr;
+    context_.meter.settle_hits();
     const id_resolver resolver(rules_for(table_, rules, context_.changes), table_.rows, is_pooled);
     resolver.note_bad_id();
     bad_ids_ = resolver.settle(bags_.ids());
@@ -78,6 +79,7 @@ class prefetch_job {
 
   [[nodiscard]] const version_board* board() const { return pin_ ? pin_->board().get() : nullptr; }
   [[nodiscard]] const table_changes* changes() const { return context_.changes; }
+  [[nodiscard]] const lookup_meter& meter() const { return context_.meter; }
   [[nodiscard]] std::uint64_t version() const { return version_; }
 
   [[nodiscard]] const snapshot& table() const { return table_; }

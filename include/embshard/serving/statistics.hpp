@@ -77,18 +77,16 @@ struct basic_histogram {
 template <class Count>
 struct basic_tier_counts {
   Count ids = {};           ///< Whose row, or some columns of it, are on this tier.
+  Count hits = {};          ///< Those of the ids that needed no fetch of their own.
   Count misses = {};        ///< As `lookup_result::rows_fetched`: a row counts once in a batch, and once for each band.
   Count bytes_read = {};    ///< Of the rows that came from a storage.
   Count bytes_copied = {};  ///< Of the rows that went to a reader's staging.
   Count errors = {};        ///< Fetches that failed.
   basic_histogram<Count> fetch_latency = {};  ///< From asking a shard for a batch's rows until the last was taken in.
 
-  /// The ids that needed no fetch of their own.
-  [[nodiscard]] std::uint64_t hits() const { return ids > misses ? ids - misses : 0; }
-
   template <class Other>
   void add(const basic_tier_counts<Other>& other) {
-    ids += other.ids, misses += other.misses, bytes_read += other.bytes_read;
+    ids += other.ids, hits += other.hits, misses += other.misses, bytes_read += other.bytes_read;
     bytes_copied += other.bytes_copied, errors += other.errors;
     fetch_latency.add(other.fetch_latency);
   }
@@ -118,7 +116,7 @@ using tier_counters = basic_tier_counts<counter>;
 /// Times in buckets, with `buckets`, `total_ns`, `bound_ns(bucket)`, `count()` and `quantile_ns(share)`.
 using latency_histogram = detail::basic_histogram<std::uint64_t>;
 
-/// Has `ids`, `hits()`, `misses`, `bytes_read`, `bytes_copied`, `errors` and `fetch_latency`.
+/// Has `ids`, `hits`, `misses`, `bytes_read`, `bytes_copied`, `errors` and `fetch_latency`.
 using tier_statistics = detail::basic_tier_counts<std::uint64_t>;
 
 /// Has `lookups`, `ids`, `bad_ids`, `missing`, `errors` by `errc`, and `latency`.

@@ -57,7 +57,14 @@ class table_follower : public follower<table_reader> {
       version = job.version();
       return stamped(run(*bound));
     }
-    if (is_of_this_model) return at_current(run);
+    if (is_of_this_model) {
+      // The table was moved or replaced meanwhile. The job holds the old shards.
+      table_reader old({std::shared_ptr<void>(), &job.table()}, options_);
+      lookup_result result = run(old);
+      add_to(result, old.wait());
+      version = job.version();
+      return stamped(result);
+    }
     fail(errc::invalid_argument, "table '", bound->table().name, "': the batch was prefetched from another table, '",
          job.table().name, "'");
   }

@@ -70,9 +70,10 @@ class table_reader {
         fail(errc::invalid_argument, job.is_pooled() ? "bags were prefetched, which take a pooling"
                                                      : "ids were prefetched without bags, so they take a gather");
       }
-      // The model was moved or replaced meanwhile, so what has been read is of no use.
-      if (&job.table() != table_.get()) return look_up(job.bags(), op, out, own(job.rules()), {misses});
       see(job.changes());
+      // What was read for another copy of the table is of no use.
+      if (&job.table() != table_.get()) return look_up(job.bags(), op, out, own(job.rules()), {misses});
+      context_.meter.take_misses_of(job.meter());
       lookup_result result = look_up(job.bags(), op, out, own(job.rules()), {misses, job.claim(options_.cpu.threads)});
       result.bad_ids = job.bad_ids();
       return result;

@@ -46,6 +46,7 @@ class direct_file {
     const bool is_tagged = !settings.tag.empty() && !shard.is_updated;
     header_ = detail::make_header(shard, is_tagged ? settings.tag : "");
     if (is_tagged && reopen(path)) return;
+    if (shard.is_replacement) check_not_tagged(path);
     detail::system::make_directories(settings.path);
     detail::write_lock lock(detail::atomic_file::checked(path), is_tagged);
     if (!is_tagged || !reopen(path)) writer_.emplace(std::move(lock), header_);
@@ -70,24 +71,38 @@ class direct_file {
     files_.emplace(stored, index_range{0, rows_}, 0, stored.size, access_);
   }
 
-  /// False for a file that is missing, damaged, or not the one that we would write.
-  bool reopen(const std::string& path) {
-    if (!detail::system::exists(path)) return false;
+  static std::optional<std::pair<detail::system::file, detail::table_header>> sound_file(const std::string& path) {
+    if (!detail::system::exists(path)) return std::nullopt;
     detail::system::file file = detail::system::file::open(path);
-    detail::table_header found;
     try {
-      found = detail::read_header(file);
+      const detail::table_header header = detail::read_header(file);
+      return std::pair(std::move(file), header);
     } catch (const error& cause) {
       if (cause.code() != errc::bad_file) throw;
-      return false;
+      return std::nullopt;
     }
+  }
+
+  /// A tagged file may be the only copy of the model in service.
+  static void check_not_tagged(const std::string& path) {
+    const auto held = sound_file(path);
+    if (!held || held->second.tag[0] == 0) return;
+    detail::fail(errc::invalid_argument, "'", path, "' is tagged '", detail::table_header::text(held->second.tag),
+                 "', and a model may have to reopen from it: give the new one another path");
+  }
+
+  /// False for a file that is missing, damaged, or not the one that we would write.
+  bool reopen(const std::string& path) {
+    std::optional<std::pair<detail::system::file, detail::table_header>> held = sound_file(path);
+    if (!held) return false;
+    const detail::table_header& found = held->second;
     detail::table_header wanted = header_;
     wanted.file_id = found.file_id;
     wanted.block_bytes = found.block_bytes;
     if (wanted.source_print == 0) wanted.source_print = found.source_print;
     if (wanted.own_checksum() != found.checksum) return false;
     header_ = found;
-    serve(std::move(file));
+    serve(std::move(held->first));
     return true;
   }
 

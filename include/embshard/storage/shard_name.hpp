@@ -18,7 +18,8 @@ inline std::string file_name_of(const shard_info& shard) {
       name += {'%', "0123456789ABCDEF"[byte / 16], "0123456789ABCDEF"[byte % 16]};
     }
   }
-  return concat(name, ".r", shard.rows.begin, "-", shard.rows.end, ".c", shard.columns.begin, "-", shard.columns.end);
+  return concat(name, ".r", shard.rows.begin, "-", shard.rows.end, ".c", shard.columns.begin, "-", shard.columns.end,
+                shard.is_updated ? ".moved" : "");
 }
 
 }  // namespace embshard::detail

@@ -46,6 +46,8 @@ struct shard_info {
   std::function<std::vector<std::byte>()> sample = {};
   /// Whether its rows may differ from the source's, so that what was stored of that must not be mixed up with them.
   bool is_updated = false;
+  /// Whether it is for a model that may yet fail to replace the one in service, which must then still reopen.
+  bool is_replacement = false;
   detail::memory_accounts* accounts = nullptr;  ///< Use `tracked`.
 
   /// `memory`, or the default if that is null, with its blocks entered in the table's ledger. It lasts as long as the
