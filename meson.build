@@ -27,10 +27,38 @@ embshard_dep = declare_dependency(
     json,
   ],
 )
-meson.override_dependency('embshard', embshard_dep)
-# Apart, so that a program links RocksDB or MPI only if it uses them.
+# RocksDB and MPI are apart, so that a program links them only if it uses them.
 embshard_mpi_dep = mpi.found() ? declare_dependency(dependencies: [embshard_dep, mpi]) : mpi
 embshard_rocksdb_dep = rocksdb.found() ? declare_dependency(dependencies: [embshard_dep, rocksdb]) : rocksdb
+meson.override_dependency('embshard', embshard_dep)
+
+# Each optional part has one name for pkg-config and for a parent project. Those files are all installed, since the
+# machine that uses them need not have the libraries of this one.
+pkgconfig = import('pkgconfig')
+package = {'install_dir': get_option('datadir') / 'pkgconfig', 'version': meson.project_version()}
+description = 'Embedding tables across HBM, host memory and SSD'
+if not meson.is_subproject()
+  install_subdir('include/embshard', install_dir: get_option('includedir'))
+  install_data('tools/export_model.py', rename: 'embshard-export', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
+  pkgconfig.generate(name: 'embshard', description: description, libraries: '-pthread', kwargs: package)
+  subdir('cmake')
+endif
+foreach part, needs : {
+  'ssd': ['libxxhash', xxhash],
+  'io_uring': ['liburing', liburing],
+  'json': ['nlohmann_json', json],
+  'rocksdb': ['rocksdb', rocksdb],
+  'mpi': ['mpi-cxx', mpi],
+}
+  name = 'embshard-' + part
+  if needs[1].found()
+    meson.override_dependency(name, declare_dependency(dependencies: [embshard_dep, needs[1]]))
+  endif
+  if not meson.is_subproject()
+    flags = part == 'io_uring' ? ['-DEMBSHARD_WITH_LIBURING'] : []
+    pkgconfig.generate(name: name, description: description, requires: ['embshard', needs[0]], extra_cflags: flags, kwargs: package)
+  endif
+endforeach
 
 # The rest builds the project's own programs, which a parent project gets only by asking.
 foreach part : ['tools', 'tests', 'examples', 'benchmarks']
@@ -55,6 +83,17 @@ endif
 # Meson 1.0 does not rebuild a .cu file when a header changes. Each is therefore a library of its own, with
 # -MD -MF and this path, formatted with the folder, the library's name and the file's name.
 cuda_depfile = '@0@/lib@1@.a.p/@2@.o.d'
+
+torch_dir = get_option('torch_dir')
+if torch_dir != ''
+  torch = declare_dependency(
+    compile_args: ['-isystem', torch_dir / 'include'],
+    dependencies: [cpp.find_library('torch_cpu', dirs: torch_dir / 'lib'), cpp.find_library('c10', dirs: torch_dir / 'lib')],
+  )
+endif
+
+# Files that instantiate kernels keep the project's options. The code around them need not be fast.
+quick_to_compile = ['optimization=0']
 
 subdir('tools')
 subdir('examples')

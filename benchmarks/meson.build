@@ -40,16 +40,9 @@ if has_tool and rocksdb.found()
   )
 endif
 
-torch_dir = get_option('torch_dir')
 if torch_dir == '' or not cli11.found() or not json.found()
   subdir_done()
 endif
-
-torch_libraries = []
-foreach name : ['torch_cpu', 'c10']
-  torch_libraries += cpp.find_library(name, dirs: torch_dir / 'lib')
-endforeach
-torch = declare_dependency(compile_args: ['-isystem', torch_dir / 'include'], dependencies: torch_libraries)
 
 executable(
   'cpu_bench',

@@ -23,13 +23,34 @@ else
   demo_program = executable('demo', 'demo.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
 endif
 
-own_storage_program = executable('own_storage', 'own_storage.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
+# Name, and what it needs beside the prebuilt kernels.
+examples = {'own_storage': [], 'own_policies': [], 'moe_layer': []}
+examples += xxhash.found() ? {'serving': []} : {}
+examples += json.found() ? {'llm_table': []} : {}
+examples += mpi.found() ? {'mpi_ranks': [mpi]} : {}
+foreach name, needs : examples
+  program = executable(name, name + '.cpp', dependencies: [kernels_dep, needs], override_options: quick_to_compile)
+  set_variable(name + '_program', program)
+endforeach
 
-if xxhash.found()
-  serving_program = executable('serving', 'serving.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
+wrapper = static_library('embeddings', 'no_exceptions/embeddings.cpp', dependencies: kernels_dep, override_options: quick_to_compile)
+no_exceptions_program = executable(
+  'cpp17_caller',
+  'no_exceptions/main.cpp',
+  link_with: wrapper,
+  override_options: ['cpp_std=c++17', 'cpp_eh=none'],
+)
+
+# `./dev pytorch` builds and tests it.
+if torch_dir != '' and xxhash.found()
+  shared_module(
+    'embshard_torch',
+    'pytorch/operators.cpp',
+    dependencies: [kernels_dep, torch],
+    build_rpath: torch_dir / 'lib',
+    build_by_default: false,
+  )
 endif
-
-moe_layer_program = executable('moe_layer', 'moe_layer.cpp', dependencies: embshard_dep)
 
 readme_source = custom_target(
   input: '../README.md',

@@ -2,12 +2,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <embshard/embshard.hpp>
 #include <functional>
 #include <numeric>
 #include <random>
 #include <span>
 #include <vector>
+
+#include "prebuilt/list_kernels.hpp"  // Or "embshard/embshard.hpp".
 
 namespace es = embshard;
 

@@ -8,8 +8,6 @@ if not has_tests
   subdir_done()
 endif
 
-# Files that instantiate kernels keep the project's options. The code around them need not be fast.
-quick_to_compile = ['optimization=0']
 tests_dep = declare_dependency(
   include_directories: '.',
   compile_args: '-DEMBSHARD_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
@@ -170,21 +168,34 @@ else
   endforeach
 endif
 
-foreach policy, message : {
-  'precision': 'a precision must have static float code',
-  'sharding': 'a sharding must have plan cut',
-  'tier': 'a tier must have a static name',
-  'storage': 'a storage must be built from',
-}
-  test(
-    'a wrong ' + policy + ' is explained',
-    find_program('compile/refuses.sh'),
-    args: [message, cpp.cmd_array(), '-std=c++20', '-fsyntax-only', '-DWRONG_' + policy.to_upper()]
-    + ['-I' + meson.project_source_root() / 'include', files('compile/wrong_policies.cpp')],
-    suite: 'cpu',
-    timeout: 120,
+test(
+  'wrong policies are explained',
+  find_program('compile/refuses.sh'),
+  args: [files('compile/wrong_policies.cpp'), cpp.cmd_array(), '-std=c++20', '-fsyntax-only', '-I' + meson.project_source_root() / 'include'],
+  suite: 'cpu',
+  timeout: 120,
+)
+
+# `./dev adoption` builds and runs it.
+if has_cuda
+  gpu_file = static_library(
+    'gpu_file',
+    'adoption/three_files/gpu.cu',
+    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), 'gpu_file', 'adoption_three_files_gpu.cu')],
+    dependencies: tests_dep,
+    override_options: quick_to_compile,
+    build_by_default: false,
   )
-endforeach
+  executable(
+    'three_files',
+    ['adoption/three_files/main.cpp', 'adoption/three_files/host.cpp'],
+    link_whole: gpu_file,
+    dependencies: [tests_dep, kernels_dep, cudart],
+    link_language: 'cpp',
+    override_options: quick_to_compile,
+    build_by_default: false,
+  )
+endif
 
 if has_tool
   test('tool', find_program('python3'), args: [files('tool/cli_test.py'), tool], suite: 'cpu', timeout: 120)
@@ -194,6 +205,14 @@ if examples_option.allowed()
   prints = find_program('compile/prints.sh')
   test('README example', prints, args: ['[3, 33] [1, 16]', readme_example], suite: 'cpu')
   test('own storage', prints, args: ['[3, 33] after 2 reads, and then after 0', own_storage_program], suite: 'cpu')
+  test('own policies', prints, args: ['[-127, 37]', own_policies_program], suite: 'cpu')
+  test('C++17 without exceptions', prints, args: ['[3, 33] after: table \'items\': id 4', no_exceptions_program], suite: 'cpu')
+  if json.found()
+    test('LLM table', prints, args: ['6 0 2 6 4', llm_table_program, files('data/tokens.safetensors'), 'embed.weight', '3', '0', '1', '3', '2'], suite: 'cpu')
+  endif
+  if is_variable('open_mpi')
+    test('MPI example', prints, args: ['Rank 1 of 2: [2000, 2002]', mpirun.full_path(), '-n', '2', mpi_ranks_program], env: open_mpi, suite: 'mpi', is_parallel: false)
+  endif
   test('MoE layer', prints, args: ['agrees with a plain loop', moe_layer_program], suite: 'cpu')
   if xxhash.found()
     test('serving', prints, args: ['Version 20 after', serving_program], suite: 'cpu', timeout: 120)

@@ -4,6 +4,7 @@
 #include "io/collection_file_test.cpp"
 #include "io/plan_file_test.cpp"
 #include "io/safetensors_test.cpp"
+#include "io/state_dict_test.cpp"
 #include "io/table_file_test.cpp"
 #include "live/stress_test.cpp"
 #include "live/updates_test.cpp"

@@ -1,14 +1,9 @@
 #!/usr/bin/env bash
-# Usage: refuses.sh MESSAGE COMMAND...
-# Passes if the compiler command fails with MESSAGE in one of its error lines.
+# Usage: refuses.sh FILE COMPILER...
+# Passes if the compiler's errors have each message that FILE announces with "// Says: ".
 set -u
-message=$1
-shift
-if output=$("$@" 2>&1); then
-  echo "it compiled"
-  exit 1
-fi
-grep "error.*$message" <<<"$output" || {
-  echo "$output"
-  exit 1
-}
+output=$("${@:2}" "$1" 2>&1)
+grep -q '// Says: ' "$1" || exit 1
+while read -r message; do
+  grep "error.*$message" <<<"$output" || { echo "$output" && exit 1; }
+done < <(sed -n 's|.*// Says: ||p' "$1")

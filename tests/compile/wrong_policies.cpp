@@ -1,4 +1,4 @@
-// Each WRONG_* macro makes one mistake in a policy, which the compiler must explain in plain words.
+// Each assertion makes one mistake in a policy, which the compiler must explain in plain words.
 #include "embshard/embshard.hpp"
 
 namespace es = embshard;
@@ -9,12 +9,13 @@ struct undecodable : es::int4 {
   static void code() {}
 };
 
-#if defined(WRONG_PRECISION)
+#ifndef __clang_analyzer__
+// Says: a precision must have static float code
 static_assert(sizeof(es::table<undecodable, es::table_wise, es::cpu>) != 0);
-#elif defined(WRONG_SHARDING)
+// Says: a sharding must have plan cut
 static_assert(sizeof(es::table<es::int4, nothing, es::cpu>) != 0);
-#elif defined(WRONG_TIER)
+// Says: a tier must have a static name
 static_assert(sizeof(es::table<es::int4, es::table_wise, nothing>) != 0);
-#elif defined(WRONG_STORAGE)
+// Says: a storage must be built from
 static_assert(sizeof(es::ssd<es::cpu>) != 0);
 #endif

@@ -80,7 +80,7 @@ void table(std::string_view input) {
 
 void placement(std::string_view input) {
   try {
-    static_cast<void>(es::tools::placement(input).cut({1000, 10, 2, 3}, input.size() % 2 == 0));
+    static_cast<void>(es::tools::placement(input).cut({1000, 10, 2, 3}, 9, input.size() % 2 == 0));
   } catch (const es::tools::usage_error&) {
     return;
   }
@@ -98,8 +98,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   static const auto target =
       std::map<std::string, void (*)(std::string_view)>{
           {"safetensors", safetensors},
-          {"index",
-           [](std::string_view input) { es::detail::read_index(es::detail::system::file::open(as_file(input))); }},
+          {"index", [](std::string_view input) { es::detail::read_index(as_file(input)); }},
           {"npy", [](std::string_view input) { read_last_row(es::npy_matrix(as_file(input))); }},
           {"table", table},
           {"model", [](std::string_view input) { es::to_json(es::plan_model(es::read_model(as_file(input)))); }},

@@ -34,7 +34,7 @@ SEEDS = {
     "model": [(Path(__file__).parents[2] / "examples/model.json").read_bytes()],
     "plan": [(Path(__file__).parents[1] / "data/plan_version1.json").read_bytes()],
     "rocksdb_header": [struct.pack("<9Q", 1, 4, 2, 0, 4, 0, 2, 8, 0) + b"fp32\0items"],
-    "placement": [b"hbm:10%,cpu:30%, ssd:60", b"ssd"],
+    "placement": [b"hbm:10%,cpu:30%, ssd:60", b"ssd", b"cpu:1.5KiB,ssd"],
 }
 
 for target, seeds in SEEDS.items():

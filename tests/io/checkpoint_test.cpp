@@ -146,7 +146,7 @@ BOOST_FIXTURE_TEST_CASE(a_bad_folder_or_index_is_explained, model_folder) {
   save("a.safetensors", {{"t", "F32", {1, 1}, raw(floats{1})}});
   save("b.safetensors", {{"t", "F32", {1, 1}, raw(floats{2})}});
   CHECK_FAILS(es::checkpoint(path()), bad_file, "a.safetensors", "b.safetensors", "'t'");
-  save_index("// note\n");
+  save_index("note\n");
   CHECK_FAILS(es::checkpoint(path()), bad_file, "not JSON", "line 1");
   for (const char* outside : {"../a.safetensors", "/a.safetensors", ""}) {
     index["weight_map"]["t"] = outside;

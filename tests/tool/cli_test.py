@@ -90,9 +90,34 @@ class ToolTest(unittest.TestCase):
         (self.folder / "table").write_bytes(damaged)
         self.assertIn("block 0", self.run_tool("verify", "table", status=1))
 
+    def test_convert_reports_the_error(self):
+        self.save("odd", weight=("F32", [1, 3], [0, 1.25, 3]))
+        report = json.loads(self.run_tool("convert", "odd", "table", "--precision", "int2", "--json"))["tables"][0]
+        self.assertEqual((report["max_error"], report["bytes"]), (0.25, 5))
+        self.assertAlmostEqual(report["relative_rms_error"], 0.25 / 3.25)
+        self.assertIn("7.69%", self.run_tool("convert", "odd", "table", "--precision", "int2"))
+
+    def test_a_whole_model(self):
+        self.save("state", **{"embedding_bags.a.weight": TABLE, "embedding_bags.b.weight": TABLE})
+        self.assertIn("b: 4 x 2 as int4", self.run_tool("convert", "state", "saved", "--all", "--precision", "int4"))
+        self.assertIn("'a', 'b'", self.refusal(file="saved"))
+        self.assertEqual(self.lookup("--tensor", "b", file="saved"), [3, 33, 1, 16])
+        self.assertIn("a: int4 [4, 2]", self.run_tool("inspect", "saved"))
+        self.assertTrue(json.loads(self.run_tool("verify", "saved", "--json"))["has_checksums"])
+        table = next((self.folder / "saved").glob("*.embshard"))
+        table.write_bytes(table.read_bytes()[:4096] + bytes(4096))
+        self.assertIn("block 0", self.run_tool("verify", "saved", status=1))
+
+    def test_sizes_fill_the_tiers_in_turn(self):
+        self.assertIn("16 bytes find no room", self.refusal("--place", "cpu:16B", status=2))
+        self.assertIn("8GiB", self.refusal("--place", "cpu:8G,ssd", status=2))
+        for place, fetched in ("cpu:15B,ssd", 2), ("cpu:16B,ssd:1KiB", 1), ("cpu:8GiB,ssd", 0):
+            said = self.run_tool("lookup", "model", "--batch", "batch", "--out", "out", "--place", place, "--json")
+            self.assertEqual(json.loads(said)["rows_fetched"], fetched)
+
     def test_convert_shows_progress_on_a_terminal_and_then_clears_it(self):
         ours, theirs = pty.openpty()
-        subprocess.run([TOOL, "convert", "model", "table"], cwd=self.folder, stderr=theirs, check=True)
+        subprocess.run([TOOL, "convert", "model", "table"], cwd=self.folder, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
         os.close(theirs)
         self.assertRegex(os.read(ours, 1000).decode(), r"100% \[#+\] 4 of 4 rows.*\r\x1b\[K$")
         os.close(ours)

@@ -31,6 +31,15 @@ struct lookup_arguments {
   std::string place = "cpu:100%";
   std::string sharding = "row";
   std::string ssd_directory;
+  bool as_json = false;
+};
+
+struct convert_arguments {
+  table_arguments table;
+  std::string destination;
+  bool takes_all = false;
+  std::string config;  ///< Empty for the file's own.
+  bool as_json = false;
 };
 
 struct plan_arguments {
@@ -42,8 +51,8 @@ struct plan_arguments {
 
 void run_plan(const plan_arguments& arguments);
 void run_lookup(const lookup_arguments& arguments);
-void run_convert(const table_arguments& table, const std::string& destination);
+void run_convert(const convert_arguments& arguments);
 void run_inspect(const std::string& path, bool as_json);
-void run_verify(const std::string& path);
+void run_verify(const std::string& path, bool as_json);
 
 }  // namespace embshard::tools

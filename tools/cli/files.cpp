@@ -1,9 +1,11 @@
 #include <filesystem>
+#include <iostream>
 #include <system_error>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
 #include "embshard/io/checkpoint.hpp"
+#include "embshard/io/collection_file.hpp"
 #include "embshard/io/npy.hpp"
 #include "embshard/io/table_file.hpp"
 
@@ -24,25 +26,30 @@ std::string obvious_tensor(checkpoint& model, const std::string& path) {
                detail::names_like("weight", sizes));
 }
 
-template <class To, class From>
-std::vector<To> widened(const std::vector<std::byte>& bytes) {
-  std::vector<To> values(bytes.size() / sizeof(From));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = static_cast<To>(load_unaligned<From>(&bytes[i * sizeof(From)]));
+matrix_source saved_table(const table_arguments& table, const std::string& output) {
+  const std::vector<table_config> tables = open_collection(table.file);
+  std::map<std::string, std::uint64_t> names;
+  for (const auto& file : std::filesystem::directory_iterator(table.file)) {
+    if (file.path().filename() == "collection.json" || detail::is_saved_table(file.path().filename().string()))
+      check_not_an_input(output, file.path());
   }
-  return values;
-}
-
-std::vector<float> read_floats(const safetensors_file& file, const std::string& path, const std::string& name) {
-  const std::string& type = file.flat(name).dtype;
-  if (type == "F32") return widened<float, float>(file.read(name));
-  if (type == "F64") return widened<float, double>(file.read(name));
-  if (type == "F16") return widened<float, float16>(file.read(name));
-  if (type == "BF16") return widened<float, bfloat16>(file.read(name));
-  detail::fail(errc::unsupported, "tensor '", name, "' of '", path, "' is ", type, ", not F32, F64, F16 or BF16");
+  for (const table_config& each : tables) {
+    names[each.source.name] = each.source.rows;
+    if (table.tensor.empty() ? tables.size() != 1 : table.tensor != each.source.name) continue;
+    detail::check_not_virtual(each.source);
+    return each.source;
+  }
+  detail::fail(errc::not_found, "name one of the tables of '", table.file, "' with --tensor; it has ",
+               detail::names_like(table.tensor, names));
 }
 
 }  // namespace
+
+bool is_saved_collection(const std::string& path) { return detail::system::exists(path + "/collection.json"); }
+
+void print_json(const nlohmann::ordered_json& value) {
+  std::cout << value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
+}
 
 detail::file_kind kind_of(const std::string& path) {
   return detail::is_folder_or_index(path) ? detail::file_kind::safetensors
@@ -52,6 +59,7 @@ detail::file_kind kind_of(const std::string& path) {
 matrix_source open_matrix(const table_arguments& table, const std::string& output) {
   const std::string &path = table.file, &tensor = table.tensor;
   check_not_an_input(output, path);
+  if (is_saved_collection(path)) return saved_table(table, output);
   const detail::file_kind kind = kind_of(path);
   if (kind == detail::file_kind::safetensors) {
     checkpoint model(path);
@@ -80,7 +88,7 @@ batch_file read_batch(const std::string& path, bool is_pooled) {
   if (!file.tensors().contains("per_sample_weights")) return batch;
 
   if (!is_pooled) detail::fail(errc::invalid_argument, "'", path, "' has per_sample_weights, which need pooling");
-  batch.weights = read_floats(file, path, "per_sample_weights");
+  batch.weights = file.floats("per_sample_weights");
   if (batch.weights.size() != batch.indices.size()) {
     detail::fail(errc::size_mismatch, "'", path, "' has ", batch.weights.size(), " per_sample_weights for ",
                  batch.indices.size(), " indices");

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,8 +19,10 @@ namespace embshard::tools {
 /// A folder or an index counts as safetensors.
 detail::file_kind kind_of(const std::string& path);
 
-/// The matrix in a checkpoint, an npy file or a table file. Without a tensor's name, that called "weight" or the only
-/// one. Throws if writing `output` would replace one of its files.
+bool is_saved_collection(const std::string& path);
+
+/// The matrix in a checkpoint, an npy file, a table file or a saved collection. Without a tensor's name, that called
+/// "weight" or the only one. Throws if writing `output` would replace one of its files.
 matrix_source open_matrix(const table_arguments& table, const std::string& output);
 
 std::string precision_for(const table_arguments& table, const matrix_source& source);
@@ -38,6 +41,8 @@ void write_output(detail::atomic_file& file, std::span<const float> values, std:
 
 /// Throws if writing `output` would replace `input`.
 void check_not_an_input(const std::string& output, const std::string& input);
+
+void print_json(const nlohmann::ordered_json& value);
 
 using detail::printable;
 

@@ -1,5 +1,6 @@
 // embshard lookup: builds a table from a file, runs one batch, and saves the result.
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "cli/commands.hpp"
@@ -56,8 +57,9 @@ void run_lookup(const lookup_arguments& arguments) {
     scratch.emplace(std::filesystem::absolute(arguments.out).parent_path());
   }
   thread_pool threads(arguments.table.threads);
-  const std::size_t granule = with_precision(precision, []<class P>(P /*precision*/) { return detail::granule_of<P>; });
-  plan layout = places.cut({source.rows, source.dim, granule, tier_count}, arguments.sharding == "column");
+  const row_format format = with_precision(precision, []<class P>(P /*precision*/) { return format_of<P>(); });
+  plan layout = places.cut({source.rows, source.dim, format.granule, tier_count}, format.size(source.dim).total(),
+                           arguments.sharding == "column");
   for (shard& piece : layout.shards) {
     if (piece.tier == ssd_tier && is_in_place) piece.tier = in_place_tier;
   }
@@ -67,12 +69,12 @@ void run_lookup(const lookup_arguments& arguments) {
   scratch.reset();  // The shards stay open, and now vanish however the process ends.
   std::vector<float> output(bags.size() * source.dim);
   reader rows = table.reader({.cpu = {threads}});
-  if (is_pooled) {
-    rows.pool(bags, op == detail::reduction::sum ? sum : op == detail::reduction::mean ? mean : max, output, rules);
-  } else {
-    rows.gather(batch.indices, output, rules);
-  }
+  const pooling mode = op == detail::reduction::sum ? sum : op == detail::reduction::mean ? mean : max;
+  const lookup_result done =
+      is_pooled ? rows.pool(bags, mode, output, rules) : rows.gather(batch.indices, output, rules);
   write_output(result, output, source.dim);
+  if (arguments.as_json)
+    print_json({{"shape", {bags.size(), source.dim}}, {"precision", precision}, {"rows_fetched", done.rows_fetched}});
 }
 
 }  // namespace embshard::tools

@@ -11,7 +11,8 @@
 namespace embshard::tools {
 namespace {
 
-constexpr const char* file_help = "A safetensors, npy or embshard table file, or a checkpoint's folder or index";
+constexpr const char* file_help =
+    "A safetensors, npy or embshard table file, a checkpoint's folder or index, or a saved collection";
 
 /// CLI11 alone would read a leading zero as octal.
 std::string in_decimal(const std::string& text) {
@@ -28,7 +29,7 @@ void add_table_options(CLI::App& command, table_arguments& table) {
                      "The tensor to use, with {} for the number of a piece; by default 'weight', or the only matrix");
   command.add_option("--scale", table.scale, "The scale tensor of an FP8 tensor, if it has no usual name");
   command.add_option("--precision", table.precision, "How rows are stored; by default as in the file")
-      ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int4", "int2"}));
+      ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int8_half", "int4", "int2"}));
   command.add_option("--threads", table.threads, "Threads to work on")
       ->transform(in_decimal)
       ->check(CLI::Range(std::size_t{1}, thread_pool::max_threads))
@@ -46,17 +47,37 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
       ->check(CLI::IsMember({"sum", "mean", "max", "none"}))
       ->capture_default_str();
   command.add_option("--padding-idx", arguments.padding_idx, "An id that pooling skips")->transform(in_decimal);
-  command.add_option("--place", arguments.place, "Shares of the table by tier, as in hbm:10%,cpu:30%,ssd:60%")
+  command
+      .add_option("--place", arguments.place, "Shares or sizes by tier, as in hbm:10%,cpu:30%,ssd:60% or cpu:8GiB,ssd")
       ->capture_default_str();
   command.add_option("--sharding", arguments.sharding, "The axis that --place cuts")
       ->check(CLI::IsMember({"row", "column"}))
       ->capture_default_str();
   command.add_option("--ssd-dir", arguments.ssd_directory,
                      "Keeps the ssd shards; by default they are temporary, or FILE itself if it has the precision");
+  command.add_flag("--json", arguments.as_json, "Print the output's shape and the rows fetched, as JSON");
   command.footer(
       "Example:\n  embshard lookup model.safetensors --tensor wte.weight --precision int4 \\\n"
       "      --place cpu:40%,ssd:60% --batch batch.safetensors --out pooled.safetensors");
   command.callback([&] { run_lookup(arguments); });
+}
+
+void add_convert(CLI::App& app, convert_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("convert", "Encode a matrix or a whole model, and report the error");
+  add_table_options(command, arguments.table);
+  command.add_option("DEST", arguments.destination, "The table file to write or, with --all, the folder")->required();
+  CLI::Option* all =
+      command.add_flag("--all", arguments.takes_all, "Every table of a state dict, as a saved collection")
+          ->excludes("--tensor")
+          ->excludes("--scale");
+  command
+      .add_option("--config", arguments.config, "JSON that describes the tables, if embshard-export did not write FILE")
+      ->needs(all);
+  command.add_flag("--json", arguments.as_json, "Print JSON");
+  command.footer(
+      "Examples:\n  embshard convert model.safetensors tokens.embshard --tensor wte.weight --precision int4\n"
+      "  embshard convert ranker.safetensors ranker --all");
+  command.callback([&] { run_convert(arguments); });
 }
 
 void add_plan(CLI::App& app, plan_arguments& arguments) {
@@ -74,29 +95,29 @@ int run(int argc, char** argv) {
   CLI::App app("Embedding tables across HBM, host memory and SSD", "embshard");
   app.set_version_flag("--version", EMBSHARD_VERSION);
   app.require_subcommand(0, 1);
+  app.footer("Examples:\n  embshard inspect model.safetensors\n  embshard convert --help");
 
   lookup_arguments lookup;
   add_lookup(app, lookup);
   plan_arguments plan;
   add_plan(app, plan);
 
-  table_arguments table;
-  std::string destination;
-  CLI::App& convert = *app.add_subcommand("convert", "Encode a matrix as an embshard table file");
-  add_table_options(convert, table);
-  convert.add_option("DEST", destination, "The table file to write")->required();
-  convert.footer("Example:\n  embshard convert model.safetensors tokens.embshard --tensor wte.weight --precision int4");
-  convert.callback([&] { run_convert(table, destination); });
+  convert_arguments convert;
+  add_convert(app, convert);
 
+  std::string file;
   bool as_json = false;
   CLI::App& inspect = *app.add_subcommand("inspect", "Say what a file holds");
-  inspect.add_option("FILE", table.file, file_help)->required();
+  inspect.footer("Example:\n  embshard inspect model.safetensors");
+  inspect.add_option("FILE", file, file_help)->required();
   inspect.add_flag("--json", as_json, "Print JSON");
-  inspect.callback([&] { run_inspect(table.file, as_json); });
+  inspect.callback([&] { run_inspect(file, as_json); });
 
   CLI::App& verify = *app.add_subcommand("verify", "Check a file for damage");
-  verify.add_option("FILE", table.file, file_help)->required();
-  verify.callback([&] { run_verify(table.file); });
+  verify.footer("Example:\n  embshard verify tokens.embshard");
+  verify.add_option("FILE", file, file_help)->required();
+  verify.add_flag("--json", as_json, "Print JSON");
+  verify.callback([&] { run_verify(file, as_json); });
 
   try {
     app.parse(argc, argv);

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <string>
+#include <utility>
 
 #include "cli/progress.hpp"
 
@@ -18,7 +19,7 @@ std::size_t terminal_columns() {
 
 }  // namespace
 
-progress_bar::progress_bar(std::uint64_t rows) : rows_(rows), is_on_terminal_(::isatty(STDERR_FILENO) == 1) {}
+progress_bar::progress_bar() : is_on_terminal_(::isatty(STDERR_FILENO) == 1) {}
 
 progress_bar::~progress_bar() {
   if (is_on_terminal_) std::fputs(clear_line, stderr);
@@ -26,10 +27,10 @@ progress_bar::~progress_bar() {
 
 matrix_source progress_bar::following(matrix_source source) {
   if (!is_on_terminal_) return source;
-  source.read = [this, read = source.read, row_bytes = source.format.size(source.dim).total()](
-                    std::uint64_t first, std::span<std::byte> out) {
+  source.read = [this, earlier = std::exchange(rows_, rows_ + source.rows), read = source.read,
+                 row_bytes = source.format.size(source.dim).total()](std::uint64_t first, std::span<std::byte> out) {
     read(first, out);
-    show(first + out.size() / row_bytes);
+    show(earlier + first + out.size() / row_bytes);
   };
   return source;
 }

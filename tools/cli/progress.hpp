@@ -11,12 +11,12 @@ namespace embshard::tools {
 /// Clears its line when it goes, so that an error stands alone.
 class progress_bar {
  public:
-  explicit progress_bar(std::uint64_t rows);
+  progress_bar();
   progress_bar(const progress_bar&) = delete;
   progress_bar& operator=(const progress_bar&) = delete;
   ~progress_bar();
 
-  /// The same source, which moves the bar as it is read.
+  /// The same source, which moves the bar as it is read. Sources are read in the order of these calls.
   [[nodiscard]] matrix_source following(matrix_source source);
 
  private:
@@ -24,7 +24,7 @@ class progress_bar {
 
   void show(std::uint64_t done);
 
-  std::uint64_t rows_;
+  std::uint64_t rows_ = 0;  ///< Of all the sources that it follows.
   bool is_on_terminal_;
   clock::time_point started_ = clock::now(), next_drawing_ = started_;
 };

@@ -124,6 +124,10 @@ install_for_tests() {
   is_met "$boost" || fail "cannot test without Boost's headers (libboost-dev)"
 }
 
+install_openmp_header() {
+  compgen -G '/usr/lib/llvm-*/lib/clang/*/include/omp.h' >/dev/null || apt_install libomp-dev || true
+}
+
 install_peers() {
   pip_install "$peers" torch==2.13.0 numpy safetensors huggingface_hub 'tokenizers<1' matplotlib ||
     fail "cannot install PyTorch, the peer"

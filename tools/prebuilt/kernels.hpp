@@ -18,6 +18,7 @@ EMBSHARD_CPU_KERNELS(extern, fp32);
 EMBSHARD_CPU_KERNELS(extern, fp16);
 EMBSHARD_CPU_KERNELS(extern, bf16);
 EMBSHARD_CPU_KERNELS(extern, int8);
+EMBSHARD_CPU_KERNELS(extern, int8_half);
 EMBSHARD_CPU_KERNELS(extern, int4);
 EMBSHARD_CPU_KERNELS(extern, int2);
 #endif

@@ -7,7 +7,7 @@ programs_dep = declare_dependency(
 
 kernel_libraries = {}
 all_kernels = []
-foreach precision : ['int4', 'int2', 'int8', 'bf16', 'fp16', 'fp32']
+foreach precision : ['int4', 'int2', 'int8', 'int8_half', 'bf16', 'fp16', 'fp32']
   built = static_library(
     'kernels_' + precision,
     'kernels.cpp',

@@ -20,6 +20,7 @@ struct device_index_span {
 
   device_index_span() = default;
 
+  /// Of `int32_t` or `int64_t`.
   template <detail::index_type T>
   device_index_span(device_span<T> span) : data(span.pointer), size(span.count), is_wide(sizeof(T) == 8) {}
 };
@@ -32,6 +33,7 @@ struct device_bag_batch {
   std::size_t size = 0;  ///< The number of bags.
   std::size_t bag_size = 0;
 
+  /// `bounds` has an offset for each bag, and the end.
   device_bag_batch(device_index_span listed, device_index_span bounds, device_span<const float> factors = {})
       : ids(listed), offsets(bounds), weights(factors), size(bounds.size == 0 ? 0 : bounds.size - 1) {}
 
@@ -46,6 +48,7 @@ struct device_bag_batch {
 
 /// As `id_map`, in device memory. `device_id_hash_map` converts to it.
 struct device_id_map {
+  /// What `entries` holds.
   enum class form : std::uint8_t { identity, array, hash };
 
   form kind = form::identity;
@@ -54,6 +57,7 @@ struct device_id_map {
 
   device_id_map() = default;
 
+  /// The row of each id, or -1.
   template <detail::index_type T>
   device_id_map(device_span<T> rows) : kind(form::array), entries(rows) {}
 };

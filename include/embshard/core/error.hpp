@@ -40,8 +40,10 @@ constexpr std::string_view name_of(errc code) {
 /// Thrown by every failing call. The object that threw stays usable.
 class error : public std::runtime_error {
  public:
+  /// A storage or a precision of your own throws these too.
   error(errc code, const std::string& message) : std::runtime_error(message), code_(code) {}
 
+  /// The kind of failure. `what()` names its cause.
   [[nodiscard]] errc code() const noexcept { return code_; }
 
  private:

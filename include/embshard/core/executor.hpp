@@ -25,6 +25,7 @@ class executor_ref {
  public:
   executor_ref() = default;
 
+  /// Keeps the address of `threads`.
   template <executor E>
     requires(!std::same_as<std::remove_const_t<E>, executor_ref>)
   executor_ref(E& threads)

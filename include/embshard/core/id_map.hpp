@@ -57,12 +57,14 @@ class id_hash_map {
     }
   }
 
+  /// Starts bringing the entry of `id` into the processor's cache.
   void prefetch(std::int64_t id) const {
     __builtin_prefetch(&slots_[detail::hash_slot(static_cast<std::uint64_t>(id), shift_)]);
   }
 
   /// For a copy on a GPU: each slot's id and row, and the shift of `hash_slot`.
   [[nodiscard]] std::span<const std::byte> slots() const { return std::as_bytes(std::span(slots_)); }
+  /// As `slots` says.
   [[nodiscard]] int shift() const { return shift_; }
 
  private:
@@ -97,6 +99,7 @@ class id_map {
          const detail::added_ids* added = nullptr)
       : hash_(&map), added_(added), hashed_ids_(id_count) {}
 
+  /// Whether it prunes nothing.
   [[nodiscard]] bool is_identity() const { return !is_array_ && hash_ == nullptr; }
 
   /// How many ids are valid for a table of `rows` rows.

@@ -43,7 +43,9 @@ inline std::pmr::memory_resource* huge_page_memory() {
 class device_memory_resource {
  public:
   virtual ~device_memory_resource() = default;
+  /// Never returns null.
   virtual void* allocate(std::size_t bytes) = 0;
+  /// `bytes` is what was asked for.
   virtual void deallocate(void* block, std::size_t bytes) noexcept = 0;
   /// Whether enabling peer access lets another GPU read its blocks. That holds for `cudaMalloc`, and not for a pool
   /// without `cudaMemPoolSetAccess`. Otherwise its rows reach other GPUs through the host.

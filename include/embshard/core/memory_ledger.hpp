@@ -53,6 +53,7 @@ struct memory_block {
 
 /// An entry of a ledger's history.
 struct memory_event {
+  /// `refused` is an allocation that failed, and has no address.
   enum class action : std::uint8_t { allocated, freed, refused };
 
   action what = action::allocated;

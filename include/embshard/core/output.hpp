@@ -27,6 +27,7 @@ struct device_span {
   }
 };
 
+/// Deduces `T`.
 template <class T>
 device_span(T*, std::size_t) -> device_span<T>;
 
@@ -53,11 +54,13 @@ struct output_matrix {
 template <memory_space Space>
 class basic_output {
  public:
+  /// From a vector, span or array of `float`, `float16` or `bfloat16`.
   template <class Range>
     requires(Space == memory_space::host && element<detail::element_of<Range>>)
   basic_output(Range&& range, std::size_t stride = 0)  // NOLINT(bugprone-forwarding-reference-overload)
       : basic_output(std::data(range), std::size(range), stride) {}
 
+  /// From device memory of those types.
   template <element T>
     requires(Space == memory_space::device)
   basic_output(device_span<T> span, std::size_t stride = 0) : basic_output(span.pointer, span.count, stride) {}
@@ -72,7 +75,9 @@ class basic_output {
   detail::output_matrix matrix_;
 };
 
+/// Rows to fill in host memory.
 using host_output = basic_output<memory_space::host>;
+/// Rows to fill in device memory.
 using device_output = basic_output<memory_space::device>;
 
 }  // namespace embshard

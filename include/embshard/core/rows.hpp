@@ -25,7 +25,9 @@ struct alignas(16) row_ref {
     return {nullptr, detail::bit_cast<const std::byte*>(std::uintptr_t{1})};
   }
 
+  /// Whether it refers to a row.
   [[nodiscard]] EMBSHARD_HOST_DEVICE bool is_live() const { return codes != nullptr; }
+  /// Whether it stands for the padding id.
   [[nodiscard]] EMBSHARD_HOST_DEVICE bool is_padding() const { return codes == nullptr && params != nullptr; }
 };
 
@@ -34,6 +36,7 @@ struct row_size {
   std::size_t codes = 0;
   std::size_t params = 0;
 
+  /// Codes and parameters together.
   [[nodiscard]] EMBSHARD_HOST_DEVICE constexpr std::size_t total() const { return codes + params; }
 };
 
@@ -60,7 +63,9 @@ struct basic_rows {
   }
 };
 
+/// Rows in host memory.
 using host_rows = basic_rows<memory_space::host>;
+/// Rows in device memory.
 using device_rows = basic_rows<memory_space::device>;
 
 /// Evenly spaced places that encoded rows are written to.
@@ -70,8 +75,11 @@ struct row_slots {
   std::byte* params = nullptr;
   std::size_t param_stride = 0;
 
+  /// Where a row's codes go.
   [[nodiscard]] EMBSHARD_HOST_DEVICE std::byte* codes_of(std::size_t row) const { return codes + row * code_stride; }
+  /// Where its parameters go.
   [[nodiscard]] EMBSHARD_HOST_DEVICE std::byte* params_of(std::size_t row) const { return params + row * param_stride; }
+  /// The same places, from `row` on.
   [[nodiscard]] row_slots from(std::size_t row) const {
     return {codes_of(row), code_stride, params_of(row), param_stride};
   }

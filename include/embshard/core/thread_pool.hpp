@@ -23,6 +23,7 @@ class thread_pool {
  public:
   static constexpr std::size_t max_threads = 1024;
 
+  /// Starts the workers. Throws `errc::invalid_argument` unless `threads` is 1 to `max_threads`.
   explicit thread_pool(std::size_t threads) {
     if (threads == 0 || threads > max_threads) {
       detail::fail(errc::invalid_argument, "a thread pool has 1 to ", max_threads, " threads, not ", threads);

@@ -126,6 +126,7 @@ class live_local_tables final : public local_tables {
 template <class... Precisions>
 class live_mpi_collection : public mpi_collection<Precisions...> {
  public:
+  /// Collective, and throws as `mpi_collection` and `live_collection` do.
   template <class... Tiers>
   live_mpi_collection(MPI_Comm ranks, const std::vector<table_config>& tables, const places<Tiers...>& where,
                       const live_options& live = {}, const collection_options& options = {})
@@ -134,7 +135,9 @@ class live_mpi_collection : public mpi_collection<Precisions...> {
 
   /// These three are not collective, and are as in `live_collection`.
   [[nodiscard]] std::uint64_t version() const { return own().current().number; }
+  /// An empty update. Not collective.
   [[nodiscard]] mpi_update begin_update() const { return {own().routed(), this->model().ranks().ranks()}; }
+  /// As `live_collection::route_from`. Not collective, and valid for this collection only.
   [[nodiscard]] weight_route route_from(const std::string& table, plan trainer) const {
     return own().route_from(table, std::move(trainer));
   }

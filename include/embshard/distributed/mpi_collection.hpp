@@ -19,6 +19,7 @@ namespace embshard {
 template <class... Precisions>
 class mpi_collection {
  public:
+  /// Collective, after `MPI_Init`. Throws `errc::bad_plan` if the ranks were given different tables or plans.
   template <class... Tiers>
   mpi_collection(MPI_Comm ranks, const std::vector<table_config>& tables, const places<Tiers...>& where,
                  const collection_options& options = {}, const load_options& loading = {})
@@ -28,6 +29,7 @@ class mpi_collection {
   lookup_result pool(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
     return model_->run(batch, true, out.matrix(), misses);
   }
+  /// As `pool`, for the sequence output.
   lookup_result gather(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
     return model_->run(batch, false, out.matrix(), misses);
   }
@@ -36,6 +38,7 @@ class mpi_collection {
 
   /// These two are not collective. A rank on which one throws must still `serve`.
   const output_layout& pooled_layout(const keyed_batch& batch) { return model_->reader().lay_out(batch, true); }
+  /// As `pooled_layout`, for the sequence output.
   const output_layout& sequence_layout(const keyed_batch& batch) { return model_->reader().lay_out(batch, false); }
 
  protected:

@@ -141,10 +141,10 @@ class mpi_model {
     const std::vector<table_version>& locals = locals_->current().tables;
     reader_options serving = options.reader;
     serving.stats = nullptr;  // A rank counts its own batches.
-    servers_queue_.defers_queue = true;
+    servers_queue_.state.defers_queue = true;
     for (auto& [number, served] : served_)
       served.server.emplace(locals[served.local].table, served.first_id, served.columns, serving, servers_queue_);
-    if (servers_queue_.make_queue != nullptr) servers_queue_.make_queue(servers_queue_);
+    if (servers_queue_.state.make_queue != nullptr) servers_queue_.state.make_queue(servers_queue_);
     std::vector<collection_table> read;
     read.reserve(views_.size());
     for (const table_access& view : views_)

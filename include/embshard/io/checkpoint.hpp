@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/io/json_fields.hpp"
 #include "embshard/io/safetensors.hpp"
 #include "embshard/precision/fp8.hpp"
 
@@ -21,18 +22,9 @@ namespace embshard {
 namespace detail {
 
 /// The file of each tensor, by the `weight_map` of a `model.safetensors.index.json`.
-inline std::map<std::string, std::string> read_index(const system::file& file) {
-  const std::string name = concat("the index '", file.path(), "'");
-  if (file.size() > safetensors_file::max_header_bytes)
-    fail(errc::bad_file, name, " has ", file.size(), " bytes; the limit is ", safetensors_file::max_header_bytes);
-  std::string text(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  nlohmann::json index;
-  try {
-    index = nlohmann::json::parse(text);
-  } catch (const nlohmann::json::exception& cause) {
-    fail(errc::bad_file, name, " is not JSON in UTF-8: ", std::string_view(cause.what()).substr(0, 200));
-  }
+inline std::map<std::string, std::string> read_index(const std::string& path) {
+  const std::string name = concat("the index '", path, "'");
+  const nlohmann::json index = read_json(path);
   if (!index.contains("weight_map") || !index["weight_map"].is_object())
     fail(errc::bad_file, name, " has no weight_map");
 
@@ -43,7 +35,7 @@ inline std::map<std::string, std::string> read_index(const system::file& file) {
         relative.find('\0') != std::string::npos) {
       fail(errc::bad_file, name, " does not name a file within its own folder for tensor '", tensor, "'");
     }
-    files[tensor] = system::directory_of(file.path()) + relative;
+    files[tensor] = system::directory_of(path) + relative;
   }
   return files;
 }
@@ -76,7 +68,7 @@ class checkpoint {
     if (!detail::is_folder_or_index(path)) {
       add_file(path);
     } else if (index == path || detail::system::exists(index)) {
-      file_of_ = detail::read_index(detail::system::file::open(index));
+      file_of_ = detail::read_index(index);
     } else {
       add_folder();
     }

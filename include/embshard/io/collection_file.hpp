@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "embshard/io/json_fields.hpp"
@@ -29,22 +31,34 @@ struct id_column : fp32 {
 
 /// The stored rows of a table as a source, on whatever tiers they are.
 inline matrix_source source_over(const lease& table) {
-  auto stored = std::make_shared<snapshot>(*snapshot_of(table));
-  stored->ids = nullptr;
-  stored->other_copies.clear();
   const std::size_t row_bytes = table.format().size(table.dim()).total();
-  const auto read = [row_bytes, rows = std::make_shared<reader>(lease(stored).reader())](std::uint64_t first,
-                                                                                         std::span<std::byte> out) {
+  const auto read = [row_bytes, rows = std::make_shared<reader>(lease(by_row(*snapshot_of(table))).reader())](
+                        std::uint64_t first, std::span<std::byte> out) {
     std::vector<std::int64_t> ids(out.size() / row_bytes);
     std::iota(ids.begin(), ids.end(), static_cast<std::int64_t>(first));
     rows->gather_encoded(ids, out, {}, {}, {.absent = on_miss::raise});
   };
-  return {table.name(), table.rows(), table.dim(), table.format(), read};
+  matrix_source source{table.name(), table.rows(), table.dim(), table.format(), read};
+  if (const std::shared_ptr<const virtual_index> index = snapshot_of(table)->ids) {
+    const auto read_ids = [index](std::uint64_t first, std::span<std::int64_t> out) {
+      index->map.for_each([&](std::int64_t id, std::int64_t row) {
+        if (const std::uint64_t place = static_cast<std::uint64_t>(row) - first; place < out.size()) out[place] = id;
+      });
+    };
+    source.ids = std::make_shared<virtual_source>(virtual_source{index->buckets, read_ids});
+  }
+  return source;
 }
 
-inline nlohmann::ordered_json save_entry(const collection_table& entry, const std::string& folder,
-                                         const std::string& stem, std::set<std::string>& written) {
+inline nlohmann::ordered_json save_entry(const table_config& entry, const std::string& folder, const std::string& stem,
+                                         std::set<std::string>& written) {
   const table_use& use = entry.use;
+  matrix_source rows = entry.source;
+  const std::shared_ptr<const virtual_source> index = std::exchange(rows.ids, nullptr);
+  if (!entry.precision.empty() && entry.precision != rows.format.name)
+    fail(errc::unsupported, "it is ", rows.format.name, ", and saving does not make it ", entry.precision,
+         ": save a collection that is built from it");
+  check_use(use, rows.format, rows.dim, index != nullptr ? index->buckets.id_count : rows.rows, index != nullptr);
   if (!use.rules.pruning.is_identity())
     fail(errc::unsupported, "a pruning map is not saved: take it out of the rules, and put it back after opening");
   const auto save = [&](const matrix_source& source, const std::string& name) {
@@ -52,20 +66,20 @@ inline nlohmann::ordered_json save_entry(const collection_table& entry, const st
     write_table_file(source, source.format, {}, {}, concat(folder, "/", name));
     return name;
   };
-  nlohmann::ordered_json json = {{"file", save(source_over(entry.table), stem + ".embshard")},
+  nlohmann::ordered_json json = {{"file", save(rows, stem + ".embshard")},
                                  {"pooling", pooling_names[static_cast<std::size_t>(use.mode)]},
                                  {"features", use.features},
                                  {"bad_ids", bad_id_names[static_cast<std::size_t>(use.rules.bad_ids)]},
                                  {"default_row", use.default_row}};
   if (use.rules.padding_idx) json["padding_idx"] = *use.rules.padding_idx;
   if (use.rules.wraps_negative) json["wraps_negative"] = true;
-  if (const virtual_index* index = snapshot_of(entry.table)->ids.get()) {
-    std::vector<std::int64_t> ids(entry.table.rows());
-    index->map.for_each([&](std::int64_t id, std::int64_t row) { ids[static_cast<std::size_t>(row)] = id; });
+  if (index != nullptr) {
+    std::vector<std::int64_t> ids(rows.rows);
+    index->read(0, ids);
     std::vector<std::uint64_t> counts(index->buckets.count());
     for (std::size_t bucket = 0; bucket < counts.size(); ++bucket)
       counts[bucket] = index->buckets.starts[bucket + 1] - index->buckets.starts[bucket];
-    const matrix_source column = matrix(entry.table.name(), table_view<id_column>(std::as_bytes(std::span(ids)), 2));
+    const matrix_source column = matrix(rows.name, table_view<id_column>(std::as_bytes(std::span(ids)), 2));
     json["virtual"] = {
         {"file", save(column, stem + "-1.embshard")}, {"id_count", index->buckets.id_count}, {"buckets", counts}};
   }
@@ -110,9 +124,10 @@ inline table_config open_entry(const json_field& entry, const std::string& folde
 
 }  // namespace detail
 
-/// Writes the tables as they are encoded, and what the model does with them. `folder` holds the old collection or the
-/// new one, whole, whenever the writer stops. It may be the one that `model` was opened from.
-inline void save_collection(const collection_lease& model, const std::string& folder) {
+/// Writes tables as their sources are encoded, a few MiB at a time, and what the model does with them, but no sharding.
+/// `folder` holds the old collection or the new one, whole, whenever the writer stops, and may be the one that they
+/// were opened from. Throws `errc::busy` if it has another writer, and `errc::unsupported` for a pruning map.
+inline void save_collection(const std::vector<table_config>& model, const std::string& folder) {
   detail::system::make_directories(folder);
   std::error_code failure;
   if (std::filesystem::is_symlink(folder + "/collection.json", failure))
@@ -122,8 +137,8 @@ inline void save_collection(const collection_lease& model, const std::string& fo
   std::set<std::string> written;
   try {
     nlohmann::ordered_json tables = nlohmann::ordered_json::array();
-    for (const collection_table& entry : model.tables()) {
-      detail::naming_table(entry.table.name(), [&] {
+    for (const table_config& entry : model) {
+      detail::naming_table(entry.source.name, [&] {
         tables.push_back(
             detail::save_entry(entry, folder, detail::concat("saved-", edition, "-", tables.size()), written));
       });
@@ -143,12 +158,21 @@ inline void save_collection(const collection_lease& model, const std::string& fo
   }
 }
 
-/// The saved tables, each in one of `Precisions`, ready for a sharding and a `collection`. Their sources are table
-/// files, which `direct_file`, `in_place` and `mapped` read where they are.
+/// The same for tables that are built, on whatever tiers.
+inline void save_collection(const collection_lease& model, const std::string& folder) {
+  std::vector<table_config> tables;
+  for (const collection_table& entry : model.tables())
+    tables.push_back({detail::source_over(entry.table), {}, entry.use});
+  save_collection(tables, folder);
+}
+
+/// The saved tables, each in one of `Precisions` or, if none is named, a standard one, ready for a sharding and a
+/// `collection`. Their sources are table files, which `direct_file`, `in_place` and `mapped` read where they are.
 template <precision... Precisions>
 std::vector<table_config> open_collection(const std::string& folder) {
   const std::string path = folder + "/collection.json";
   const auto source_of = [&](const table_file& file) {
+    if constexpr (sizeof...(Precisions) == 0) return file.matrix();
     std::optional<matrix_source> source;
     const shard_info held = file.info();
     ((held.precision == Precisions::name() ? void(source.emplace(file.matrix<Precisions>())) : void()), ...);

@@ -13,6 +13,11 @@ namespace embshard::detail {
 
 enum class file_kind : std::uint8_t { safetensors, npy, table };
 
+inline void refuse_lfs_pointer(std::string_view start, const std::string& path) {
+  if (start.starts_with("version https://git-lfs"))
+    fail(errc::bad_file, "'", path, "' is a Git LFS pointer, not the data: run `git lfs pull` in its repository");
+}
+
 /// Throws for anything else, and for the usual mistakes says what to do.
 inline file_kind kind_of(const system::file& file) {
   std::string start(std::min<std::uint64_t>(file.size(), 32), '\0');
@@ -25,13 +30,11 @@ inline file_kind kind_of(const system::file& file) {
   }
 
   const std::string name = concat("'", file.path(), "'");
-  if (start.starts_with("version https://git-lfs")) {
-    fail(errc::bad_file, name, " is a Git LFS pointer, not the data: run `git lfs pull` in its repository");
-  }
-  if (start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02")) {
+  refuse_lfs_pointer(start, file.path());
+  if (start.starts_with("PK\x03\x04") || (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
     fail(errc::bad_file, name,
          " is a zip archive or a pickle, such as .pt or .npz: load it in Python and save its "
-         "tensors with safetensors' save_file");
+         "tensors with safetensors' save_file, or its tables with embshard-export");
   }
   if (start.size() <= 8) fail(errc::bad_file, name, " is truncated: its ", start.size(), " bytes hold no header");
   fail(errc::bad_file, name, " is not a safetensors, npy or embshard table file");

@@ -2,14 +2,13 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
-#include <limits>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -17,18 +16,15 @@
 #include <vector>
 
 #include "embshard/core/atomic_file.hpp"
+#include "embshard/core/byte_sizes.hpp"
+#include "embshard/io/file_kind.hpp"
 
 namespace embshard::detail {
 
 inline constexpr std::uint64_t max_json_bytes = 100'000'000;
 
 /// Takes a byte-order mark and comments. A key that an object has twice is an error.
-inline nlohmann::json read_json(const std::string& path) {
-  const system::file file = system::file::open(path);
-  if (file.size() > max_json_bytes)
-    fail(errc::bad_file, "'", path, "' has ", file.size(), " bytes; the limit is ", max_json_bytes);
-  std::string text(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
+inline nlohmann::json parse_json(const std::string& text, const std::string& path) {
   std::vector<std::set<std::string>> keys;
   const auto check = [&](int depth, nlohmann::json::parse_event_t event, const nlohmann::json& parsed) {
     using kind = nlohmann::json::parse_event_t;
@@ -45,6 +41,16 @@ inline nlohmann::json read_json(const std::string& path) {
     const std::string_view message = cause.what();
     fail(errc::bad_file, "'", path, "' is not JSON in UTF-8: ", message.substr(message.find(']') + 2, 200));
   }
+}
+
+inline nlohmann::json read_json(const std::string& path) {
+  const system::file file = system::file::open(path);
+  if (file.size() > max_json_bytes)
+    fail(errc::bad_file, "'", path, "' has ", file.size(), " bytes; the limit is ", max_json_bytes);
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  refuse_lfs_pointer(text, path);
+  return parse_json(text, path);
 }
 
 inline std::string json_text(const nlohmann::ordered_json& value) {
@@ -166,28 +172,13 @@ class json_field {
     return text;
   }
 
-  /// NaN for an unknown one. A lower-case b may mean bits, and a bare G either base, so neither is guessed.
   [[nodiscard]] std::uint64_t amount_of_bytes(bool is_rate) const {
-    double amount = value_.is_number() ? number() : -1;
-    if (value_.is_string()) {
-      const std::string given = text();
-      const char* start = given.data() + std::min(given.find_first_not_of(' '), given.size());
-      const auto [end, status] = std::from_chars(start, given.data() + given.size(), amount);
-      std::string unit(end, given.data() + given.size());
-      std::erase(unit, ' ');
-      if (is_rate && unit.ends_with("/s")) unit.resize(unit.size() - 2);
-      amount = status == std::errc{} ? amount * unit_of(unit) : -1;
-    }
-    if (!(amount >= 0 && amount < 0x1p63)) expected("a size such as 1048576, \"8GiB\" or \"1.5TB\"");
-    return static_cast<std::uint64_t>(amount);
-  }
-
-  static double unit_of(std::string_view unit) {
-    if (unit.empty() || unit == "B") return 1;
-    const std::size_t power = std::string_view("KMGTP").find(unit[0] == 'k' ? 'K' : unit[0]);
-    if (power == std::string_view::npos || (unit.substr(1) != "B" && unit.substr(1) != "iB"))
-      return std::numeric_limits<double>::quiet_NaN();
-    return std::pow(unit.size() == 3 ? 1024.0 : 1000.0, static_cast<double>(power + 1));
+    const std::string given = value_.is_string() ? text() : value_.dump();
+    std::string_view size = given;
+    if (is_rate && size.ends_with("/s")) size.remove_suffix(2);
+    const std::optional<std::uint64_t> amount = parse_bytes(size);
+    if (!amount) expected("a size such as 1048576, \"8GiB\" or \"1.5TB\"");
+    return *amount;
   }
 
   const nlohmann::json& value_;

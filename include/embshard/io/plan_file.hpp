@@ -1,4 +1,4 @@
-// The planner's input and output as JSON, as docs/planning.md describes them. Needs nlohmann/json.
+// The planner's input and output as JSON, as docs/sharding.md describes them. Needs nlohmann/json.
 #pragma once
 
 #include <cstddef>
@@ -45,7 +45,7 @@ inline std::vector<std::int64_t> read_sample(const json_field& field, const std:
 }
 
 inline table_spec read_table(const json_field& field, const std::string& model_path) {
-  constexpr std::string_view precisions[] = {"fp32", "fp16", "bf16", "int8", "int4", "int2"};
+  constexpr std::string_view precisions[] = {"fp32", "fp16", "bf16", "int8", "int8_half", "int4", "int2"};
   field.expect_keys({"name", "rows", "dim", "precision", "pooling_factor", "sample", "id_count", "buckets", "shardings",
                      "devices", "min_width", "may_cache"});
   table_spec table{field["name"].text(), field["rows"].count(), field["dim"].count(),
@@ -102,6 +102,7 @@ inline model_spec read_model(const std::string& path) {
   return model;
 }
 
+/// The text that `save_plan` writes. Throws for a name that is not UTF-8.
 inline std::string to_json(const model_plan& planned) {
   using json = nlohmann::ordered_json;
   json devices = json::array(), loads = json::array(), tables = json::array();
@@ -129,7 +130,7 @@ inline std::string to_json(const model_plan& planned) {
     }
     tables.push_back({{"name", table.name},
                       {"precision", table.precision},
-                      {"sharding", sharding_names[static_cast<std::size_t>(table.sharding)]},
+                      {"sharding", detail::sharding_names[static_cast<std::size_t>(table.sharding)]},
                       {"batch_ns", table.batch_ns},
                       {"shards", shards}});
   }

@@ -19,6 +19,8 @@
 namespace embshard {
 namespace detail {
 
+class tensor_rows;
+
 /// A few names for a message: first those that differ from `wanted` by a prefix or suffix, then the largest tensors.
 inline std::string names_like(const std::string& wanted, const std::map<std::string, std::uint64_t>& sizes) {
   constexpr std::size_t shown = 12;
@@ -68,7 +70,9 @@ class safetensors_file {
     parse(header, 8 + header_bytes, size);
   }
 
+  /// By name.
   [[nodiscard]] const std::map<std::string, tensor_info>& tensors() const { return tensors_; }
+  /// The entries of the header's `__metadata__` that are text.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
   /// Throws `errc::not_found`, listing the names that there are.
@@ -103,6 +107,16 @@ class safetensors_file {
     return detail::stored_matrix(name, dim, format_of<P>(), std::move(stored));
   }
 
+  /// An F64, F32, F16 or BF16 tensor that is flat or one column, as FP32.
+  [[nodiscard]] std::vector<float> floats(const std::string& name) const {
+    const std::string& type = flat(name).dtype;
+    if (type == "F32") return values_of<float, float>(name);
+    if (type == "F64") return values_of<float, double>(name);
+    if (type == "F16") return values_of<float, float16>(name);
+    if (type == "BF16") return values_of<float, bfloat16>(name);
+    detail::fail(errc::unsupported, place_of(name), " is ", type, ", not F32, F64, F16 or BF16");
+  }
+
   /// A whole tensor, as the bytes that the file holds.
   [[nodiscard]] std::vector<std::byte> read(const std::string& name) const {
     const tensor_info& info = tensor(name);
@@ -111,27 +125,34 @@ class safetensors_file {
     return bytes;
   }
 
-  /// A flat I32 or I64 tensor.
+  /// An I32 or I64 tensor that is flat or one column.
   [[nodiscard]] std::vector<std::int64_t> integers(const std::string& name) const {
     const tensor_info& info = flat(name);
     if (info.dtype != "I32" && info.dtype != "I64")
       detail::fail(errc::unsupported, place_of(name), " is ", info.dtype, ", not I32 or I64");
-    const std::vector<std::byte> bytes = read(name);
-    std::vector<std::int64_t> values(info.shape[0]);
-    for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] = info.dtype == "I64" ? load_unaligned<std::int64_t>(&bytes[8 * i])
-                                      : load_unaligned<std::int32_t>(&bytes[4 * i]);
-    return values;
+    return info.dtype == "I64" ? values_of<std::int64_t, std::int64_t>(name)
+                               : values_of<std::int64_t, std::int32_t>(name);
   }
 
-  // The rest is for the library.
+ private:
+  friend class checkpoint;
+  friend class detail::tensor_rows;
 
   [[nodiscard]] const tensor_info& flat(const std::string& name) const {
     const tensor_info& info = tensor(name);
-    if (info.shape.size() != 1)
+    if (info.shape.size() != 1 && (info.shape.size() != 2 || info.shape[1] != 1))
       detail::fail(errc::size_mismatch, place_of(name), " has shape ", detail::shape_text(info.shape),
                    ", but must be flat");
     return info;
+  }
+
+  template <class To, class From>
+  [[nodiscard]] std::vector<To> values_of(const std::string& name) const {
+    const std::vector<std::byte> bytes = read(name);
+    std::vector<To> values(bytes.size() / sizeof(From));
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = static_cast<To>(load_unaligned<From>(&bytes[i * sizeof(From)]));
+    return values;
   }
 
   /// Appends some of a tensor's rows of `row_bytes`.
@@ -159,7 +180,6 @@ class safetensors_file {
     return info;
   }
 
- private:
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
     detail::fail(errc::bad_file, "'", file_->path(), "' ", parts...);

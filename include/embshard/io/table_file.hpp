@@ -54,9 +54,10 @@ class table_file {
   [[nodiscard]] shard_info info() const { return header_.shard(); }
   /// The `direct_file::options::tag` that it was written under.
   [[nodiscard]] std::string tag() const { return detail::table_header::text(header_.tag); }
+  /// The unit of its reads and checksums.
   [[nodiscard]] std::size_t block_bytes() const { return header_.block_bytes; }
 
-  /// The table as a source, for files in one of the six standard precisions.
+  /// The table as a source, for files in one of the standard precisions.
   [[nodiscard]] matrix_source matrix() const {
     return with_precision(info().precision, [&]<class P>(P /*precision*/) { return matrix<P>(); });
   }

@@ -44,6 +44,7 @@ class live_model {
     return loaded(table).shards->layout;
   }
 
+  /// That of its `live_options`.
   [[nodiscard]] const memory_ledger& ledger() const { return state_->model.options().loading.ledger; }
 
   /// An empty update for the model that is now in service.
@@ -131,6 +132,7 @@ class live_model {
 template <class... Precisions>
 class live_collection : public live_model {
  public:
+  /// Loads the tables, and throws as `collection` does. A sharding's tier is a position in `where`.
   template <class... Tiers>
   live_collection(const std::vector<table_config>& tables, const places<Tiers...>& where,
                   const live_options& options = {})

@@ -9,6 +9,7 @@
 
 namespace embshard {
 
+/// For a `live_collection`.
 struct live_options {
   /// Where updates are kept, made if it is missing. Without one they are lost with the process, and tables with rows
   /// in a storage take none. One collection has it at a time, until its last reader is gone.

@@ -124,7 +124,7 @@ class patched_shard final : public any_shard, session_layer {
   void list_cached(std::vector<hot_row>& hot) const override { shard_->list_cached(hot); }
 
   [[nodiscard]] std::unique_ptr<any_session> open(read_context& context) const override {
-    context.beneath_caches = this;
+    context.state.beneath_caches = this;
     return layered(shard_->open(context), context);
   }
 

@@ -209,7 +209,7 @@ class reloader {
 
     // Copying goes through the caches of GPUs, and changes them.
     const std::vector<std::int64_t> hot = hot_rows(*old);
-    read_context scan{.is_scanning = true};
+    read_context scan{.state = {.is_scanning = true}};
     table_reader old_rows(by_row(*old), {}, &scan);
     std::vector<std::int64_t> numbers;
     const auto read_numbered = [&](std::span<std::byte> out) {
@@ -246,14 +246,6 @@ class reloader {
     const std::scoped_lock lock(mutex_);
     model_.switch_shards(index);
     leaving_.push_back(old);
-  }
-
-  /// The same shards, whose ids are their rows.
-  static std::shared_ptr<const snapshot> by_row(const snapshot& table) {
-    auto plain = std::make_shared<snapshot>(table);
-    plain->ids = nullptr;
-    for (auto& copy : plain->other_copies) copy = by_row(*copy);
-    return plain;
   }
 
   /// Those in its caches, the hottest first.

@@ -53,6 +53,7 @@ class weight_route {
     }
   }
 
+  /// The name of the table that it is for.
   [[nodiscard]] const std::string& table() const { return table_; }
   /// By trainer shard.
   [[nodiscard]] std::span<const weight_transfer> transfers() const { return transfers_; }

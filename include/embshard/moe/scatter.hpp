@@ -11,6 +11,7 @@
 
 namespace embshard {
 
+/// What the gradient of a lookup returns.
 struct gradient_result {
   std::size_t rows = 0;     ///< How many of the gradient's ids and rows are in use.
   std::size_t bad_ids = 0;  ///< As in `lookup_result`.

@@ -10,6 +10,7 @@
 
 namespace embshard {
 
+/// The shape of an array of slots.
 enum class slot_order : std::uint8_t {
   by_token,  ///< `[tokens, top_k]`
   by_slot,   ///< `[top_k, tokens]`
@@ -39,6 +40,7 @@ struct basic_combine_options {
   on_bad_id bad_ids = on_bad_id::raise;
 };
 
+/// How `dispatch` deals tokens out.
 struct dispatch_options {
   std::size_t experts;
   std::optional<std::size_t> capacity = {};  ///< An expert's later slots are dropped.
@@ -76,16 +78,26 @@ struct basic_row_gradients {
   basic_output<Space> rows;
 };
 
+/// Slots in host memory.
 using token_slots = basic_slots<index_span>;
+/// A mask in host memory.
 using slot_mask = basic_slot_mask<memory_space::host>;
+/// With an addend in host memory.
 using combine_options = basic_combine_options<memory_space::host>;
+/// In host memory.
 using dispatched = basic_dispatched<memory_space::host>;
+/// In host memory.
 using row_gradients = basic_row_gradients<memory_space::host>;
 
+/// Slots in device memory.
 using device_token_slots = basic_slots<device_index_span>;
+/// A mask in device memory.
 using device_slot_mask = basic_slot_mask<memory_space::device>;
+/// With an addend in device memory.
 using device_combine_options = basic_combine_options<memory_space::device>;
+/// In device memory.
 using device_dispatched = basic_dispatched<memory_space::device>;
+/// In device memory.
 using device_row_gradients = basic_row_gradients<memory_space::device>;
 
 }  // namespace embshard

@@ -20,6 +20,7 @@ class device_steps;
 /// and it must outlive any graph that captured its work.
 class device_workspace {
  public:
+  /// Allocates all of it. Throws `errc::out_of_memory` if it cannot.
   device_workspace(checked_stream& stream, std::size_t max_count, device_memory_resource* memory = nullptr)
       : stream_(stream), sorter_(stream, max_count, 5, memory) {}
 

@@ -19,6 +19,7 @@ class host_steps;
 /// then reused. Use one from one thread at a time.
 class workspace {
  public:
+  /// Allocates nothing yet. The executor and `memory` must outlive it.
   explicit workspace(const cpu_options& options = {}, std::pmr::memory_resource* memory = nullptr)
       : options_(options), sorter_(memory), shares_(memory) {}
 

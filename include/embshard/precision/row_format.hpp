@@ -37,6 +37,7 @@ struct row_format {
   [[nodiscard]] std::size_t code_bytes(std::size_t columns) const { return detail::ceil_div(columns * bits, 8); }
 };
 
+/// `P` as plain data, for what is chosen at run time.
 template <precision P>
 row_format format_of() {
   const auto decode = [](row_ref row, std::span<float> values) {

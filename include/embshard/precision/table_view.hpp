@@ -37,7 +37,9 @@ class table_view {
   /// Rows at any strides. The caller vouches that all of them are readable.
   table_view(const host_rows& rows, std::size_t dim) : rows_(rows), dim_(dim) { detail::check_dim(dim); }
 
+  /// Where the rows are.
   [[nodiscard]] const host_rows& rows() const { return rows_; }
+  /// The columns of a row.
   [[nodiscard]] std::size_t dim() const { return dim_; }
 
  private:

@@ -148,13 +148,13 @@ class band_fetcher {
   };
 
   void ask(open_slice& part, shard_place place) const {
-    const std::size_t earlier_hits = context_.cache_hits;
+    const std::size_t earlier_hits = context_.state.cache_hits;
     if (part.counters != nullptr) part.asked_at = std::chrono::steady_clock::now();
     part.counting_errors([&] { part.way.session->submit(part.requests); });
     part.is_reading = true;
     if (part.counters == nullptr) return;
-    const std::size_t misses = part.requests.size() - (context_.cache_hits - earlier_hits);
-    part.counters->misses += context_.is_warming ? 0 : misses;
+    const std::size_t misses = part.requests.size() - (context_.state.cache_hits - earlier_hits);
+    part.counters->misses += context_.state.is_warming ? 0 : misses;
     part.counters->bytes_read += place == shard_place::storage ? misses * columns_.size.total() : 0;
     part.counters->bytes_copied += part.requests.size() * columns_.size.total();
   }

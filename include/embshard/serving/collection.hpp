@@ -23,7 +23,9 @@ namespace embshard {
 /// Any sharding, chosen at run time.
 class any_sharding {
  public:
+  /// The whole table on the first tier.
   any_sharding() : any_sharding(table_wise{}) {}
+  /// Keeps a copy of `strategy`.
   template <sharding S>
     requires(!std::same_as<S, any_sharding>)
   any_sharding(S strategy)
@@ -102,8 +104,10 @@ class collection_lease {
   /// From tables that are already built. Throws if two have one name, or a table lists a feature twice.
   explicit collection_lease(std::vector<collection_table> tables) : model_(detail::make_model(std::move(tables))) {}
 
+  /// In the order in which they were given.
   [[nodiscard]] std::span<const collection_table> tables() const { return model_->tables; }
 
+  /// Throws `errc::not_found` for an unknown name.
   [[nodiscard]] const lease& table(const std::string& name) const {
     for (const collection_table& entry : tables()) {
       if (entry.table.name() == name) return entry.table;
@@ -111,6 +115,7 @@ class collection_lease {
     detail::fail(errc::not_found, "the collection has no table '", name, "'");
   }
 
+  /// A new reader, for one thread. Throws `errc::not_found` for an unknown output.
   [[nodiscard]] collection_reader reader(const collection_options& options = {}) const {
     return collection_reader(std::make_unique<detail::model_follower>(model_, options));
   }
@@ -204,6 +209,7 @@ inline std::vector<collection_table> load_tables(const std::vector<table_config>
 template <class... Precisions>
 class collection : public collection_lease {
  public:
+  /// A sharding's tier is a position in `where`. The sources are not needed afterwards.
   template <class... Tiers>
   collection(const std::vector<table_config>& tables, const places<Tiers...>& where, const load_options& loading = {})
       : collection_lease(detail::load_tables(tables, {detail::kit_of<Precisions, typename Tiers::shard...>()...},

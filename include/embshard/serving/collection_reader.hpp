@@ -70,6 +70,7 @@ class collection_reader {
   lookup_result pool(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
     return state_->run(batch, true, out.matrix(), misses);
   }
+  /// As `pool`, for the sequence output.
   lookup_result gather(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
     return state_->run(batch, false, out.matrix(), misses);
   }
@@ -78,6 +79,7 @@ class collection_reader {
   lookup_result pool_async(const keyed_batch& batch, device_output out, const miss_rules& misses = {}) {
     return state_->run(batch, true, out.matrix(), misses);
   }
+  /// As `pool_async`, for the sequence output.
   lookup_result gather_async(const keyed_batch& batch, device_output out, const miss_rules& misses = {}) {
     return state_->run(batch, false, out.matrix(), misses);
   }

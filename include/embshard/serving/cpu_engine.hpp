@@ -161,7 +161,7 @@ class fetching_cpu_engine final : public engine {
     return staging_.fetcher().result();
   }
 
-  [[nodiscard]] std::optional<read_path> path() const override { return staging_.context().path; }
+  [[nodiscard]] std::optional<read_path> path() const override { return staging_.context().state.path; }
 
  private:
   /// Ids and bags that are pooled between two looks at the drive: some tens of microseconds, so that its queue lasts.

@@ -63,16 +63,19 @@ inline reader_options tracking_host_memory(reader_options options, memory_accoun
 }
 
 inline read_context context_for(const reader_options& options, read_context* shared_queue = nullptr) {
-  return {.io = options.io, .threads = options.cpu.threads, .memory = options.memory, .shared_queue = shared_queue};
+  return {.io = options.io,
+          .threads = options.cpu.threads,
+          .memory = options.memory,
+          .state = {.shared_queue = shared_queue}};
 }
 
 /// While it lives, caches take what is read as if it had been used often.
 class warming_scope {
  public:
-  explicit warming_scope(read_context& context) : context_(context) { context.is_warming = true; }
+  explicit warming_scope(read_context& context) : context_(context) { context.state.is_warming = true; }
   warming_scope(const warming_scope&) = delete;
   warming_scope& operator=(const warming_scope&) = delete;
-  ~warming_scope() { context_.is_warming = false; }
+  ~warming_scope() { context_.state.is_warming = false; }
 
  private:
   read_context& context_;

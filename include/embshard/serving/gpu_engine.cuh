@@ -113,7 +113,7 @@ class gpu_engine final : public engine {
     return result;
   }
 
-  [[nodiscard]] std::optional<read_path> path() const override { return resolver_.context().path; }
+  [[nodiscard]] std::optional<read_path> path() const override { return resolver_.context().state.path; }
 
   void upload(const std::byte* rows, std::size_t count, const output_matrix& out) override {
     const std::size_t row_bytes = table_.dim * size_of(out.type);

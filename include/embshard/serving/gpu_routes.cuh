@@ -115,7 +115,7 @@ class prefetchable_session final : public any_session {
 
   void submit(std::span<row_request> requests) override {
     if (prefetched_ == nullptr) return storage_->submit(requests);
-    context_.cache_hits += requests.size();  // The prefetch has counted its reads.
+    context_.state.cache_hits += requests.size();  // The prefetch has counted its reads.
     for (row_request& request : requests) {
       const row_request* held = prefetched_->request_for(columns_, first_row_ + request.row);
       if (held == nullptr) fail(errc::invalid_argument, "the pruning map has changed since the batch was prefetched");
@@ -201,7 +201,7 @@ class cached_session final : public any_session {
     for (std::size_t i = 0; i < requests.size(); ++i) {
       if (requests_[i].is_hit) {
         requests[i].state = row_state::filled;
-        ++context_.cache_hits;
+        ++context_.state.cache_hits;
       } else {
         misses_.add(requests[i]);
       }

@@ -27,6 +27,7 @@ class lease {
   /// Made by a table or a collection.
   explicit lease(std::shared_ptr<const detail::snapshot> table) : table_(std::move(table)) {}
 
+  /// That of its source.
   [[nodiscard]] const std::string& name() const { return table_->name; }
   /// Those that it stores.
   [[nodiscard]] std::uint64_t rows() const { return table_->rows; }
@@ -34,12 +35,16 @@ class lease {
   [[nodiscard]] std::uint64_t id_count() const {
     return table_->ids != nullptr ? table_->ids->buckets.id_count : rows();
   }
+  /// Whether it came from a `virtual_matrix`.
   [[nodiscard]] bool is_virtual() const { return table_->ids != nullptr || table_->is_remote_and_virtual; }
+  /// The columns of a row.
   [[nodiscard]] std::size_t dim() const { return table_->dim; }
 
+  /// Its precision.
   [[nodiscard]] const row_format& format() const { return table_->format; }
   /// Which rows and columns are on which tier.
   [[nodiscard]] const embshard::plan& plan() const { return table_->layout; }
+  /// Throws `std::out_of_range` for a tier that it lacks.
   [[nodiscard]] std::string_view tier_name(std::size_t tier) const { return table_->tier_names.at(tier); }
 
   /// A reader that reduces on the GPU if a tier with rows names one, and otherwise on the CPU.

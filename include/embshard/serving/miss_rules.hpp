@@ -11,11 +11,13 @@
 
 namespace embshard {
 
+/// What a lookup does about a row that it cannot get.
 enum class on_miss : std::uint8_t {
   raise,  ///< Fail the batch.
   fill,   ///< Use the default row, and count the id in `lookup_result::missing`. It counts towards a mean.
 };
 
+/// How long a lookup waits for rows, and what it does about those that it does not get.
 struct miss_rules {
   /// When to stop waiting for a storage. Pooling the rows that have come is not cut short.
   deadline until = no_deadline;

@@ -14,11 +14,13 @@
 
 namespace embshard {
 
+/// A table that is built, and what a model does with it.
 struct collection_table {
   lease table;
   table_use use = {};
 };
 
+/// For a `collection_reader`.
 struct collection_options {
   /// For the reader of each feature: `max_ids` and `max_bags` are those of one feature.
   reader_options reader = {};
@@ -35,6 +37,7 @@ struct output_block {
   std::size_t dim = 0, rows = 0, offset = 0, stride = 0;
 };
 
+/// The shape of the output for one batch.
 struct output_layout {
   std::size_t size = 0;  ///< The values that the output must hold.
   std::vector<output_block> blocks = {};
@@ -77,19 +80,19 @@ class model_reader {
         queue_(context_for(tracking_host_memory(options.reader, accounts_))),
         input_(keys(), options.reader.max_bags, queue_.memory),
         scratch_{buffer<float>(queue_.memory), buffer<std::byte>(queue_.memory)} {
-    queue_.defers_queue = true;
+    queue_.state.defers_queue = true;
     for (const model_output& output : outputs_) {
       const collection_table& entry = model_->tables[output.table];
       features_.emplace_back(output.key, entry.table, entry.use, options.reader, queue_, options.pools_at_owner);
       layout_.blocks.push_back({output.name, entry.table.dim()});
       width_ += entry.table.dim();
     }
-    if (queue_.make_queue != nullptr) queue_.make_queue(queue_);
+    if (queue_.state.make_queue != nullptr) queue_.state.make_queue(queue_);
   }
 
   [[nodiscard]] const output_layout& layout() const { return layout_; }
   [[nodiscard]] const model* loaded() const { return model_.get(); }
-  [[nodiscard]] std::optional<read_path> path() const { return queue_.path; }
+  [[nodiscard]] std::optional<read_path> path() const { return queue_.state.path; }
 
   [[nodiscard]] std::vector<const engine*> engines() {
     std::vector<const engine*> all(features_.size());

@@ -93,7 +93,6 @@ class places {
     return *this;
   }
 
-  /// For the library.
   [[nodiscard]] const std::vector<detail::place>& listed() const { return listed_; }
 
  private:

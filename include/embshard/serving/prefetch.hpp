@@ -26,7 +26,8 @@ class prefetch_job {
     if (board != nullptr) pin_.emplace(board);
     copies_.reserve(bytes_for(options.max_ids, options.max_bags + 1, options.max_ids));
     if (!table.has_storage()) return;
-    staging_.emplace(table, read_context{.io = options.io, .memory = options.memory, .is_for_prefetches = true},
+    staging_.emplace(table,
+                     read_context{.io = options.io, .memory = options.memory, .state = {.is_for_prefetches = true}},
                      context_, options.max_ids);
   }
 

@@ -54,6 +54,7 @@ class reader {
     return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
   }
 
+  /// As `pool`, for ids that were prefetched without bags.
   lookup_result gather(prefetched batch, host_output out, const miss_rules& misses = {}) {
     return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
   }
@@ -83,10 +84,12 @@ class reader {
     return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, misses);
   }
 
+  /// Consumes a prefetched batch, on the terms of `pool_async`.
   lookup_result pool_async(prefetched batch, pooling mode, device_output out, const miss_rules& misses = {}) {
     return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
   }
 
+  /// The same for ids that were prefetched without bags.
   lookup_result gather_async(prefetched batch, device_output out, const miss_rules& misses = {}) {
     return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
   }

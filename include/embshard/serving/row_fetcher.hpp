@@ -68,7 +68,7 @@ class row_fetcher {
   void start(const fetch_target& target) {
     reserve(target.ids);
     batch_ = target;
-    missing_ = context_.cache_hits = 0;
+    missing_ = context_.state.cache_hits = 0;
     has_default_refs_ = false;
     for (band_fetcher& rows : bands_) rows.start(target.ids);
   }
@@ -159,7 +159,7 @@ class row_fetcher {
   [[nodiscard]] lookup_result result() const {
     std::size_t requests = 0;
     for (const band_fetcher& rows : bands_) requests += rows.request_count();
-    return {.rows_fetched = requests - context_.cache_hits, .missing = missing_};
+    return {.rows_fetched = requests - context_.state.cache_hits, .missing = missing_};
   }
 
  private:

@@ -85,6 +85,14 @@ struct snapshot {
   }
 };
 
+/// The same shards, whose ids are their rows.
+inline std::shared_ptr<const snapshot> by_row(const snapshot& table) {
+  auto plain = std::make_shared<snapshot>(table);
+  plain->ids = nullptr;
+  for (auto& copy : plain->other_copies) copy = by_row(*copy);
+  return plain;
+}
+
 /// A table of one slice, whose rows it numbers from 0. It fills only that slice's columns of an output.
 inline std::shared_ptr<snapshot> shard_view(const snapshot& table, const band& columns, const slice& part) {
   auto view = std::make_shared<snapshot>(snapshot{table.name,

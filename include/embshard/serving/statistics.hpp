@@ -30,6 +30,9 @@ class counter {
   std::atomic<std::uint64_t> value_ = 0;
 };
 
+}  // namespace detail
+
+/// Times in buckets. `Count` is `std::uint64_t` in a report, here and below.
 template <class Count>
 struct basic_histogram {
   static constexpr std::size_t bounded_buckets = 48;
@@ -43,6 +46,7 @@ struct basic_histogram {
     return std::uint64_t{bucket % 2 == 0 ? 1000U : 1500U} << bucket / 2;
   }
 
+  /// Adds one time.
   void record(std::uint64_t nanoseconds) {
     const std::size_t octave =
         nanoseconds <= 1000 ? 0 : static_cast<std::size_t>(std::bit_width((nanoseconds - 1) / 1000));
@@ -52,6 +56,7 @@ struct basic_histogram {
     total_ns += nanoseconds;
   }
 
+  /// How many times it has.
   [[nodiscard]] std::uint64_t count() const {
     std::uint64_t all = 0;
     for (const Count& bucket : buckets) all += bucket;
@@ -67,6 +72,7 @@ struct basic_histogram {
     return count() == 0 ? 0 : bound_ns(bucket);
   }
 
+  /// Adds the counts of `other` to these.
   template <class Other>
   void add(const basic_histogram<Other>& other) {
     for (std::size_t i = 0; i < buckets.size(); ++i) buckets[i] += other.buckets[i];
@@ -74,6 +80,7 @@ struct basic_histogram {
   }
 };
 
+/// What one tier has done for one table.
 template <class Count>
 struct basic_tier_counts {
   Count ids = {};           ///< Whose row, or some columns of it, are on this tier.
@@ -84,6 +91,7 @@ struct basic_tier_counts {
   Count errors = {};        ///< Fetches that failed.
   basic_histogram<Count> fetch_latency = {};  ///< From asking a shard for a batch's rows until the last was taken in.
 
+  /// Adds the counts of `other` to these.
   template <class Other>
   void add(const basic_tier_counts<Other>& other) {
     ids += other.ids, hits += other.hits, misses += other.misses, bytes_read += other.bytes_read;
@@ -92,15 +100,17 @@ struct basic_tier_counts {
   }
 };
 
+/// What the readers of one table have done.
 template <class Count>
 struct basic_table_counts {
   Count lookups = {};  ///< Those that failed too.
   Count ids = {};      ///< Of the lookups that did not fail.
   Count bad_ids = {};  ///< Under a policy that does not raise.
   Count missing = {};
-  std::array<Count, errc_count> errors = {};  ///< By `errc`.
-  basic_histogram<Count> latency = {};        ///< Of the call, which for an asynchronous one is the host's part.
+  std::array<Count, detail::errc_count> errors = {};  ///< By `errc`.
+  basic_histogram<Count> latency = {};  ///< Of the call, which for an asynchronous one is the host's part.
 
+  /// Adds the counts of `other` to these.
   template <class Other>
   void add(const basic_table_counts<Other>& other) {
     lookups += other.lookups, ids += other.ids, bad_ids += other.bad_ids, missing += other.missing;
@@ -109,18 +119,13 @@ struct basic_table_counts {
   }
 };
 
-using tier_counters = basic_tier_counts<counter>;
+/// As a report has it.
+using latency_histogram = basic_histogram<std::uint64_t>;
+/// As a report has them.
+using tier_statistics = basic_tier_counts<std::uint64_t>;
 
-}  // namespace detail
-
-/// Times in buckets, with `buckets`, `total_ns`, `bound_ns(bucket)`, `count()` and `quantile_ns(share)`.
-using latency_histogram = detail::basic_histogram<std::uint64_t>;
-
-/// Has `ids`, `hits`, `misses`, `bytes_read`, `bytes_copied`, `errors` and `fetch_latency`.
-using tier_statistics = detail::basic_tier_counts<std::uint64_t>;
-
-/// Has `lookups`, `ids`, `bad_ids`, `missing`, `errors` by `errc`, and `latency`.
-struct table_statistics : detail::basic_table_counts<std::uint64_t> {
+/// One table's part of a report.
+struct table_statistics : basic_table_counts<std::uint64_t> {
   /// By the tier's name. The second place of one name is `name#2`, and so on.
   std::map<std::string, tier_statistics> tiers;
 };
@@ -135,6 +140,8 @@ struct range_hooks {
 };
 
 namespace detail {
+
+using tier_counters = basic_tier_counts<counter>;
 
 /// What one reader or prefetch counts.
 struct alignas(64) reader_counters : basic_table_counts<counter> {

@@ -28,6 +28,7 @@ struct feature {
 template <precision P>
 class table_batch {
  public:
+  /// Throws if there is no feature, or for a table of another precision or with rows that `device` cannot read.
   table_batch(std::vector<feature> features, int device, const reader_options& options = {})
       : features_(std::move(features)),
         lookups_(device, options.stream, options.device_memory),

@@ -13,6 +13,7 @@
 
 namespace embshard {
 
+/// Where one table goes.
 struct table_plan {
   std::string name;
   sharding_kind sharding = sharding_kind::table_wise;
@@ -27,17 +28,20 @@ struct table_plan {
   }
 };
 
+/// What a plan puts on one device.
 struct device_load {
   std::uint64_t bytes = 0;  ///< With the caches that it holds.
   double batch_ns = 0;
 };
 
+/// What `plan_model` returns. Plain data.
 struct model_plan {
   std::vector<device_spec> devices;
   std::vector<table_plan> tables = {};
   std::vector<device_load> loads = {};  ///< By device.
   double batch_ns = 0;                  ///< The busiest device's time in each tier, added up.
 
+  /// Throws `errc::not_found` for an unknown table.
   [[nodiscard]] const table_plan& of(const std::string& name) const {
     const auto found =
         std::find_if(tables.begin(), tables.end(), [&](const table_plan& table) { return table.name == name; });
@@ -104,7 +108,7 @@ inline std::string to_string(const model_plan& planned) {
     for (std::size_t i = 0; i < table.layout.shards.size(); ++i) {
       const shard& piece = table.layout.shards[i];
       shards.push_back({i == 0 ? table.name : "",
-                        std::string(i == 0 ? sharding_names[static_cast<std::size_t>(table.sharding)] : ""),
+                        std::string(i == 0 ? detail::sharding_names[static_cast<std::size_t>(table.sharding)] : ""),
                         planned.devices.at(piece.tier).name, to_string(piece.rows), to_string(piece.columns),
                         detail::bytes_text(table.bytes_of(i)),
                         piece.cache_bytes == 0 ? "" : detail::bytes_text(piece.cache_bytes),

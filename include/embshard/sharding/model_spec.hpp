@@ -25,6 +25,7 @@ struct device_spec {
   std::string tag = {};        ///< and `direct_file::options::tag`.
 };
 
+/// The shardings that the planner chooses among.
 enum class sharding_kind : std::uint8_t {
   table_wise,
   row_wise,
@@ -35,9 +36,14 @@ enum class sharding_kind : std::uint8_t {
   replicated
 };
 
+namespace detail {
+
 inline constexpr std::array<std::string_view, 7> sharding_names = {
     "table_wise", "row_wise", "column_wise", "table_row_wise", "table_column_wise", "grid", "replicated"};
 
+}  // namespace detail
+
+/// What the planner is told of a table.
 struct table_spec {
   std::string name;
   std::uint64_t rows = 0;
@@ -55,6 +61,7 @@ struct table_spec {
   bool may_cache = true;
 };
 
+/// The planner's input. Plain data.
 struct model_spec {
   std::vector<table_spec> tables;
   std::vector<device_spec> devices;

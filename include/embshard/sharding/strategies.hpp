@@ -34,6 +34,7 @@ struct table_wise {
   [[nodiscard]] plan cut(const table_shape& shape) const { return {{{{0, shape.rows}, {0, shape.dim}, tier}}}; }
 };
 
+/// What a `split_along` cuts.
 enum class axis : std::uint8_t { rows, columns };
 
 /// Consecutive pieces along one axis; use it as `row_wise` or `column_wise`. Columns are cut on the
@@ -67,6 +68,7 @@ class split_along {
     return split;
   }
 
+  /// The same, with the shares as arguments.
   template <std::convertible_to<double>... Share>
   static split_along by_share(Share... shares) {
     return by_share(std::vector<double>{static_cast<double>(shares)...});
@@ -153,7 +155,9 @@ class split_along {
   std::vector<std::size_t> tiers_;
 };
 
+/// Consecutive ranges of rows.
 using row_wise = split_along<axis::rows>;
+/// Consecutive ranges of columns.
 using column_wise = split_along<axis::columns>;
 
 }  // namespace embshard

@@ -50,7 +50,7 @@ class session_layer {
 
 /// The first to call this for a shard gets its layer, if it has one.
 inline std::unique_ptr<any_session> layered(std::unique_ptr<any_session> storage, read_context& context) {
-  const session_layer* layer = std::exchange(context.beneath_caches, nullptr);
+  const session_layer* layer = std::exchange(context.state.beneath_caches, nullptr);
   return layer != nullptr ? layer->over(std::move(storage), context) : std::move(storage);
 }
 

@@ -82,8 +82,8 @@ class block_reader {
   void prepare() {
     const std::size_t wanted = std::min({most_reads_, std::max(std::bit_ceil(batch_reads_), context_.io.queue_depth),
                                          ceil_div(most_buffer_bytes, round_up(most_bytes_, alignment_))});
-    const bool can_grow = is_prepared_ && context_.is_for_prefetches && queue_->backend() == io_backend::io_uring &&
-                          idle_.size() == slots_.size();
+    const bool can_grow = is_prepared_ && context_.state.is_for_prefetches &&
+                          queue_->backend() == io_backend::io_uring && idle_.size() == slots_.size();
     if (is_prepared_ && !(can_grow && std::min(wanted, context_.io.prefetch_depth) > slots_.size())) return;
     is_prepared_ = false;
     drain();
@@ -95,7 +95,7 @@ class block_reader {
     slots_.assign(queue_->depth(), {});
     idle_.clear();
     for (std::size_t tag = slots_.size(); tag-- > 0;) idle_.push_back(tag);
-    context_.path = {queue_->backend(), is_direct_};
+    context_.state.path = {queue_->backend(), is_direct_};
     is_prepared_ = true;
   }
 
@@ -109,7 +109,7 @@ class block_reader {
     job.left_ = reads.size();
     job.failure_ = nullptr;
     if (!reads.empty()) jobs_.push_back(&job);
-    refill(context_.is_for_prefetches);
+    refill(context_.state.is_for_prefetches);
   }
 
   /// Moves all jobs on. Returns whether this one is done, and throws what it has met.
@@ -123,7 +123,7 @@ class block_reader {
         cancel(job);
         throw;
       }
-      if (limit == at_once || !has_passed(limit)) refill(context_.is_for_prefetches && limit == at_once);
+      if (limit == at_once || !has_passed(limit)) refill(context_.state.is_for_prefetches && limit == at_once);
     }
     if (job.failure_) std::rethrow_exception(std::exchange(job.failure_, nullptr));
     return job.left_ == 0;

@@ -17,6 +17,7 @@
 
 namespace embshard {
 
+/// A `storage` with a table file for each shard. Building it throws `errc::busy` if another writer has the file.
 class direct_file {
  public:
   struct options {

@@ -26,11 +26,11 @@ class file_session final : read_job {
         parts_(context.memory),
         parts_left_(context.memory),
         read_at_(context.memory) {
-    read_context& shared = context.shared_queue != nullptr ? *context.shared_queue : context;
-    if (shared.files == nullptr) shared.files = std::make_shared<block_reader>(shared);
-    shared.make_queue = [](read_context& owner) { owner.files->prepare(); };
-    defers_queue_ = shared.defers_queue;
-    reader_ = shared.files.get();
+    read_context& shared = context.state.shared_queue != nullptr ? *context.state.shared_queue : context;
+    if (shared.state.files == nullptr) shared.state.files = std::make_shared<block_reader>(shared);
+    shared.state.make_queue = [](read_context& owner) { owner.state.files->prepare(); };
+    defers_queue_ = shared.state.defers_queue;
+    reader_ = shared.state.files.get();
     reader_->expect(rows * parts_per_row_, files.largest_read, files.alignment, files.is_direct);
   }
 

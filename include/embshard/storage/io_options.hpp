@@ -12,11 +12,13 @@ namespace embshard {
 /// io_uring needs `EMBSHARD_WITH_LIBURING`, and containers often forbid it.
 enum class io_backend : std::uint8_t { automatic, io_uring, linux_aio, pread };
 
+/// The name of the enumerator.
 constexpr std::string_view name_of(io_backend backend) {
   constexpr std::string_view names[] = {"automatic", "io_uring", "linux_aio", "pread"};
   return names[static_cast<std::size_t>(backend)];
 }
 
+/// How a storage reads its files.
 enum class file_access : std::uint8_t {
   automatic,  ///< Direct where the file system allows it, and otherwise buffered.
   direct,     ///< Round the page cache, or an error.
@@ -38,7 +40,9 @@ struct read_path {
   bool is_direct;  ///< Whether all of them go round the page cache.
 };
 
+/// A moment at which to stop waiting.
 using deadline = std::chrono::steady_clock::time_point;
+/// Waits for as long as it takes.
 inline constexpr deadline no_deadline = deadline::max();
 
 namespace detail {

@@ -225,7 +225,8 @@ inline std::unique_ptr<read_queue> make_read_queue(io_backend backend, const rea
 #endif
 #ifdef EMBSHARD_WITH_LIBURING
   if (backend == io_backend::io_uring)
-    return std::make_unique<uring_queue>(context.is_for_prefetches ? std::min(context.io.prefetch_depth, most) : depth);
+    return std::make_unique<uring_queue>(context.state.is_for_prefetches ? std::min(context.io.prefetch_depth, most)
+                                                                         : depth);
 #endif
   fail(errc::unsupported, "this build has no ", name_of(backend));
 }

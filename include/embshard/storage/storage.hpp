@@ -66,6 +66,7 @@ struct shard_info {
   }
 };
 
+/// How far a request has got.
 enum class row_state : std::uint8_t {
   pending,
   filled,
@@ -80,24 +81,32 @@ struct row_request {
   row_state state = row_state::pending;
 };
 
-/// What the sessions of one reader, or of one prefetch, share. It outlives them.
-struct read_context {
-  io_options io = {};
-  executor_ref threads = {};
-  std::pmr::memory_resource* memory = nullptr;
+struct read_context;
 
-  // The rest is for the library.
+namespace detail {
 
+/// The library's own part of a `read_context`.
+struct read_state {
   bool is_for_prefetches = false;
   bool is_warming = false;
   bool is_scanning = false;  ///< Of a shared queue: whether host caches are to keep none of what it reads.
   std::size_t cache_hits = 0;
   std::optional<read_path> path = {};
-  std::shared_ptr<detail::block_reader> files = {};
+  std::shared_ptr<block_reader> files = {};
   read_context* shared_queue = nullptr;  ///< If set, it has the `files` and the `path`.
   bool defers_queue = false;             ///< Whether the queue waits for `make_queue`, since more shards are to come.
   void (*make_queue)(read_context&) = nullptr;
-  const detail::session_layer* beneath_caches = nullptr;  ///< While a shard is being opened.
+  const session_layer* beneath_caches = nullptr;  ///< While a shard is being opened.
+};
+
+}  // namespace detail
+
+/// What the sessions of one reader, or of one prefetch, share. It outlives them.
+struct read_context {
+  io_options io = {};
+  executor_ref threads = {};
+  std::pmr::memory_resource* memory = nullptr;
+  detail::read_state state = {};
 };
 
 namespace detail {

@@ -57,7 +57,7 @@ class host_cache_session final : public any_session {
         [&](row_request& request, row_ref row) {
           copy_row(row, size, request.destination, request.destination + size.codes);
           request.state = row_state::filled;
-          ++context_.cache_hits;
+          ++context_.state.cache_hits;
         },
         [&](row_request& request) { misses_.add(request); });
     if (!is_borrowing) reader_.unpin();
@@ -77,8 +77,8 @@ class host_cache_session final : public any_session {
 
  private:
   void offer() noexcept {
-    const bool is_scanning = context_.shared_queue != nullptr && context_.shared_queue->is_scanning;
-    if (!misses_.requests().empty() && !is_scanning) cache_.offer(misses_.requests(), context_.is_warming);
+    const bool is_scanning = context_.state.shared_queue != nullptr && context_.state.shared_queue->state.is_scanning;
+    if (!misses_.requests().empty() && !is_scanning) cache_.offer(misses_.requests(), context_.state.is_warming);
     misses_.clear();
   }
 

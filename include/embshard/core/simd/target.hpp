@@ -46,6 +46,7 @@ namespace embshard {
 /// A family of CPU kernels. All give the same bits.
 enum class instruction_set : std::uint8_t { portable, avx2, avx512, neon };
 
+/// The name of the enumerator.
 constexpr std::string_view name_of(instruction_set set) {
   constexpr std::string_view names[] = {"portable", "avx2", "avx512", "neon"};
   return names[static_cast<std::size_t>(set)];

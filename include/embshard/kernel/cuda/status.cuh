@@ -62,68 +62,75 @@ inline error error_for(const fault& found) {
   }
 }
 
-}  // namespace detail
-
-/// A stream, and what the kernels on it have found wrong since the last `wait`. A fault never traps: its id is
-/// skipped, or its bag left empty. Use one from one thread at a time, and keep it while a graph that it was
-/// captured in can run.
-class checked_stream {
+/// What the library's calls do with a `checked_stream`.
+class stream_status {
  public:
-  /// `stream` belongs to `device`, and outlives this object.
-  explicit checked_stream(int device, cudaStream_t stream = nullptr, device_memory_resource* memory = nullptr)
+  stream_status(int device, cudaStream_t stream, device_memory_resource* memory)
       : stream_(stream), record_(device, memory), finished_(device) {
-    record_.reserve(sizeof(detail::status_record));
-    const detail::device_scope scope(device);
+    record_.reserve(sizeof(status_record));
+    const device_scope scope(device);
     clear();
   }
-
-  /// Waits for the work so far. Throws `error` for its first fault, and otherwise returns what it counted.
-  lookup_result wait() { return wait_naming({}); }
 
   [[nodiscard]] int device() const { return record_.device(); }
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
 
-  // The rest is for the library.
-
-  [[nodiscard]] detail::status_record* record() const {
-    return reinterpret_cast<detail::status_record*>(record_.data());
-  }
+  [[nodiscard]] status_record* record() const { return reinterpret_cast<status_record*>(record_.data()); }
 
   /// Follows the last work that was enqueued, in a graph too.
-  [[nodiscard]] const detail::cuda_event& finished() const { return finished_; }
+  [[nodiscard]] const cuda_event& finished() const { return finished_; }
 
   /// Runs `work`, which enqueues on the stream, with the device current.
   template <class Work>
   void enqueue(Work work) {
-    const detail::device_scope scope(device());
+    const device_scope scope(device());
     finished_.record_after(stream_, work);
   }
 
   /// As `wait`, with the names of a batch of tables for the message.
   lookup_result wait_naming(std::span<const std::string> tables) {
-    const detail::device_scope scope(device());
+    const device_scope scope(device());
     finished_.wait();
-    detail::status_record found{};
-    detail::check_cuda(cudaMemcpyAsync(&found, record(), sizeof(found), cudaMemcpyDeviceToHost, stream_),
-                       "read a status");
-    detail::check_cuda(cudaStreamSynchronize(stream_), "finish a lookup");
+    status_record found{};
+    check_cuda(cudaMemcpyAsync(&found, record(), sizeof(found), cudaMemcpyDeviceToHost, stream_), "read a status");
+    check_cuda(cudaStreamSynchronize(stream_), "finish a lookup");
     if ((found.rank | found.bad_ids | found.cache_misses) != 0) clear();
     if (found.rank == 0) return {found.bad_ids, found.cache_misses};
-    const error cause = detail::error_for(found.first);
+    const error cause = error_for(found.first);
     if (tables.empty()) throw error(cause);
-    detail::fail(cause.code(), "table '", tables[found.first.table], "': ", cause.what());
+    fail(cause.code(), "table '", tables[found.first.table], "': ", cause.what());
   }
 
  private:
   /// Waits, because a graph may be launched on another stream.
   void clear() {
-    detail::check_cuda(cudaMemsetAsync(record(), 0, sizeof(detail::status_record), stream_), "clear a status");
-    detail::check_cuda(cudaStreamSynchronize(stream_), "clear a status");
+    check_cuda(cudaMemsetAsync(record(), 0, sizeof(status_record), stream_), "clear a status");
+    check_cuda(cudaStreamSynchronize(stream_), "clear a status");
   }
 
   cudaStream_t stream_;
-  detail::device_buffer record_;
-  detail::cuda_event finished_;
+  device_buffer record_;
+  cuda_event finished_;
+};
+
+}  // namespace detail
+
+/// A stream, and what the kernels on it have found wrong since the last `wait`. A fault never traps: its id is
+/// skipped, or its bag left empty. Use one from one thread at a time, and keep it while a graph that it was
+/// captured in can run.
+class checked_stream : public detail::stream_status {
+ public:
+  /// `stream` belongs to `device`, and outlives this object.
+  explicit checked_stream(int device, cudaStream_t stream = nullptr, device_memory_resource* memory = nullptr)
+      : stream_status(device, stream, memory) {}
+
+  /// Waits for the work so far. Throws `error` for its first fault, and otherwise returns what it counted.
+  lookup_result wait() { return wait_naming({}); }
+
+  /// The GPU that it was made for.
+  using stream_status::device;
+  /// The stream that it was made with.
+  using stream_status::stream;
 };
 
 }  // namespace embshard

@@ -17,10 +17,12 @@ namespace embshard {
 template <precision P>
 class device_table_view {
  public:
+  /// Rows in one buffer. Throws unless `bytes` is whole rows.
   device_table_view(device_span<const std::byte> bytes, std::size_t dim, row_layout layout = {})
       : device_table_view(table_view<P>({bytes.pointer, bytes.count}, dim, layout),
                           layout.params != params_place::before) {}
 
+  /// Codes and parameters in two arrays, as for `table_view`.
   device_table_view(device_span<const std::byte> codes, device_span<const std::byte> params, std::size_t dim)
       : device_table_view(table_view<P>({codes.pointer, codes.count}, {params.pointer, params.count}, dim), false) {}
 
@@ -30,12 +32,16 @@ class device_table_view {
     detail::check_dim(dim);
   }
 
+  /// Where the rows are.
   [[nodiscard]] __host__ __device__ const device_rows& rows() const { return rows_; }
+  /// The columns of a row.
   [[nodiscard]] __host__ __device__ std::size_t dim() const { return dim_; }
+  /// Whether there is such a row.
   [[nodiscard]] __host__ __device__ bool contains(std::int64_t row) const {
     return static_cast<std::uint64_t>(row) < rows_.count;
   }
 
+  /// Whether a load may pass the end of the last row's codes.
   [[nodiscard]] bool is_padded() const { return is_padded_; }
 
   /// One value, with the bits that a gather gives. Neither argument is checked.

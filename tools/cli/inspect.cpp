@@ -1,25 +1,30 @@
-// embshard convert, inspect and verify.
+// embshard inspect and verify.
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
-#include "cli/progress.hpp"
 #include "embshard/io/checkpoint.hpp"
+#include "embshard/io/collection_file.hpp"
+#include "embshard/io/npy.hpp"
 #include "embshard/io/table_file.hpp"
-#include "prebuilt/kernels.hpp"
 
 namespace embshard::tools {
 namespace {
 
-using json = nlohmann::ordered_json;
+using document = nlohmann::ordered_json;
 
-json describe(const std::string& path) {
+document describe(const std::string& path) {
   const detail::file_kind kind = kind_of(path);
-  json tensors = json::array();
+  document tensors = document::array();
   const auto add = [&](const std::string& name, const std::string& type, const std::vector<std::uint64_t>& shape) {
     tensors.push_back({{"name", name}, {"type", type}, {"shape", shape}});
   };
+  if (is_saved_collection(path)) {
+    for (const table_config& table : open_collection(path))
+      add(table.source.name, table.source.format.name, {table.source.rows, table.source.dim});
+    return {{"format", "collection"}, {"tensors", tensors}};
+  }
   if (kind == detail::file_kind::safetensors) {
     checkpoint model(path);
     for (const auto& [name, file] : model.tensors()) {
@@ -48,37 +53,35 @@ json describe(const std::string& path) {
 
 }  // namespace
 
-void run_convert(const table_arguments& table, const std::string& destination) {
-  const matrix_source source = open_matrix(table, destination);
-  thread_pool threads(table.threads);
-  progress_bar progress(source.rows);
-  with_precision(precision_for(table, source),
-                 [&]<class P>(P /*precision*/) { save_table<P>(progress.following(source), destination, {threads}); });
-}
-
 void run_inspect(const std::string& path, bool as_json) {
-  const json description = describe(path);
-  if (as_json) {
-    std::cout << description.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
-    return;
-  }
+  const document description = describe(path);
+  if (as_json) return print_json(description);
   for (const auto& [key, value] : description.items()) {
-    if (key != "tensors" && value != json(""))
+    if (key != "tensors" && value != document(""))
       std::cout << key << ": " << (value.is_string() ? printable(value) : value.dump()) << '\n';
   }
-  for (const json& tensor : description["tensors"]) {
+  for (const document& tensor : description["tensors"]) {
     std::cout << printable(tensor["name"]) << ": " << printable(tensor["type"]) << ' '
               << detail::shape_text(tensor["shape"].get<std::vector<std::uint64_t>>()) << '\n';
   }
 }
 
-void run_verify(const std::string& path) {
-  if (describe(path)["format"] != "embshard") {
-    std::cout << printable(path) << ": the header is sound and all its data is there; this format has no checksums\n";
-    return;
+void run_verify(const std::string& path, bool as_json) {
+  const std::string format = describe(path)["format"];
+  const bool has_checksums = format == "embshard" || format == "collection";
+  if (format == "embshard") table_file(path).verify();
+  if (format == "collection") {
+    const nlohmann::json manifest = detail::read_json(path + "/collection.json");
+    for (const nlohmann::json& entry : manifest["tables"]) {
+      table_file(path + "/" + entry["file"].get<std::string>()).verify();
+      if (entry.contains("virtual") && !entry["virtual"].is_null())
+        table_file(path + "/" + entry["virtual"]["file"].get<std::string>()).verify();
+    }
   }
-  table_file(path).verify();
-  std::cout << printable(path) << ": every block passes its checksum\n";
+  if (as_json) return print_json({{"format", format}, {"is_sound", true}, {"has_checksums", has_checksums}});
+  std::cout << printable(path)
+            << (has_checksums ? ": every block passes its checksum\n"
+                              : ": the header is sound and all its data is there; this format has no checksums\n");
 }
 
 }  // namespace embshard::tools

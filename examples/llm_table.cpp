@@ -1,0 +1,61 @@
+// An LLM's token table, gathered from its checkpoint where it lies. Each chunk of a prompt is read while the one before
+// it is being worked on. Usage: llm_table CHECKPOINT TENSOR TOKEN...
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <iostream>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/io/checkpoint.hpp"
+#include "prebuilt/kernels.hpp"  // Or "embshard/embshard.hpp".
+
+namespace es = embshard;
+
+namespace {
+
+constexpr std::size_t chunk_tokens = 2;  // Hundreds, in earnest.
+
+/// Nothing is converted or copied, so the table has the checkpoint's precision.
+es::lease open_in_place(const es::matrix_source& source) {
+  return es::with_precision(source.format.name, [&]<class P>(P /*precision*/) -> es::lease {
+    return es::table<P, es::table_wise, es::cached<es::cpu, es::ssd<es::in_place>>>(source, {}, {.bytes = 64 << 20});
+  });
+}
+
+/// Stands for the model's layers.
+void run_layers(std::span<const float> rows, std::size_t dim) {
+  for (std::size_t start = 0; start < rows.size(); start += dim) std::cout << rows[start] << " ";
+}
+
+void prefill(const es::lease& table, std::span<const std::int64_t> prompt) {
+  es::reader reader = table.reader();
+  const auto chunk_at = [&](std::size_t first) {
+    first = std::min(first, prompt.size());
+    return prompt.subspan(first, std::min(chunk_tokens, prompt.size() - first));
+  };
+  es::prefetched next = reader.prefetch(chunk_at(0));
+  for (std::size_t first = 0; first < prompt.size(); first += chunk_tokens) {
+    std::vector<float> rows(chunk_at(first).size() * table.dim());
+    reader.gather(std::exchange(next, reader.prefetch(chunk_at(first + chunk_tokens))), rows);
+    run_layers(rows, table.dim());
+  }
+  std::cout << "\n";
+}
+
+}  // namespace
+
+int main(int count, char** words) try {
+  if (count < 4) {
+    std::cerr << "Usage: llm_table CHECKPOINT TENSOR TOKEN...\n";
+    return 2;
+  }
+  std::vector<std::int64_t> prompt(static_cast<std::size_t>(count - 3));
+  std::transform(words + 3, words + count, prompt.begin(), [](const char* token) { return std::stoll(token); });
+  prefill(open_in_place(es::checkpoint(words[1]).matrix(words[2])), prompt);
+} catch (const std::exception& failure) {
+  std::cerr << failure.what() << "\n";
+  return 1;
+}

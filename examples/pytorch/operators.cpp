@@ -1,0 +1,189 @@
+// embshard's lookup and MoE combine as PyTorch operators, on CPU tensors. embshard_torch.py adds the rest.
+//
+// A lookup names its table by file and budget, not by a handle, so a saved graph works in another process.
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <torch/library.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "embshard/io/table_file.hpp"
+#include "embshard/storage/direct_file.hpp"
+#include "prebuilt/kernels.hpp"  // Or "embshard/embshard.hpp".
+
+namespace es = embshard;
+
+namespace {
+
+/// The first rows of a table file in RAM, and the others read from the file through a cache.
+class tiered_table {
+ public:
+  tiered_table(const std::string& path, double ram_share, std::size_t cache_bytes)
+      : table_(open(path, ram_share, cache_bytes)) {}
+
+  /// Each concurrent call gets a reader of its own.
+  template <class Work>
+  void with_reader(Work work) {
+    std::unique_lock lock(mutex_);
+    if (idle_.empty()) idle_.push_back(table_.reader());
+    es::reader reader = std::move(idle_.back());
+    idle_.pop_back();
+    lock.unlock();
+    work(reader);
+    lock.lock();
+    idle_.push_back(std::move(reader));
+  }
+
+ private:
+  static es::lease open(const std::string& path, double ram_share, std::size_t cache_bytes) {
+    using drive = es::ssd<es::direct_file>;
+    const es::matrix_source source = es::table_file(path).matrix();
+    es::plan layout = es::row_wise::by_share(ram_share, 1 - ram_share).cut({source.rows, source.dim, 1, 2});
+    layout.shards[1].cache_bytes = cache_bytes;
+    const auto where = es::places<es::cpu, drive>().add<es::cpu>().add<drive>();
+    return es::collection<es::fp32, es::fp16, es::bf16, es::int8, es::int8_half, es::int4, es::int2>(
+               {{source, {}, {}, layout}}, where)
+        .table(source.name);
+  }
+
+  es::lease table_;
+  std::mutex mutex_;
+  std::vector<es::reader> idle_;
+};
+
+std::mutex tables_mutex;
+std::map<std::tuple<std::string, double, std::int64_t>, std::shared_ptr<tiered_table>> open_tables;
+
+std::shared_ptr<tiered_table> table_for(const std::string& path, double ram_share, std::int64_t cache_bytes) {
+  TORCH_CHECK(cache_bytes >= 0, "cache_bytes is negative");
+  const std::scoped_lock lock(tables_mutex);
+  std::shared_ptr<tiered_table>& table = open_tables[{path, ram_share, cache_bytes}];
+  if (table == nullptr) table = std::make_shared<tiered_table>(path, ram_share, static_cast<std::size_t>(cache_bytes));
+  return table;
+}
+
+void close_table(const std::string& path) {
+  const std::scoped_lock lock(tables_mutex);
+  std::erase_if(open_tables, [&](const auto& entry) { return std::get<0>(entry.first) == path; });
+}
+
+// These take contiguous tensors.
+
+template <class T>
+std::span<T> span_of(const at::Tensor& tensor) {
+  return {static_cast<T*>(tensor.data_ptr()), static_cast<std::size_t>(tensor.numel())};
+}
+
+es::index_span indices_of(const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kInt) return span_of<std::int32_t>(tensor);
+  TORCH_CHECK(tensor.scalar_type() == at::kLong, "indices must be int32 or int64, not ", tensor.scalar_type());
+  return span_of<std::int64_t>(tensor);
+}
+
+/// Calls `use` with a value of the tensor's element type.
+template <class Use>
+void with_element(const at::Tensor& tensor, Use use) {
+  TORCH_CHECK(tensor.dim() == 2, "expected a matrix, not a tensor of shape ", tensor.sizes());
+  if (tensor.scalar_type() == at::kHalf) return use(es::float16{});
+  if (tensor.scalar_type() == at::kBFloat16) return use(es::bfloat16{});
+  TORCH_CHECK(tensor.scalar_type() == at::kFloat, "values must be float32, float16 or bfloat16, not ",
+              tensor.scalar_type());
+  use(float{});
+}
+
+template <class T>
+auto rows_of(const at::Tensor& matrix) {
+  return es::rows_of(span_of<const T>(matrix), static_cast<std::size_t>(matrix.size(1)));
+}
+
+at::Tensor as_floats(const at::Tensor& tensor) { return tensor.to(at::kFloat).contiguous(); }
+
+void save_table(const at::Tensor& weight, const std::string& path, const std::string& precision) {
+  const at::Tensor dense = weight.contiguous();
+  with_element(dense, [&]<class T>(T /*element*/) {
+    const es::matrix_source source = es::matrix("weight", rows_of<T>(dense));
+    es::with_precision(precision, [&]<class P>(P /*precision*/) { es::save_table<P>(source, path); });
+  });
+  close_table(path);
+}
+
+std::vector<std::int64_t> table_shape(const std::string& path) {
+  const es::matrix_source source = es::table_file(path).matrix();
+  return {static_cast<std::int64_t>(source.rows), static_cast<std::int64_t>(source.dim)};
+}
+
+/// `offsets` has one entry for each bag, and the end.
+at::Tensor lookup(const at::Tensor& ids, const at::Tensor& offsets, const std::optional<at::Tensor>& weights,
+                  const std::string& path, double ram_share, std::int64_t cache_bytes, std::int64_t dim,
+                  const std::string& mode, std::optional<std::int64_t> padding_idx) {
+  TORCH_CHECK(mode == "sum" || mode == "mean" || mode == "max", "mode is '", mode, "', not sum, mean or max");
+  TORCH_CHECK(offsets.dim() == 1 && offsets.numel() != 0, "offsets must be flat, and have the end of the last bag");
+  const at::Tensor dense_ids = ids.contiguous(), bounds = offsets.contiguous(),
+                   factors = weights ? as_floats(*weights) : at::empty({0}, at::kFloat);
+  at::Tensor out = at::empty({offsets.numel() - 1, dim}, at::kFloat);
+  table_for(path, ram_share, cache_bytes)->with_reader([&](es::reader& reader) {
+    reader.pool({indices_of(dense_ids), indices_of(bounds), span_of<const float>(factors)},
+                mode == "sum"    ? es::sum
+                : mode == "mean" ? es::mean
+                                 : es::max,
+                span_of<float>(out), {.padding_idx = padding_idx});
+  });
+  return out;
+}
+
+es::token_slots slots_of(const at::Tensor& indices) {
+  TORCH_CHECK(indices.dim() == 2, "indices must be [tokens, top_k], not ", indices.sizes());
+  return {indices_of(indices), static_cast<std::size_t>(indices.size(1))};
+}
+
+at::Tensor combine(const at::Tensor& experts, const at::Tensor& indices, const at::Tensor& weights) {
+  const at::Tensor rows = experts.contiguous(), slots = indices.contiguous(), factors = as_floats(weights);
+  at::Tensor out;
+  with_element(rows, [&]<class T>(T /*element*/) {
+    out = at::empty({indices.size(0), rows.size(1)}, rows.options());
+    es::combine(rows_of<T>(rows), slots_of(slots), span_of<const float>(factors), span_of<T>(out));
+  });
+  return out;
+}
+
+std::tuple<at::Tensor, at::Tensor> combine_backward(const at::Tensor& grad, const at::Tensor& experts,
+                                                    const at::Tensor& indices, const at::Tensor& weights) {
+  const at::Tensor rows = experts.contiguous(), slots = indices.contiguous(), factors = as_floats(weights),
+                   grad_out = grad.to(experts.scalar_type()).contiguous();
+  const at::Tensor grad_experts = at::empty(rows.sizes(), rows.options()),
+                   grad_weights = at::empty(factors.sizes(), at::kFloat);
+  thread_local es::workspace space;
+  with_element(rows, [&]<class T>(T /*element*/) {
+    es::combine_backward(rows_of<T>(rows), slots_of(slots), span_of<const float>(factors), rows_of<T>(grad_out),
+                         span_of<T>(grad_experts), es::host_output(span_of<float>(grad_weights)), space);
+  });
+  return {grad_experts, grad_weights.to(weights.scalar_type())};
+}
+
+}  // namespace
+
+TORCH_LIBRARY(embshard, library) {
+  library.def(
+      "lookup(Tensor ids, Tensor offsets, Tensor? weights, str path, float ram_share, int cache_bytes, int dim, str "
+      "mode, int? padding_idx) -> Tensor");
+  library.def("combine(Tensor experts, Tensor indices, Tensor weights) -> Tensor");
+  library.def("combine_backward(Tensor grad, Tensor experts, Tensor indices, Tensor weights) -> (Tensor, Tensor)");
+  // These act on files, so they are for eager code only.
+  library.def("save_table(Tensor weight, str path, str precision) -> ()");
+  library.def("table_shape(str path) -> int[]", table_shape);
+  library.def("close_table(str path) -> ()", close_table);
+}
+
+TORCH_LIBRARY_IMPL(embshard, CPU, library) {
+  library.impl("lookup", lookup);
+  library.impl("combine", combine);
+  library.impl("combine_backward", combine_backward);
+  library.impl("save_table", save_table);
+}

@@ -1,0 +1,31 @@
+// Sizes as people write them.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace embshard::detail {
+
+/// Such as "1048576", "8GiB" or "1.5 TB". A lower-case b may mean bits, and a bare G either base, so neither is taken.
+inline std::optional<std::uint64_t> parse_bytes(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  double amount = 0;
+  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), amount);
+  std::string unit(end, text.data() + text.size());
+  std::erase(unit, ' ');
+  if (!unit.empty() && unit != "B") {
+    const std::size_t power = std::string_view("KMGTP").find(unit[0] == 'k' ? 'K' : unit[0]);
+    if (power == std::string_view::npos || (unit.substr(1) != "B" && unit.substr(1) != "iB")) return std::nullopt;
+    amount *= std::pow(unit.size() == 3 ? 1024.0 : 1000.0, static_cast<double>(power + 1));
+  }
+  if (status != std::errc{} || !(amount >= 0 && amount < 0x1p63)) return std::nullopt;
+  return static_cast<std::uint64_t>(amount);
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,62 @@
+"""Checks the manual's links, writes its snippets as one program, and looks for public names without a comment.
+
+Usage: check.py FOLDER, where Doxygen has left xml/ and where snippets.cu goes.
+"""
+
+import re
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT, FOLDER = Path(__file__).resolve().parents[2], Path(sys.argv[1])
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+# The concepts document these members for every type that has them.
+OF_A_POLICY = {"name", "options", "shard", "append", "seal", "open", "has_rows", "param_bytes", "encode", "params", "cut", "run", "concurrency", "direct_file", "in_place", "rocksdb_storage"}
+
+
+def broken_links(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor and path.is_file() else []
+        anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+        if not path.exists() or (anchor and anchor not in anchors):
+            yield f"{page.name} links to {target}#{anchor}, which is not there"
+
+
+def snippets_program():
+    includes, functions = ['#include "docs/context.cuh"'], []
+    for number, page in enumerate(MANUAL):
+        text, blocks = page.read_text(), []
+        for block in re.finditer(r"^```cpp\n(.*?)^```", text, re.M | re.S):
+            includes += re.findall(r"^#include.*", block[1], re.M)
+            line = text.count("\n", 0, block.start(1)) + 1
+            blocks.append(f'{{\n#line {line} "{page}"\n' + re.sub(r"^#include.*", "", block[1], flags=re.M))
+        functions.append(f"void page_{number}() {{{''.join(blocks)}{'}' * len(blocks)}}}")
+    return "\n".join([*includes, *functions, ""])
+
+
+def text_of(node, *tags):
+    return "".join("".join(part.itertext()) for tag in tags for part in node.findall(tag)).strip()
+
+
+def uncommented_names():
+    """Types, functions and constants. A struct's fields are commented where their names do not say it all."""
+    files = [file for kind in ("class", "struct", "concept") for file in FOLDER.glob(f"xml/{kind}*")]
+    for file in [*files, FOLDER / "xml/namespaceembshard.xml"]:
+        scope = ElementTree.parse(file).getroot().find("compounddef")
+        path, is_namespace = scope.findtext("compoundname"), scope.get("kind") == "namespace"
+        if scope.get("prot") == "private" or "detail" in path or re.search("::(shard|session|options)$", path.removeprefix("embshard::")):
+            continue
+        for node in [*([] if is_namespace else [scope]), *scope.iter("memberdef")]:
+            name = node.findtext("name") or path
+            is_field = node.get("kind") in ("variable", "friend") and not is_namespace
+            is_implied = name.startswith(("operator", "~")) or name in OF_A_POLICY
+            is_internal = re.search("detail::|=de(fault|lete)", text_of(node, "type", "argsstring"))
+            is_exempt = node.get("prot", "public") != "public" or is_field or is_implied or is_internal
+            if not is_exempt and not text_of(node, "briefdescription", "detaileddescription"):
+                yield f"{path}: {name} has no comment"
+
+
+(FOLDER / "snippets.cu").write_text(snippets_program())
+faults = [fault for page in [*MANUAL, *ROOT.glob("*.md")] for fault in broken_links(page)] + list(uncommented_names())
+sys.exit("\n".join(faults) or 0)

@@ -1,0 +1,178 @@
+"""Exports real models, converts them, and compares lookups with the models' own. Usage: export_test.py TOOL"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import torch
+import torchrec
+from export_model import export
+from safetensors.torch import load_file, save_file
+from torch.ao.quantization import PlaceholderObserver, QConfig
+from torchrec.distributed import sharding_plan
+from torchrec.distributed.global_settings import set_propogate_device
+from torchrec.distributed.quant_embeddingbag import QuantEmbeddingBagCollectionSharder
+from torchrec.distributed.quant_state import sharded_tbes_weights_spec
+from torchrec.distributed.shard import _shard_modules
+from torchrec.distributed.types import ShardingEnv, ShardingPlan
+from torchrec.modules import mc_modules
+from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
+from torchrec.quant import embedding_modules as quant
+
+TOOL = str(Path(sys.argv[1]).resolve())
+ROWS, DIM, CPU = 50, 32, torch.device("cpu")
+IDS, LENGTHS = torch.tensor([0, 49, 7, 25, 25, 13]), torch.tensor([2, 0, 3, 1])
+
+
+def bags():
+    poolings = {"users": torchrec.PoolingType.SUM, "wörter": torchrec.PoolingType.MEAN}
+    tables = [
+        torchrec.EmbeddingBagConfig(ROWS, DIM, name, feature_names=[f"f_{name}"], pooling=how)
+        for name, how in poolings.items()
+    ]
+    return torchrec.EmbeddingBagCollection(tables, device=CPU)
+
+
+def quantized(module, dtype, is_split, kind=quant.EmbeddingBagCollection):
+    module.qconfig = QConfig(
+        PlaceholderObserver.with_args(dtype=torch.float), PlaceholderObserver.with_args(dtype=dtype)
+    )
+    if is_split:
+        quant.quant_prep_enable_quant_state_dict_split_scale_bias(module)
+    return kind.from_float(module)
+
+
+def sharded(module, how):
+    set_propogate_device(True)  # Or the shards would go to GPUs.
+    model = torch.nn.ModuleDict({"ebc": module})
+    sharder = QuantEmbeddingBagCollectionSharder(fused_params={"__register_quant_state_dict_split_scale_bias": True, "__register_tbes_in_named_modules": True})
+    plan = sharding_plan.construct_module_sharding_plan(module, {"users": how, "wörter": how}, sharder, 2, 2, "cpu")
+    return _shard_modules(model, ShardingEnv.from_local(2, 0), CPU, ShardingPlan({"ebc": plan}), [sharder])
+
+
+class ExportTest(unittest.TestCase):
+    def setUp(self):
+        torch.manual_seed(0)
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.path = str(self.folder / "model")
+        save_file(
+            {"indices": IDS, "offsets": torch.cat([torch.zeros(1).long(), LENGTHS.cumsum(0)])}, self.folder / "batch"
+        )
+
+    def tool(self, *arguments):
+        done = subprocess.run([TOOL, *arguments], cwd=self.folder, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return done.stdout
+
+    def convert(self, *options):
+        """Each table's entry in the saved collection. None may have been requantized."""
+        tables = json.loads(self.tool("convert", "model", "saved", "--all", "--json", *options))["tables"]
+        self.assertEqual([table["from"] for table in tables], [table["to"] for table in tables])
+        entries = json.loads((self.folder / "saved/collection.json").read_text())["tables"]
+        return {table["name"]: entry for table, entry in zip(tables, entries, strict=True)}
+
+    def look_up(self, name, pooling, *options):
+        self.tool(
+            "lookup", "saved", "--tensor", name, "--pooling", pooling, "--batch", "batch", "--out", "out", *options
+        )
+        return load_file(self.folder / "out")["output"]
+
+    def check_bags(self, reference, *options):
+        entries = self.convert(*options)
+        expected = reference(
+            torchrec.KeyedJaggedTensor(["f_users", "f_wörter"], IDS.repeat(2), lengths=LENGTHS.repeat(2))
+        )
+        self.assertEqual(list(entries), ["users", "wörter"])
+        for name, entry in entries.items():
+            torch.testing.assert_close(self.look_up(name, entry["pooling"]), expected[entry["features"][0]].detach())
+
+    def test_float_and_quantized_collections(self):
+        export(torch.nn.ModuleDict({"dense": torch.nn.Linear(2, 2), "sparse": (floats := bags())}), self.path)
+        self.check_bags(floats)
+        for dtype in torch.qint8, torch.quint4x2, torch.quint2x4, torch.float16:
+            for is_split in False, True:
+                with self.subTest(dtype=dtype, is_split=is_split):
+                    export(module := quantized(bags(), dtype, is_split), self.path)
+                    self.check_bags(module)
+
+    def test_sharded_collections(self):
+        for how in sharding_plan.table_wise(0), sharding_plan.row_wise(), sharding_plan.column_wise([0, 1]):
+            for dtype in torch.qint8, torch.quint4x2:
+                with self.subTest(how=how, dtype=dtype):
+                    whole = quantized(bags(), dtype, True)
+                    model = sharded(whole, how)
+                    model["ebc"].load_state_dict(whole.state_dict(), strict=False)
+                    export(model, self.path)
+                    self.check_bags(whole)
+
+    def test_a_state_dict_saved_without_the_script(self):
+        whole = quantized(bags(), torch.qint8, True)
+        model = sharded(whole, sharding_plan.row_wise())
+        model["ebc"].load_state_dict(whole.state_dict(), strict=False)
+        tables = [
+            {
+                "name": table.name,
+                "data_type": "INT8",
+                "embedding_dim": DIM,
+                "feature_names": table.feature_names,
+                "pooling": table.pooling.name,
+            }
+            for table in whole.embedding_bag_configs()
+        ]
+        specs = sharded_tbes_weights_spec(model)
+        for state in whole.state_dict(), {key: value for key, value in model.state_dict().items() if key in specs}:
+            save_file(
+                {key: value.clone(memory_format=torch.contiguous_format) for key, value in state.items()}, self.path
+            )
+            for table in tables if specs.keys() & state.keys() else []:
+                table["shards"] = [
+                    {"tensor": key, "shard_offsets": spec.shard_offsets}
+                    for key, spec in specs.items()
+                    if key.endswith(f"{table['name']}.weight")
+                ]
+            (self.folder / "config.json").write_text(json.dumps({"tables": tables}))
+            self.check_bags(whole, "--config", "config.json")
+        self.assertEqual(len(tables[0]["shards"]), 2)
+
+    def test_sequence_collections_and_plain_modules(self):
+        sequences = torchrec.EmbeddingCollection(
+            [torchrec.EmbeddingConfig(ROWS, DIM, "goods", feature_names=["f"])], device=CPU
+        )
+        sequences = quantized(sequences, torch.quint4x2, False, quant.EmbeddingCollection)
+        bag = torch.nn.EmbeddingBag(ROWS, 6, mode="max", padding_idx=7, dtype=torch.bfloat16)
+        export(torch.nn.ModuleDict({"a": sequences, "b": bag}), self.path)
+        entry = self.convert()["b"]
+        expected = sequences(torchrec.KeyedJaggedTensor(["f"], IDS, lengths=LENGTHS))["f"].values()
+        torch.testing.assert_close(self.look_up("goods", "none"), expected)
+        pooled = self.look_up("b", entry["pooling"], "--padding-idx", str(entry["padding_idx"]))
+        torch.testing.assert_close(pooled, bag(IDS, LENGTHS.cumsum(0) - LENGTHS).float().detach())
+
+    def test_managed_collision_is_refused_by_name(self):
+        module = bags()
+        remaps = {
+            name: mc_modules.MCHManagedCollisionModule(ROWS, CPU, mc_modules.LFU_EvictionPolicy(), 1)
+            for name in ("users", "wörter")
+        }
+        model = ManagedCollisionEmbeddingBagCollection(
+            module, mc_modules.ManagedCollisionCollection(remaps, module.embedding_bag_configs())
+        )
+        with self.assertRaisesRegex(ValueError, "'zch' is a ManagedCollisionEmbeddingBagCollection"):
+            export(torch.nn.ModuleDict({"zch": model}), self.path)
+        save_file({key: value.clone() for key, value in model.state_dict().items()}, self.path)
+        self.assertIn("managed-collision", subprocess.getoutput(f"{TOOL} convert {self.path} {self.path}-saved --all"))
+
+    def test_a_table_is_never_copied_whole(self):
+        bag = torch.nn.EmbeddingBag(1, 256)
+        bag.weight = torch.nn.Parameter(bag.weight.detach().expand(400_000, 256))
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        export(bag, self.path)
+        self.assertLess(
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, Path(self.path).stat().st_size / 1024 / 2
+        )
+
+
+unittest.main(argv=sys.argv[:1])

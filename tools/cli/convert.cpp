@@ -1,0 +1,128 @@
+// embshard convert: one matrix to a table file, or a whole model to a saved collection.
+#include <cmath>
+#include <deque>
+#include <iostream>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+#include "cli/progress.hpp"
+#include "embshard/io/collection_file.hpp"
+#include "embshard/io/state_dict.hpp"
+#include "prebuilt/kernels.hpp"
+
+namespace embshard::tools {
+namespace {
+
+/// Encodes a source as it is read, and compares each value with what it becomes.
+class conversion {
+ public:
+  conversion(matrix_source source, const std::string& precision, executor_ref threads)
+      : source_(std::move(source)), threads_(threads) {
+    with_precision(precision, [&]<class P>(P /*precision*/) {
+      format_ = format_of<P>();
+      encoders_ = detail::encoders_for<P>(cpu_options{}.instructions);
+    });
+  }
+
+  [[nodiscard]] matrix_source encoded() {
+    if (source_.format.name == format_.name) return source_;
+    const auto read = [this](std::uint64_t first, std::span<std::byte> out) { encode(first, out); };
+    return {source_.name, source_.rows, source_.dim, format_, read, {}, source_.ids};
+  }
+
+  [[nodiscard]] nlohmann::ordered_json report() const {
+    return {{"name", source_.name},
+            {"rows", source_.rows},
+            {"dim", source_.dim},
+            {"from", source_.format.name},
+            {"to", format_.name},
+            {"bytes", source_.rows * format_.size(source_.dim).total()},
+            {"max_error", max_error_},
+            {"relative_rms_error", squared_errors_ == 0 ? 0 : std::sqrt(squared_errors_ / squared_values_)}};
+  }
+
+ private:
+  void encode(std::uint64_t first, std::span<std::byte> out) {
+    const row_size size = format_.size(source_.dim), source_size = source_.format.size(source_.dim);
+    const detail::row_geometry geometry({}, size, out.size() / size.total());
+    host_rows originals;
+    matrix_source tapped = source_;
+    tapped.read = [&](std::uint64_t from, std::span<std::byte> bytes) {
+      source_.read(from, bytes);
+      originals = detail::row_geometry({}, source_size, bytes.size() / source_size.total()).view(bytes.data());
+    };
+    detail::encode_stream(tapped, {first, first + out.size() / size.total()}, format_, encoders_, threads_,
+                          [&](std::uint64_t from, const host_rows& rows) {
+                            geometry.store(rows, out.data(), from - first);
+                            compare(originals, rows);
+                          });
+  }
+
+  void compare(const host_rows& originals, const host_rows& rows) {
+    std::vector<float> before(source_.dim), after(source_.dim);
+    for (std::uint64_t row = 0; row < rows.count; ++row) {
+      source_.format.decode(originals[row], before);
+      format_.decode(rows[row], after);
+      for (std::size_t column = 0; column < before.size(); ++column) {
+        const double value = before[column], difference = std::abs(after[column] - value);
+        if (!std::isfinite(difference)) continue;
+        max_error_ = std::max(max_error_, difference);
+        squared_errors_ += difference * difference;
+        squared_values_ += value * value;
+      }
+    }
+  }
+
+  matrix_source source_;
+  executor_ref threads_;
+  row_format format_;
+  detail::encoder_set encoders_{};
+  double max_error_ = 0, squared_errors_ = 0, squared_values_ = 0;
+};
+
+void print(const std::deque<conversion>& tables, bool as_json) {
+  nlohmann::ordered_json reports = nlohmann::ordered_json::array();
+  for (const conversion& table : tables) reports.push_back(table.report());
+  if (as_json) return print_json({{"tables", reports}});
+  for (const nlohmann::ordered_json& table : reports) {
+    std::cout << printable(table["name"]) << ": " << table["rows"] << " x " << table["dim"] << " as "
+              << table["to"].get<std::string>() << ", " << detail::bytes_text(table["bytes"]);
+    if (table["from"] == table["to"]) {
+      std::cout << ", copied as it is\n";
+      continue;
+    }
+    std::cout.precision(3);
+    std::cout << "; error " << 100 * table["relative_rms_error"].get<double>() << "% of the values' RMS, and "
+              << table["max_error"].get<double>() << " at most\n";
+  }
+}
+
+}  // namespace
+
+void run_convert(const convert_arguments& arguments) {
+  const table_arguments& input = arguments.table;
+  std::vector<table_config> tables;
+  if (!arguments.takes_all) {
+    tables.push_back({open_matrix(input, arguments.destination)});
+  } else {
+    tables =
+        is_saved_collection(input.file) ? open_collection(input.file) : open_state_dict(input.file, arguments.config);
+  }
+  thread_pool threads(input.threads);
+  std::deque<conversion> conversions;
+  {
+    progress_bar progress;
+    for (table_config& table : tables)
+      table.source = progress.following(
+          conversions.emplace_back(table.source, precision_for(input, table.source), threads).encoded());
+    if (arguments.takes_all) {
+      save_collection(tables, arguments.destination);
+    } else {
+      with_precision(tables[0].source.format.name,
+                     [&]<class P>(P /*precision*/) { save_table<P>(tables[0].source, arguments.destination); });
+    }
+  }
+  print(conversions, arguments.as_json);
+}
+
+}  // namespace embshard::tools

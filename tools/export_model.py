@@ -1,0 +1,166 @@
+#!/usr/bin/env python3
+"""Saves a PyTorch or TorchRec model's embedding tables, with their configuration, as one safetensors file.
+
+    embshard-export my_package.models:load_ranker ranker.safetensors
+
+calls `load_ranker()` for the model. From Python, `export(model, path)` does the same.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import struct
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+DTYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.uint8: "U8", torch.int64: "I64"}
+PIECE_BYTES = 16 << 20
+Table = dict[str, Any]
+
+
+def embedding_modules(module: Any, path: str = "") -> Iterator[tuple[str, Any, list[Any]]]:
+    """Each module that holds tables, with TorchRec's configurations of them."""
+    if "ManagedCollision" in type(module).__name__:
+        raise ValueError(f"'{path}' is a {type(module).__name__}, whose mapping of ids embshard does not apply")
+    for name in "embedding_bag_configs", "embedding_configs", "_embedding_bag_configs", "_embedding_configs":
+        if (configs := getattr(module, name, None)) is not None:
+            yield path, module, configs() if callable(configs) else configs
+            return
+    if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
+        yield path, module, []
+    for name, child in module.named_children():
+        yield from embedding_modules(child, f"{path}.{name}".lstrip("."))
+
+
+def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
+    if module.max_norm is not None:
+        raise ValueError(f"'{path}' has a max_norm, which rescales rows at each lookup")
+    key = f"{path}.weight".lstrip(".")
+    tensors[key] = module.weight
+    pooling = getattr(module, "mode", "none").upper()
+    return {"name": path or "weight", "tensor": key, "pooling": pooling, "padding_idx": module.padding_idx}
+
+
+def local_shards(value: Any) -> list[tuple[list[int], Any]]:
+    if hasattr(value, "to_local"):
+        if value.to_local().shape != value.shape:
+            raise ValueError("a table is a DTensor over several ranks: gather the model on one first")
+        value = value.to_local()
+    if not hasattr(value, "local_shards"):
+        return [([0, 0], value)]
+    if len(value.local_shards()) != len(value.metadata().shards_metadata):
+        raise ValueError("a table has shards on other ranks: gather the model on one first")
+    return sorted(
+        ((list(shard.metadata.shard_offsets), shard.tensor) for shard in value.local_shards()), key=lambda s: s[0]
+    )
+
+
+def describe_torchrec(path: str, config: Any, state: dict[str, Any], tensors: dict[str, Any]) -> Table:
+    key = next(
+        key for key in (f"embedding_bags.{config.name}.weight", f"embeddings.{config.name}.weight") if key in state
+    )
+    table = {
+        name: getattr(config, name, None)
+        for name in ("name", "embedding_dim", "num_embeddings", "feature_names", "use_virtual_table")
+    }
+    table |= {
+        "data_type": config.data_type.name,
+        "pooling": config.pooling.name if hasattr(config, "pooling") else "NONE",
+        "shards": [],
+    }
+    if table["use_virtual_table"]:
+        table["total_num_buckets"] = config.total_num_buckets
+    for number, (offsets, weight) in enumerate(local_shards(state[key])):
+        name = f"{path}.{key}".lstrip(".") + (f".{number}" if hasattr(state[key], "local_shards") else "")
+        tensors[name] = weight
+        table["shards"].append({"tensor": name, "shard_offsets": offsets})
+        for ending in "_qscale", "_qbias", "_id":
+            if (beside := state.get(key + ending)) is not None:
+                # Column shards have a list of whole copies.
+                parts = local_shards(beside[0] if isinstance(beside, list) else beside)
+                tensors[name + ending] = parts[number if len(parts) > 1 else 0][1]
+    return table
+
+
+def plain(tensor: Any) -> torch.Tensor:
+    """TorchRec's INT4 and INT2 tensors count columns, and wrap the bytes."""
+    unwrapped: torch.Tensor = getattr(tensor, "elem", tensor).detach()
+    if unwrapped.is_meta or unwrapped.dtype not in DTYPES:
+        raise ValueError(f"a table is {unwrapped.dtype} on the device '{unwrapped.device}', which cannot be saved")
+    return unwrapped
+
+
+def write(tensors: dict[str, torch.Tensor], config: Table, path: str) -> None:
+    header: Table = {"__metadata__": {"embshard": json.dumps(config)}}
+    end = 0
+    for name, tensor in tensors.items():
+        start, end = end, end + tensor.numel() * tensor.element_size()
+        header[name] = {"dtype": DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    draft = f"{path}.{os.getpid()}.tmp"
+    try:
+        with open(draft, "wb") as file:
+            file.write(struct.pack("<Q", len(text)) + text)
+            for tensor in filter(torch.numel, tensors.values()):
+                for piece in tensor.split(max(1, PIECE_BYTES // (tensor[0].numel() * tensor.element_size()))):
+                    file.write(
+                        piece.cpu()
+                        .flatten()
+                        .clone(memory_format=torch.contiguous_format)
+                        .view(torch.uint8)
+                        .numpy()
+                        .data
+                    )
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        if os.path.exists(draft):
+            os.remove(draft)
+
+
+def export(model: torch.nn.Module, path: str) -> list[str]:
+    """Copies 16 MiB at a time, and returns the tables' names. Raises ValueError for what embshard cannot serve."""
+    tables: list[tuple[str, Table]] = []
+    tensors: dict[str, Any] = {}
+    for prefix, module, configs in list(embedding_modules(model)):
+        state = module.state_dict()
+        found = [describe_torchrec(prefix, config, state, tensors) for config in configs]
+        tables += [(prefix, table) for table in found or [describe_plain(prefix, module, tensors)]]
+    if not tables:
+        raise ValueError("the model has no embedding table")
+    names = [table["name"] for _, table in tables]
+    for prefix, table in tables:
+        if names.count(table["name"]) > 1:
+            table["name"] = f"{prefix}.{table['name']}"
+    write(
+        {name: plain(tensor) for name, tensor in tensors.items()},
+        {"version": 1, "tables": [table for _, table in tables]},
+        path,
+    )
+    return [table["name"] for _, table in tables]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", metavar="MODULE:FUNCTION", help="a function that returns the model")
+    parser.add_argument("out", help="the safetensors file to write")
+    arguments = parser.parse_args()
+    module, _, function = arguments.model.partition(":")
+    if not function:
+        parser.error("name a function that returns the model, as in my_package.models:load_ranker")
+    sys.path.insert(0, os.getcwd())
+    model = getattr(importlib.import_module(module), function)()
+    try:
+        print("Exported", ", ".join(export(model, arguments.out)))
+    except (ValueError, OSError) as refusal:
+        sys.exit(f"embshard-export: {refusal}")
+
+
+if __name__ == "__main__":
+    main()
