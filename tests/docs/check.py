@@ -11,7 +11,24 @@ from xml.etree import ElementTree
 ROOT, FOLDER = Path(__file__).resolve().parents[2], Path(sys.argv[1])
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 # The concepts document these members for every type that has them.
-OF_A_POLICY = {"name", "options", "shard", "append", "seal", "open", "has_rows", "param_bytes", "encode", "params", "cut", "run", "concurrency", "direct_file", "in_place", "rocksdb_storage"}
+OF_A_POLICY = {
+    "name",
+    "options",
+    "shard",
+    "append",
+    "seal",
+    "open",
+    "has_rows",
+    "param_bytes",
+    "encode",
+    "params",
+    "cut",
+    "run",
+    "concurrency",
+    "direct_file",
+    "in_place",
+    "rocksdb_storage",
+}
 
 
 def broken_links(page):
@@ -45,7 +62,11 @@ def uncommented_names():
     for file in [*files, FOLDER / "xml/namespaceembshard.xml"]:
         scope = ElementTree.parse(file).getroot().find("compounddef")
         path, is_namespace = scope.findtext("compoundname"), scope.get("kind") == "namespace"
-        if scope.get("prot") == "private" or "detail" in path or re.search("::(shard|session|options)$", path.removeprefix("embshard::")):
+        if (
+            scope.get("prot") == "private"
+            or "detail" in path
+            or re.search("::(shard|session|options)$", path.removeprefix("embshard::"))
+        ):
             continue
         for node in [*([] if is_namespace else [scope]), *scope.iter("memberdef")]:
             name = node.findtext("name") or path

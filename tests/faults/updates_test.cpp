@@ -40,8 +40,12 @@ struct updated_model {
     return call.name != "pread" && call.name != "fcntl" && call.name != "syscall" && !call.name.starts_with("io_");
   }
 
+  /// Syncing matters only when the power goes, and would take most of these tests' time.
+  static long without_syncing(system_call& call) { return call.name == "fsync" ? 0 : call(); }
+
   /// It must go on from there, too.
   void check_reopening(std::uint64_t acknowledged) const {
+    const intercepted system(without_syncing);
     for (int opening = 0; opening < 2; ++opening) {
       live tables = open();
       const std::int64_t found = model.version_in(tables);
@@ -64,7 +68,7 @@ BOOST_FIXTURE_TEST_CASE(killing_the_updater_at_each_write, updated_model) {
     const pid_t child = fork();
     if (child == 0) {
       const intercepted system([calls = 0, fatal](system_call& call) mutable {
-        if (!writes(call) || calls++ != fatal) return call();
+        if (!writes(call) || calls++ != fatal) return without_syncing(call);
         // A header lies within one sector.
         if (call.name.ends_with("write") && (call.arguments[2] != 40 || call.arguments[3] != 0))
           call.arguments[2] /= 2, call();
@@ -120,7 +124,7 @@ BOOST_FIXTURE_TEST_CASE(failing_each_write, updated_model) {
       live tables = open();
       calls = 0;
       const intercepted system([&](system_call& call) {
-        return writes(call) && call.name != "unlink" && calls++ == failing ? -ENOSPC : call();
+        return writes(call) && call.name != "unlink" && calls++ == failing ? -ENOSPC : without_syncing(call);
       });
       for (int failures = 0; acknowledged != last && failures < 2;) {
         try {
@@ -138,6 +142,7 @@ BOOST_FIXTURE_TEST_CASE(failing_each_write, updated_model) {
 }
 
 BOOST_FIXTURE_TEST_CASE(damage_to_any_byte_is_refused_or_harmless, updated_model) {
+  const intercepted system(without_syncing);
   for (live tables = open(); advance(tables) != 5;) continue;
   std::filesystem::copy(directory, folder / "sound");
   std::size_t refusals = 0;
@@ -161,6 +166,7 @@ BOOST_FIXTURE_TEST_CASE(damage_to_any_byte_is_refused_or_harmless, updated_model
 }
 
 BOOST_FIXTURE_TEST_CASE(failing_each_allocation, updated_model) {
+  const intercepted system(without_syncing);
   const auto descriptors = [] { return files_in("/proc/self/fd").size(); };
   BOOST_TEST(!survives_a_failure(fail_allocation, 1'000'000, where));
   std::size_t nth = 1;

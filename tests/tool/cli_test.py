@@ -117,7 +117,9 @@ class ToolTest(unittest.TestCase):
 
     def test_convert_shows_progress_on_a_terminal_and_then_clears_it(self):
         ours, theirs = pty.openpty()
-        subprocess.run([TOOL, "convert", "model", "table"], cwd=self.folder, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+        subprocess.run(
+            [TOOL, "convert", "model", "table"], cwd=self.folder, stdout=subprocess.DEVNULL, stderr=theirs, check=True
+        )
         os.close(theirs)
         self.assertRegex(os.read(ours, 1000).decode(), r"100% \[#+\] 4 of 4 rows.*\r\x1b\[K$")
         os.close(ours)

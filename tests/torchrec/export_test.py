@@ -49,7 +49,7 @@ def quantized(module, dtype, is_split, kind=quant.EmbeddingBagCollection):
 def sharded(module, how):
     set_propogate_device(True)  # Or the shards would go to GPUs.
     model = torch.nn.ModuleDict({"ebc": module})
-    sharder = QuantEmbeddingBagCollectionSharder(fused_params={"__register_quant_state_dict_split_scale_bias": True, "__register_tbes_in_named_modules": True})
+    sharder = QuantEmbeddingBagCollectionSharder(fused_params={"__register_quant_state_dict_split_scale_bias": True})
     plan = sharding_plan.construct_module_sharding_plan(module, {"users": how, "wörter": how}, sharder, 2, 2, "cpu")
     return _shard_modules(model, ShardingEnv.from_local(2, 0), CPU, ShardingPlan({"ebc": plan}), [sharder])
 
@@ -105,14 +105,14 @@ class ExportTest(unittest.TestCase):
                 with self.subTest(how=how, dtype=dtype):
                     whole = quantized(bags(), dtype, True)
                     model = sharded(whole, how)
-                    model["ebc"].load_state_dict(whole.state_dict(), strict=False)
+                    model["ebc"].load_state_dict(whole.state_dict())
                     export(model, self.path)
                     self.check_bags(whole)
 
     def test_a_state_dict_saved_without_the_script(self):
         whole = quantized(bags(), torch.qint8, True)
         model = sharded(whole, sharding_plan.row_wise())
-        model["ebc"].load_state_dict(whole.state_dict(), strict=False)
+        model["ebc"].load_state_dict(whole.state_dict())
         tables = [
             {
                 "name": table.name,
@@ -124,7 +124,11 @@ class ExportTest(unittest.TestCase):
             for table in whole.embedding_bag_configs()
         ]
         specs = sharded_tbes_weights_spec(model)
-        for state in whole.state_dict(), {key: value for key, value in model.state_dict().items() if key in specs}:
+        pieces = {
+            key: whole.state_dict()[spec.fqn.removeprefix("ebc.")].narrow(0, spec.shard_offsets[0], spec.shard_sizes[0])
+            for key, spec in specs.items()
+        }
+        for state in whole.state_dict(), pieces:
             save_file(
                 {key: value.clone(memory_format=torch.contiguous_format) for key, value in state.items()}, self.path
             )

@@ -33,9 +33,9 @@ class index_span {
  public:
   index_span() = default;
 
+  /// Of `int32_t` or `int64_t`. The range must outlive the view.
   template <class Range>
     requires detail::index_type<detail::element_of<const Range>>
-  /// Of `int32_t` or `int64_t`. The range must outlive the view.
   index_span(const Range& range)
       : data_(reinterpret_cast<const std::byte*>(std::data(range))),
         size_(std::size(range)),

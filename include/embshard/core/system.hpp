@@ -143,8 +143,9 @@ class file {
                            const std::string& shown_as) {
 #ifdef O_TMPFILE
     if (::access("/proc/self/fd", X_OK) == 0) {
+      std::string name = shown_as;  // Nothing may throw once the file is open.
       const int descriptor = ::open(directory.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0666);
-      if (descriptor >= 0) return {descriptor, shown_as};
+      if (descriptor >= 0) return {descriptor, std::move(name)};
     }
 #endif
     return {path, O_RDWR | O_CREAT | O_EXCL, "create", shown_as};
