@@ -12,6 +12,7 @@ import json
 import os
 import struct
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,23 +23,44 @@ PIECE_BYTES = 16 << 20
 Table = dict[str, Any]
 
 
+def key_of(config: Any, state: dict[str, Any]) -> str | None:
+    keys = (f"{kind}.{getattr(config, 'name', '')}.weight" for kind in ("embedding_bags", "embeddings"))
+    return next((key for key in keys if key in state), None)
+
+
 def embedding_modules(module: Any, path: str = "") -> Iterator[tuple[str, Any, list[Any]]]:
     """Each module that holds tables, with TorchRec's configurations of them."""
-    if "ManagedCollision" in type(module).__name__:
-        raise ValueError(f"'{path}' is a {type(module).__name__}, whose mapping of ids embshard does not apply")
-    for name in "embedding_bag_configs", "embedding_configs", "_embedding_bag_configs", "_embedding_configs":
-        if (configs := getattr(module, name, None)) is not None:
-            yield path, module, configs() if callable(configs) else configs
-            return
+    kind = getattr(module, "original_name", type(module).__name__)
+    if "ManagedCollision" in kind or "ITEP" in kind:
+        raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
     if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
         yield path, module, []
-    for name, child in module.named_children():
-        yield from embedding_modules(child, f"{path}.{name}".lstrip("."))
+        return
+    if (
+        kind in ("Embedding", "EmbeddingBag")
+        and not any(module.children())
+        or "PackedParams" in kind
+        and "Embedding" in kind
+        or "TableBatched" in kind
+    ):
+        raise ValueError(f"'{path}' is a scripted, quantized or fused {kind}: export the module that it was made from")
+    for name in "embedding_bag_configs", "embedding_configs", "_embedding_bag_configs", "_embedding_configs":
+        configs = getattr(module, name, None)
+        configs = configs() if callable(configs) else configs
+        if isinstance(configs, list) and configs and key_of(configs[0], module.state_dict()):
+            yield path, module, configs
+            return
+    is_wrapper = kind in ("OptimizedModule", "DataParallel", "DistributedDataParallel")
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from embedding_modules(child, path if is_wrapper else f"{path}.{name}".lstrip("."))
 
 
 def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
     if module.max_norm is not None:
         raise ValueError(f"'{path}' has a max_norm, which rescales rows at each lookup")
+    if type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward):
+        warnings.warn(f"'{path}' has a forward of its own, and only its weights are exported", stacklevel=3)
     key = f"{path}.weight".lstrip(".")
     tensors[key] = module.weight
     pooling = getattr(module, "mode", "none").upper()
@@ -60,10 +82,8 @@ def local_shards(value: Any) -> list[tuple[list[int], Any]]:
 
 
 def describe_torchrec(path: str, config: Any, state: dict[str, Any], tensors: dict[str, Any]) -> Table:
-    key = next(
-        key for key in (f"embedding_bags.{config.name}.weight", f"embeddings.{config.name}.weight") if key in state
-    )
-    table = {
+    key = key_of(config, state) or config.name
+    table: Table = {
         name: getattr(config, name, None)
         for name in ("name", "embedding_dim", "num_embeddings", "feature_names", "use_virtual_table")
     }
@@ -86,11 +106,11 @@ def describe_torchrec(path: str, config: Any, state: dict[str, Any], tensors: di
     return table
 
 
-def plain(tensor: Any) -> torch.Tensor:
+def plain(name: str, tensor: Any) -> torch.Tensor:
     """TorchRec's INT4 and INT2 tensors count columns, and wrap the bytes."""
     unwrapped: torch.Tensor = getattr(tensor, "elem", tensor).detach()
     if unwrapped.is_meta or unwrapped.dtype not in DTYPES:
-        raise ValueError(f"a table is {unwrapped.dtype} on the device '{unwrapped.device}', which cannot be saved")
+        raise ValueError(f"'{name}' is {unwrapped.dtype} on the device '{unwrapped.device}', which cannot be saved")
     return unwrapped
 
 
@@ -126,6 +146,8 @@ def write(tensors: dict[str, torch.Tensor], config: Table, path: str) -> None:
 
 def export(model: torch.nn.Module, path: str) -> list[str]:
     """Copies 16 MiB at a time, and returns the tables' names. Raises ValueError for what embshard cannot serve."""
+    if not isinstance(model, torch.nn.Module):
+        raise ValueError(f"it takes a module, not a {type(model).__name__}: load a state dict into its model first")
     tables: list[tuple[str, Table]] = []
     tensors: dict[str, Any] = {}
     for prefix, module, configs in list(embedding_modules(model)):
@@ -139,7 +161,7 @@ def export(model: torch.nn.Module, path: str) -> list[str]:
         if names.count(table["name"]) > 1:
             table["name"] = f"{prefix}.{table['name']}"
     write(
-        {name: plain(tensor) for name, tensor in tensors.items()},
+        {name: plain(name, tensor) for name, tensor in tensors.items()},
         {"version": 1, "tables": [table for _, table in tables]},
         path,
     )

@@ -22,7 +22,7 @@ void look_up(std::size_t dim, std::size_t tables, int lookups) {
   const uniform_batch batch(rows, tables * bags, 32);
   const device_vector<float> out(bags * all.dim());
   for (int lookup = 0; lookup < lookups; ++lookup) {
-    tables == 1 ? reader.pool_async(batch.on_device(), es::sum, out.span())
+    tables == 1 ? static_cast<void>(reader.pool_async(batch.on_device(), es::sum, out.span()))
                 : all.pool_async(batch.on_device(), out.span());
   }
   reader.wait();

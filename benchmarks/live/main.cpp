@@ -66,7 +66,7 @@ nlohmann::json race_updates(es::live_model& model, std::size_t bags, std::size_t
     busy_seconds += is_busy ? updater.get() / 1e9 : 0;
   }
   const double idle = quantile(times[0], 0.99), busy = quantile(times[1], 0.99),
-               rate = rows_a_second * rounds / busy_seconds;
+               rate = double{rows_a_second} * rounds / busy_seconds;
   std::printf("%4zu bags, %3zu updates a second (%6.0f rows): p99 %7.1f us idle, %7.1f busy, %.2fx; median %.2fx\n",
               bags, parts, rate, idle, busy, busy / idle, median(times[1]) / median(times[0]));
   return {{"bags", bags},

@@ -60,7 +60,7 @@ def _bag_bounds(ids: Tensor, offsets: Tensor | None, has_end: bool) -> Tensor:
 torch.fx.wrap("_bag_bounds")
 
 
-class TieredEmbeddingBag(torch.nn.Module):
+class TieredEmbeddingBag(torch.nn.Module):  # type: ignore[misc]
     """Serves a table file: `ram_share` of its rows from RAM, and the others from the drive through a cache.
 
     The output is FP32 and has no gradient. The table stays open until `torch.ops.embshard.close_table(self.path)`.

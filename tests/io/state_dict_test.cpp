@@ -54,10 +54,12 @@ BOOST_FIXTURE_TEST_CASE(fused_rows_are_served_where_they_lie, state_file) {
 
 BOOST_FIXTURE_TEST_CASE(float_tables_need_no_configuration, state_file) {
   add("embeddings.商品.weight", "F32", {1, 2}, raw(floats{1, 2}));
+  add("bert.embeddings.LayerNorm.weight", "F32", {1}, raw(floats{1}));
   add("dense.weight", "F32", {1, 1}, raw(floats{1}));
   const es::collection<es::fp32> tables(open());
   BOOST_TEST((tables.tables().size() == 1U && tables.table("商品").rows() == 1U));
   CHECK_BITS(gathered(tables, {0}), {1, 2});
+  CHECK_FAILS(es::save_collection(std::vector(2, open()[0]), folder / "saved"), invalid_argument, "two tables");
 }
 
 BOOST_FIXTURE_TEST_CASE(a_virtual_table_in_shards_keeps_its_ids_through_saving, state_file) {

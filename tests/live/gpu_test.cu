@@ -65,7 +65,8 @@ struct failing_memory : counting_device_memory, std::pmr::memory_resource {
   counting_memory pinned{es::pinned_memory()};
 
   void count() {
-    if (until_failure != 0 && --until_failure == 0) throw std::bad_alloc();
+    if (until_failure == 0) return;
+    if (--until_failure == 0) throw std::bad_alloc();
   }
   void* allocate(std::size_t size) override { return count(), counting_device_memory::allocate(size); }
   void* do_allocate(std::size_t size, std::size_t alignment) override {

@@ -185,7 +185,8 @@ BOOST_FIXTURE_TEST_CASE(a_slow_reader_keeps_its_version_within_bounded_memory, w
     CHECK_FAILS(update_for_ever(), timed_out, "still holds version 0");
     BOOST_TEST((version > 8U && !tables->settle()));
     floats out(1200 * editions::dim);
-    BOOST_TEST(reader.gather(std::move(early), out).version == 0U);
+    const es::lookup_result seen = reader.gather(std::move(early), out);
+    BOOST_TEST(seen.version == 0U);
     CHECK_BITS(out, model.rows(model.every(1), 0, false));
   }
   // None of them has reached a patch file.
@@ -350,7 +351,8 @@ BOOST_FIXTURE_TEST_CASE(a_prefetched_batch_keeps_its_version_across_a_move, with
   tables.apply(model.update(tables, 1));
   tables.replan({{"dense", es::table_wise{}}}, where);
   floats out(1200 * editions::dim);
-  BOOST_TEST(reader.gather(std::move(early), out).version == 0U);
+  const es::lookup_result seen = reader.gather(std::move(early), out);
+  BOOST_TEST(seen.version == 0U);
   CHECK_BITS(out, model.rows(model.every(1), 0, false));
   BOOST_TEST(tables.settle());
   BOOST_TEST(tables.ledger().snapshot().bytes(es::memory_kind::drive) == 600 * 32U);

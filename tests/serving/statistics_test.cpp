@@ -62,7 +62,7 @@ BOOST_AUTO_TEST_CASE(a_time_falls_in_the_first_bucket_that_bounds_it) {
 
 BOOST_AUTO_TEST_CASE(a_range_encloses_each_lookup_even_one_that_fails) {
   static std::string seen;
-  es::statistics stats({[](const char* table) { seen += table; }, [] { seen += ")"; }});
+  es::statistics stats({[](const char* table) { seen += table; }, [] { seen += ')'; }});
   es::reader reader = tiered(numbered{1}.source(2), {}, {}, {1 << 10}).reader({.stats = &stats});
   numbered{1}.check(reader, {1});
   CHECK_FAILS(numbered{1}.check(reader, {2}), bad_id, "id 2");

@@ -13,8 +13,9 @@ thread_local std::size_t until_failure = 0;
 void* allocate(std::size_t size, std::size_t alignment) noexcept {
   ++calls;
   void* block = nullptr;
-  if ((until_failure != 0 && --until_failure == 0) || posix_memalign(&block, alignment, size != 0 ? size : 1) != 0)
-    return nullptr;
+  const bool is_due = until_failure == 1;
+  until_failure -= until_failure != 0 ? 1 : 0;
+  if (is_due || posix_memalign(&block, alignment, size != 0 ? size : 1) != 0) return nullptr;
   ++held;
   return block;
 }

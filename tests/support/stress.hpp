@@ -33,7 +33,7 @@ struct flaky_storage : vector_storage {
     }
   };
 
-  [[nodiscard]] session open() const {
+  [[nodiscard]] session open() const {  // NOLINT(bugprone-derived-method-shadowing-base-method)
     static std::atomic<std::uint64_t> seed = number_from_environment("EMBSHARD_STRESS_SEED");
     return {{*this}, std::minstd_rand(++seed * 7919)};
   }

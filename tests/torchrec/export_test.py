@@ -75,10 +75,8 @@ class ExportTest(unittest.TestCase):
         entries = json.loads((self.folder / "saved/collection.json").read_text())["tables"]
         return {table["name"]: entry for table, entry in zip(tables, entries, strict=True)}
 
-    def look_up(self, name, pooling, *options):
-        self.tool(
-            "lookup", "saved", "--tensor", name, "--pooling", pooling, "--batch", "batch", "--out", "out", *options
-        )
+    def look_up(self, name, *options):
+        self.tool("lookup", "saved", "--tensor", name, "--batch", "batch", "--out", "out", *options)
         return load_file(self.folder / "out")["output"]
 
     def check_bags(self, reference, *options):
@@ -88,7 +86,7 @@ class ExportTest(unittest.TestCase):
         )
         self.assertEqual(list(entries), ["users", "wörter"])
         for name, entry in entries.items():
-            torch.testing.assert_close(self.look_up(name, entry["pooling"]), expected[entry["features"][0]].detach())
+            torch.testing.assert_close(self.look_up(name), expected[entry["features"][0]].detach())
 
     def test_float_and_quantized_collections(self):
         export(torch.nn.ModuleDict({"dense": torch.nn.Linear(2, 2), "sparse": (floats := bags())}), self.path)
@@ -149,10 +147,10 @@ class ExportTest(unittest.TestCase):
         sequences = quantized(sequences, torch.quint4x2, False, quant.EmbeddingCollection)
         bag = torch.nn.EmbeddingBag(ROWS, 6, mode="max", padding_idx=7, dtype=torch.bfloat16)
         export(torch.nn.ModuleDict({"a": sequences, "b": bag}), self.path)
-        entry = self.convert()["b"]
+        self.convert()
         expected = sequences(torchrec.KeyedJaggedTensor(["f"], IDS, lengths=LENGTHS))["f"].values()
-        torch.testing.assert_close(self.look_up("goods", "none"), expected)
-        pooled = self.look_up("b", entry["pooling"], "--padding-idx", str(entry["padding_idx"]))
+        torch.testing.assert_close(self.look_up("goods", "--pooling", "none"), expected)
+        pooled = self.look_up("b")
         torch.testing.assert_close(pooled, bag(IDS, LENGTHS.cumsum(0) - LENGTHS).float().detach())
 
     def test_managed_collision_is_refused_by_name(self):
@@ -168,6 +166,15 @@ class ExportTest(unittest.TestCase):
             export(torch.nn.ModuleDict({"zch": model}), self.path)
         save_file({key: value.clone() for key, value in model.state_dict().items()}, self.path)
         self.assertIn("managed-collision", subprocess.getoutput(f"{TOOL} convert {self.path} {self.path}-saved --all"))
+
+    def test_no_table_is_left_out_silently(self):
+        bag = torch.nn.EmbeddingBag(4, 8)
+        model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})
+        self.assertEqual(export(model, self.path), ["a", "b", "users", "wörter", "d"])
+        self.tool("lookup", "model", "--tensor", "users", "--batch", "batch", "--out", "out")
+        for other in torch.jit.script(bag), torch.ao.nn.quantized.EmbeddingBag(4, 8):
+            with self.assertRaisesRegex(ValueError, "'other.*export the module that it was made from"):
+                export(torch.nn.ModuleDict({"a": bag, "other": other}), self.path)
 
     def test_a_table_is_never_copied_whole(self):
         bag = torch.nn.EmbeddingBag(1, 256)

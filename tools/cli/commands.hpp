@@ -26,7 +26,7 @@ struct lookup_arguments {
   table_arguments table;
   std::string batch;
   std::string out;
-  std::string pooling = "sum";
+  std::string pooling;  ///< Empty for the table's own.
   std::optional<std::int64_t> padding_idx;
   std::string place = "cpu:100%";
   std::string sharding = "row";

@@ -103,8 +103,11 @@ void run_convert(const convert_arguments& arguments) {
   const table_arguments& input = arguments.table;
   std::vector<table_config> tables;
   if (!arguments.takes_all) {
-    tables.push_back({open_matrix(input, arguments.destination)});
+    tables.push_back(open_table(input, arguments.destination));
   } else {
+    if (is_saved_collection(input.file) && !arguments.config.empty())
+      throw usage_error("--config is for a state dict, and a saved collection has its own");
+    check_not_an_input(arguments.destination + "/collection.json", arguments.config);
     tables =
         is_saved_collection(input.file) ? open_collection(input.file) : open_state_dict(input.file, arguments.config);
   }

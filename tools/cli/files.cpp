@@ -1,3 +1,4 @@
+#include <embshard/io/state_dict.hpp>
 #include <filesystem>
 #include <iostream>
 #include <system_error>
@@ -26,21 +27,24 @@ std::string obvious_tensor(checkpoint& model, const std::string& path) {
                detail::names_like("weight", sizes));
 }
 
-matrix_source saved_table(const table_arguments& table, const std::string& output) {
-  const std::vector<table_config> tables = open_collection(table.file);
+table_config one_of(const std::vector<table_config>& tables, const table_arguments& table) {
   std::map<std::string, std::uint64_t> names;
-  for (const auto& file : std::filesystem::directory_iterator(table.file)) {
-    if (file.path().filename() == "collection.json" || detail::is_saved_table(file.path().filename().string()))
-      check_not_an_input(output, file.path());
-  }
   for (const table_config& each : tables) {
     names[each.source.name] = each.source.rows;
     if (table.tensor.empty() ? tables.size() != 1 : table.tensor != each.source.name) continue;
     detail::check_not_virtual(each.source);
-    return each.source;
+    return each;
   }
   detail::fail(errc::not_found, "name one of the tables of '", table.file, "' with --tensor; it has ",
                detail::names_like(table.tensor, names));
+}
+
+table_config saved_table(const table_arguments& table, const std::string& output) {
+  for (const std::string& name : detail::system::names_in(table.file)) {
+    if (name == "collection.json" || detail::is_saved_table(name))
+      check_not_an_input(output, detail::concat(table.file, "/", name));
+  }
+  return one_of(open_collection(table.file), table);
 }
 
 }  // namespace
@@ -56,7 +60,7 @@ detail::file_kind kind_of(const std::string& path) {
                                           : detail::kind_of(detail::system::file::open(path));
 }
 
-matrix_source open_matrix(const table_arguments& table, const std::string& output) {
+table_config open_table(const table_arguments& table, const std::string& output) {
   const std::string &path = table.file, &tensor = table.tensor;
   check_not_an_input(output, path);
   if (is_saved_collection(path)) return saved_table(table, output);
@@ -64,14 +68,17 @@ matrix_source open_matrix(const table_arguments& table, const std::string& outpu
   if (kind == detail::file_kind::safetensors) {
     checkpoint model(path);
     for (const auto& [name, file] : model.tensors()) check_not_an_input(output, file);
-    return model.matrix(tensor.empty() ? obvious_tensor(model, path) : tensor, table.scale);
+    const bool is_exported =
+        !model.tensors().empty() && model.file_of(model.tensors().begin()->first).metadata().contains("embshard");
+    if (is_exported) return one_of(open_state_dict(path), table);
+    return {model.matrix(tensor.empty() ? obvious_tensor(model, path) : tensor, table.scale)};
   }
   if (!table.scale.empty()) throw usage_error("--scale is for FP8 tensors of safetensors files");
   matrix_source only = kind == detail::file_kind::npy ? npy_matrix(path) : table_file(path).matrix();
   if (!tensor.empty() && tensor != only.name) {
     detail::fail(errc::not_found, "'", path, "' has no tensor '", tensor, "'; it has only '", only.name, "'");
   }
-  return only;
+  return {only};
 }
 
 std::string precision_for(const table_arguments& table, const matrix_source& source) {

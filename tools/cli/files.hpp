@@ -11,7 +11,7 @@
 #include "cli/commands.hpp"
 #include "embshard/core/atomic_file.hpp"
 #include "embshard/io/file_kind.hpp"
-#include "embshard/serving/matrix_source.hpp"
+#include "embshard/serving/collection.hpp"
 #include "embshard/sharding/model_plan.hpp"
 
 namespace embshard::tools {
@@ -23,7 +23,7 @@ bool is_saved_collection(const std::string& path);
 
 /// The matrix in a checkpoint, an npy file, a table file or a saved collection. Without a tensor's name, that called
 /// "weight" or the only one. Throws if writing `output` would replace one of its files.
-matrix_source open_matrix(const table_arguments& table, const std::string& output);
+table_config open_table(const table_arguments& table, const std::string& output);
 
 std::string precision_for(const table_arguments& table, const matrix_source& source);
 

@@ -33,15 +33,18 @@ void check_batch(const bag_batch& bags, detail::reduction op, const id_rules& ru
 void run_lookup(const lookup_arguments& arguments) {
   const placement places(arguments.place);
   check_not_an_input(arguments.out, arguments.batch);
-  const matrix_source source = open_matrix(arguments.table, arguments.out);
+  const table_config opened = open_table(arguments.table, arguments.out);
+  const matrix_source& source = opened.source;
   const std::string precision = precision_for(arguments.table, source);
 
-  const detail::reduction op = reduction_named(arguments.pooling);
+  const detail::reduction op =
+      arguments.pooling.empty() ? detail::reduction_of(opened.use.mode) : reduction_named(arguments.pooling);
   const bool is_pooled = op != detail::reduction::gather;
   const batch_file batch = read_batch(arguments.batch, is_pooled);
   const bag_batch bags =
       is_pooled ? bag_batch(batch.indices, batch.offsets, batch.weights) : bag_batch::fixed(batch.indices, 1);
-  const id_rules rules{.padding_idx = arguments.padding_idx};
+  id_rules rules = opened.use.rules;
+  if (arguments.padding_idx) rules.padding_idx = arguments.padding_idx;
   try {
     check_batch(bags, op, rules, source);
   } catch (const error& cause) {

@@ -43,9 +43,9 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
       ->required();
   command.add_option("--out", arguments.out, "The safetensors file to write, with the FP32 tensor 'output'")
       ->required();
-  command.add_option("--pooling", arguments.pooling, "How a bag's rows become one")
-      ->check(CLI::IsMember({"sum", "mean", "max", "none"}))
-      ->capture_default_str();
+  command
+      .add_option("--pooling", arguments.pooling, "How a bag's rows become one; by default as the model says, or sum")
+      ->check(CLI::IsMember({"sum", "mean", "max", "none"}));
   command.add_option("--padding-idx", arguments.padding_idx, "An id that pooling skips")->transform(in_decimal);
   command
       .add_option("--place", arguments.place, "Shares or sizes by tier, as in hbm:10%,cpu:30%,ssd:60% or cpu:8GiB,ssd")
@@ -67,7 +67,9 @@ void add_convert(CLI::App& app, convert_arguments& arguments) {
   add_table_options(command, arguments.table);
   command.add_option("DEST", arguments.destination, "The table file to write or, with --all, the folder")->required();
   CLI::Option* all =
-      command.add_flag("--all", arguments.takes_all, "Every table of a state dict, as a saved collection")
+      command
+          .add_flag("--all", arguments.takes_all,
+                    "Each table that is exported, configured or named as in TorchRec, as a saved collection")
           ->excludes("--tensor")
           ->excludes("--scale");
   command

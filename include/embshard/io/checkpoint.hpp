@@ -143,7 +143,9 @@ class checkpoint {
         add_file(next->path());
     }
     if (failure) detail::system::fail_with(failure.value(), "list", path_);
-    if (files_.empty()) detail::fail(errc::not_found, "the folder '", path_, "' has no *.safetensors file");
+    if (files_.empty())
+      detail::fail(errc::not_found, "the folder '", path_,
+                   "' has no *.safetensors file; load a .bin or .pt in Python, and save it as one");
   }
 
   [[noreturn]] void refuse_name(const std::string& name, const std::string& like) const {

@@ -128,6 +128,11 @@ inline table_config open_entry(const json_field& entry, const std::string& folde
 /// `folder` holds the old collection or the new one, whole, whenever the writer stops, and may be the one that they
 /// were opened from. Throws `errc::busy` if it has another writer, and `errc::unsupported` for a pruning map.
 inline void save_collection(const std::vector<table_config>& model, const std::string& folder) {
+  std::set<std::string> names;
+  for (const table_config& entry : model) {
+    if (!names.insert(entry.source.name).second)
+      detail::fail(errc::invalid_argument, "two tables are called '", entry.source.name, "'");
+  }
   detail::system::make_directories(folder);
   std::error_code failure;
   if (std::filesystem::is_symlink(folder + "/collection.json", failure))

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <embshard/core/text.hpp>
 #include <functional>
 #include <initializer_list>
 #include <nlohmann/json.hpp>
@@ -39,7 +40,7 @@ inline nlohmann::json parse_json(const std::string& text, const std::string& pat
     return nlohmann::json::parse(text, check, true, true);
   } catch (const nlohmann::json::exception& cause) {
     const std::string_view message = cause.what();
-    fail(errc::bad_file, "'", path, "' is not JSON in UTF-8: ", message.substr(message.find(']') + 2, 200));
+    fail(errc::bad_file, "'", path, "' is not JSON in UTF-8: ", as_utf8(message.substr(message.find(']') + 2, 200)));
   }
 }
 
@@ -50,6 +51,8 @@ inline nlohmann::json read_json(const std::string& path) {
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
   refuse_lfs_pointer(text, path);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    fail(errc::bad_file, "'", path, "' is not JSON in UTF-8: it is UTF-16, so save it again as UTF-8");
   return parse_json(text, path);
 }
 

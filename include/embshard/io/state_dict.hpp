@@ -34,8 +34,8 @@ class state_dict {
  public:
   explicit state_dict(const std::string& path) : path_(path), files_(path) {
     for (const auto& [key, file] : files_.tensors()) {
-      if (key.find("_managed_collision_") != std::string::npos)
-        fail(errc::unsupported, "'", path, "' has a managed-collision module, '", key,
+      if (key.find("_managed_collision_") != std::string::npos || key.find("_itep_module") != std::string::npos)
+        fail(errc::unsupported, "'", path, "' has a managed-collision or ITEP module, '", key,
              "', whose mapping of ids embshard does not apply");
     }
   }
@@ -51,6 +51,7 @@ class state_dict {
     const json_field top(json, place);
     top.expect_keys({"version", "tables"});
     if (top.has("version")) top.expect_version(1);
+    if (top["tables"].is_list() && json["tables"].empty()) top["tables"].refuse("is empty");
     return top["tables"].each([&](const json_field& entry) {
       entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "num_embeddings", "feature_names",
                          "pooling", "padding_idx", "use_virtual_table", "total_num_buckets",
@@ -62,7 +63,8 @@ class state_dict {
   std::vector<table_config> guessed() {
     nlohmann::json tables = nlohmann::json::array();
     for (const auto& [key, file] : files_.tensors()) {
-      if (const std::optional<std::string> name = table_in_key(key)) tables.push_back({{"name", *name}});
+      const std::optional<std::string> name = table_in_key(key);
+      if (name && files_.file_of(key).tensor(key).shape.size() == 2) tables.push_back({{"name", *name}});
     }
     if (tables.empty()) refuse_missing("any table", "weight");
     return configured({{"tables", tables}}, path_);
