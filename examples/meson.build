@@ -9,6 +9,7 @@ if has_cuda
       name + '.cu',
       cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, name + '.cu')],
       dependencies: programs_dep,
+      override_options: name == 'demo' ? [] : quick_to_compile,
     )
     program = executable(
       name,

@@ -80,7 +80,7 @@ if mpi.found() and mpirun.found()
     ['distributed/mpi_test.cpp'] + (xxhash.found() ? ['distributed/mpi_updates_test.cpp'] : []),
     link_with: [boost_main, support, models],
     dependencies: [tests_dep, kernels_dep, mpi],
-    override_options: quick_to_compile,
+    override_options: quick_to_compile + ['unity=on'],
   )
   # Local ranks over shared memory: more of them than cores, and as root in a container.
   open_mpi = {

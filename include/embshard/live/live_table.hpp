@@ -15,6 +15,7 @@
 #include "embshard/live/patched_shard.hpp"
 #include "embshard/live/staged_rows.hpp"
 #include "embshard/serving/feature_reader.hpp"
+#include "embshard/serving/loading.hpp"
 
 namespace embshard::detail {
 

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "embshard/core/bits.hpp"
 #include "embshard/tier/cache_set.hpp"
 
 namespace embshard::detail {
