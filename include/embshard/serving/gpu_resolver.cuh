@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "embshard/kernel/cpu/reduce.hpp"
 #include "embshard/kernel/cuda/copy_rows.cuh"
 #include "embshard/serving/gpu_packet.cuh"
 #include "embshard/serving/host_staging.hpp"

@@ -7,6 +7,8 @@
 #include <memory>
 #include <span>
 
+#include "embshard/kernel/cpu/tile_rows.hpp"
+#include "embshard/kernel/cpu/tuning.hpp"
 #include "embshard/kernel/cuda/row_cache.cuh"
 #include "embshard/serving/gpu_access.cuh"
 #include "embshard/storage/forwarded_requests.hpp"

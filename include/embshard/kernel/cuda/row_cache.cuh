@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "embshard/core/id_map.hpp"
+#include "embshard/core/rows.hpp"
 #include "embshard/kernel/cuda/launch.cuh"
 
 namespace embshard::detail {
