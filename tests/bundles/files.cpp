@@ -6,6 +6,7 @@
 #include "io/safetensors_test.cpp"
 #include "io/state_dict_test.cpp"
 #include "io/table_file_test.cpp"
+#include "live/journal_test.cpp"
 #include "live/stress_test.cpp"
 #include "live/updates_test.cpp"
 #include "storage/direct_file_test.cpp"

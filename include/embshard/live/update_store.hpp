@@ -211,13 +211,17 @@ class update_store {
     }
   }
 
-  static void add_ids(record_reader& record, live_table& table) {
+  void add_ids(record_reader& record, live_table& table) const {
     const std::span<const std::uint64_t> ids = record.words();
-    naming_table(table.name(), [&] { table.check_room(ids.size()); });
+    try {
+      table.check_room(ids.size());
+    } catch (const error& cause) {
+      fail(cause.code(), "table '", table.name(), "' cannot be reopened from '", site_.directory, "': ", cause.what());
+    }
     table.accept(ids);
   }
 
-  static void replay(record_reader& record, std::span<live_table> tables) {
+  void replay(record_reader& record, std::span<live_table> tables) const {
     while (record.has_more()) {
       const std::uint64_t index = record.number();
       record.require(index < tables.size());
