@@ -7,9 +7,7 @@ dev_fuzz() {
   flags+=("-fsanitize=fuzzer,address,undefined" -fno-sanitize-recover=all)
   if (($# > 0)); then length=("-max_total_time=$1"); fi
   install_for_tests
-  install_needs "clang++, clang, -"
-  if has clang++ && ! has_libfuzzer; then apt_install "libclang-rt-$(clang++ -dumpversion | cut -d. -f1)-dev" || true; fi
-  if ! has clang++ || ! has_libfuzzer; then
+  if ! install_clang_runtime; then
     say "skipping the fuzzers, which need clang and its libclang-rt"
     return 77
   fi
@@ -24,5 +22,3 @@ dev_fuzz() {
     say "${corpus##*/}: $(grep DONE "$folder/log")"
   done
 }
-
-has_libfuzzer() { compgen -G "$(clang++ -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a" >/dev/null; }

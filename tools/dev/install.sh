@@ -35,8 +35,13 @@ apt_install() {
     as_root=(sudo)
   fi
   say "installing with apt: $*"
-  "${as_root[@]}" apt-get update -qq || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+  mkdir -p "$cache"
+  # Commands may run side by side, and apt refuses a second caller.
+  {
+    flock 9
+    "${as_root[@]}" apt-get update -qq 9>&- || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null 9>&-
+  } 9>"$cache/apt.lock"
 }
 
 conda_install() {
@@ -126,6 +131,16 @@ install_for_tests() {
 
 install_openmp_header() {
   compgen -G '/usr/lib/llvm-*/lib/clang/*/include/omp.h' >/dev/null || apt_install libomp-dev || true
+}
+
+has_clang_runtime() { compgen -G "$(clang++ -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a" >/dev/null; }
+
+# Clang with its sanitizers and libFuzzer. Fails if they cannot be had.
+install_clang_runtime() {
+  install_needs "clang++, clang, -"
+  has clang++ || return 1
+  has_clang_runtime || apt_install "libclang-rt-$(clang++ -dumpversion | cut -d. -f1)-dev" || true
+  has_clang_runtime
 }
 
 install_peers() {

@@ -23,8 +23,10 @@ test_variant() {
         -include $PWD/tests/support/emulated_avx512.hpp")
       ;;
     sanitized)
+      # Clang instruments the kernels in half the time that g++ takes.
+      if install_clang_runtime; then compiler=clang++ && install_openmp_header; fi
       options[-1]=-Doptimization=1
-      options+=("-Db_sanitize=address,undefined" -Dwerror=false -Dcpp_args=-fno-sanitize-recover=all)
+      options+=("-Db_sanitize=address,undefined" -Db_lundef=false -Dwerror=false -Dcpp_args=-fno-sanitize-recover=all)
       suites+=(--suite around_kernels --suite faults) targets+=(tests/cpu_tests tests/fault_tests)
       ;;
     threads)
