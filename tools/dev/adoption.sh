@@ -33,6 +33,7 @@ dev_docs() {
   mkdir -p "$build/docs"
   { cat docs/Doxyfile && echo "OUTPUT_DIRECTORY = $build/docs"; } | doxygen -
   python3 tests/docs/check.py "$build/docs"
+  python3 tests/release/api.py check "$build/docs/xml" "$build/docs/released.cu"
   say "the reference is in $build/docs/html"
   if ! has nvcc; then
     say "skipping the snippets, which need the CUDA toolkit"
@@ -40,4 +41,5 @@ dev_docs() {
   fi
   install_lint_tools
   parse_with_clang "$build/docs/snippets.cu" --extra-arg=-w
+  parse_with_clang "$build/docs/released.cu" --extra-arg=-w
 }

@@ -24,7 +24,7 @@ tidy() {
   fi
   # The packaged clang-tidy comes without omp.h.
   flags+=(-idirafter "$(dirname "$(find /usr/lib/llvm-*/lib/clang -name omp.h 2>/dev/null | head -n 1)")")
-  if [[ $1 == */mpi_* || $1 == */snippets.cu ]]; then
+  if [[ $1 == */mpi_* || $1 == */docs/*.cu ]]; then
     pkg-config --exists mpi-cxx || return 0
     flags+=(-isystem "$(pkg-config --variable=includedir mpi-cxx)")
   fi
