@@ -10,12 +10,20 @@ project(
 
 cpp = meson.get_compiler('cpp')
 
-# xxHash is used through its header alone.
 xxhash = dependency('libxxhash', version: '>=0.8', required: get_option('ssd'))
 liburing = dependency('liburing', version: '>=2.0', required: get_option('io_uring'))
 rocksdb = dependency('rocksdb', required: get_option('rocksdb'), include_type: 'system')
 mpi = dependency('mpi', language: 'cpp', required: get_option('mpi'), include_type: 'system')
 json = dependency('nlohmann_json', required: get_option('tools').enabled(), include_type: 'system')
+
+# These two are only headers, which may be on the include path without a package, as those of a GPU kit are.
+is_native = not meson.is_cross_build()
+if is_native and not xxhash.found() and get_option('ssd').auto() and cpp.has_header_symbol('xxhash.h', 'XXH3_64bits')
+  xxhash = declare_dependency()
+endif
+if is_native and not json.found() and cpp.has_header('nlohmann/json.hpp')
+  json = declare_dependency()
+endif
 
 embshard_dep = declare_dependency(
   include_directories: 'include',
@@ -39,9 +47,9 @@ package = {'install_dir': get_option('datadir') / 'pkgconfig', 'version': meson.
 description = 'Embedding tables across HBM, host memory and SSD'
 if not meson.is_subproject()
   install_subdir('include/embshard', install_dir: get_option('includedir'))
+  install_subdir('src', install_dir: get_option('datadir') / 'embshard', exclude_files: 'meson.build')
   install_data('tools/export_model.py', rename: 'embshard-export', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
   pkgconfig.generate(name: 'embshard', description: description, libraries: '-pthread', kwargs: package)
-  subdir('cmake')
 endif
 foreach part, needs : {
   'ssd': ['libxxhash', xxhash],
@@ -60,17 +68,21 @@ foreach part, needs : {
   endif
 endforeach
 
-# The rest builds the project's own programs, which a parent project gets only by asking.
+# The project's own programs, which a parent project gets only by asking.
+has_programs = false
 foreach part : ['tools', 'tests', 'examples', 'benchmarks']
-  set_variable(part + '_option', get_option(part).disable_auto_if(meson.is_subproject()))
+  option = get_option(part).disable_auto_if(meson.is_subproject())
+  set_variable(part + '_option', option)
+  has_programs = has_programs or option.allowed()
 endforeach
-if not (tools_option.allowed() or tests_option.allowed() or examples_option.allowed() or benchmarks_option.allowed())
-  subdir_done()
-endif
-
+has_library = get_option('library').allowed()
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 
-has_cuda = add_languages('cuda', native: false, required: get_option('cuda'))
+has_cuda = add_languages(
+  'cuda',
+  native: false,
+  required: get_option('cuda').disable_auto_if(not has_programs and (meson.is_subproject() or not has_library)),
+)
 if has_cuda
   foreach arch : get_option('gpu_arch')
     add_project_arguments(f'-gencode=arch=compute_@arch@,code=[sm_@arch@,compute_@arch@]', language: 'cuda')
@@ -84,6 +96,16 @@ endif
 # -MD -MF and this path, formatted with the folder, the library's name and the file's name.
 cuda_depfile = '@0@/lib@1@.a.p/@2@.o.d'
 
+if has_library
+  subdir('src')
+endif
+if not meson.is_subproject()
+  subdir('cmake')
+endif
+if not has_programs
+  subdir_done()
+endif
+
 torch_dir = get_option('torch_dir')
 if torch_dir != ''
   torch = declare_dependency(
@@ -92,8 +114,8 @@ if torch_dir != ''
   )
 endif
 
-# Files that instantiate kernels keep the project's options. The code around them need not be fast.
-quick_to_compile = ['optimization=0']
+# The library has the code that must be fast, and keeps the project's options.
+quick_to_compile = has_library ? ['optimization=0'] : []
 
 subdir('tools')
 subdir('examples')
@@ -102,6 +124,7 @@ subdir('benchmarks')
 
 summary(
   {
+    'compiled library': has_library,
     'hbm tier (CUDA toolkit)': has_cuda,
     'ssd tier (xxHash)': xxhash.found(),
     'io_uring (liburing)': liburing.found(),

@@ -2,27 +2,50 @@ if not benchmarks_option.allowed()
   subdir_done()
 endif
 
-foreach name : has_cuda ? ['counted', 'report'] : []
-  compiled = static_library(
-    name,
-    f'gpu/@name@.cu',
-    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, f'gpu_@name@.cu')],
-    dependencies: programs_dep,
-    build_by_default: false,
-  )
-  executable(
-    'gpu_' + name,
-    objects: compiled.extract_all_objects(recursive: false),
-    dependencies: gpu_kernels_dep,
-    link_language: 'cpp',
-    build_by_default: false,
-  )
-endforeach
+if has_cuda
+  # Resident blocks, ids a lane and registers a lane, as in detail/cuda/tuning.cuh. The first are the library's own.
+  variants = []
+  foreach tried : [[8, 4, 42], [8, 2, 42], [6, 4, 56], [5, 4, 72], [4, 4, 72], [4, 8, 72]]
+    name = 'variant_@0@_@1@_@2@'.format(tried[0], tried[1], tried[2])
+    variants += static_library(
+      name,
+      'gpu/variant.cu',
+      cuda_args: [
+        '-DEMBSHARD_TRIED_BLOCKS=@0@'.format(tried[0]),
+        '-DEMBSHARD_TRIED_IDS=@0@'.format(tried[1]),
+        '-DEMBSHARD_TRIED_REGISTERS=@0@'.format(tried[2]),
+        ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, 'gpu_variant.cu')],
+      ],
+      dependencies: programs_dep,
+      override_options: quick_to_compile,
+      build_by_default: false,
+    )
+  endforeach
 
-shared_module('moe_bench', 'moe/ours.cpp', dependencies: kernels_dep, build_by_default: false)
+  foreach name : ['counted', 'report', 'sweep']
+    compiled = static_library(
+      name,
+      f'gpu/@name@.cu',
+      cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, f'gpu_@name@.cu')],
+      include_directories: '../examples',
+      dependencies: programs_dep,
+      override_options: quick_to_compile,
+      build_by_default: false,
+    )
+    executable(
+      'gpu_' + name,
+      link_whole: [compiled] + (name == 'sweep' ? variants : []),
+      dependencies: [programs_dep, cudart, kit_dep],
+      link_language: 'cpp',
+      build_by_default: false,
+    )
+  endforeach
+endif
+
+shared_module('moe_bench', 'moe/ours.cpp', dependencies: programs_dep, build_by_default: false)
 
 if has_tool
-  executable('live_bench', 'live/main.cpp', dependencies: [kernels_dep, cli11], build_by_default: false)
+  executable('live_bench', 'live/main.cpp', dependencies: [programs_dep, cli11], build_by_default: false)
 endif
 
 if has_tool and rocksdb.found()
@@ -35,7 +58,7 @@ if has_tool and rocksdb.found()
     'ssd/peers.cpp',
     'ssd/prefetch.cpp',
     'ssd/uniform.cpp',
-    dependencies: [kernels_dep, rocksdb, cli11],
+    dependencies: [programs_dep, rocksdb, cli11],
     build_by_default: false,
   )
 endif
@@ -52,7 +75,7 @@ executable(
   'cpu/quantizing.cpp',
   'cpu/report.cpp',
   'cpu/threads.cpp',
-  dependencies: [kernels_dep, torch, cli11],
+  dependencies: [programs_dep, torch, cli11],
   build_rpath: torch_dir / 'lib',
   build_by_default: false,
 )
@@ -62,10 +85,11 @@ if xxhash.found()
     'model_bench',
     'model/main.cpp',
     'model/dlrm.cpp',
+    'model/header_only.cpp',
     'model/peers.cpp',
     'model/planned.cpp',
     include_directories: '../examples',
-    dependencies: [kernels_dep, torch, cli11, dependency('dl')],
+    dependencies: [programs_dep, torch, cli11, dependency('dl')],
     build_rpath: torch_dir / 'lib',
     build_by_default: false,
   )

@@ -1,3 +1,9 @@
+# Makes a target of the compiled library pass on what its users need.
+function(embshard_mark_compiled target)
+  target_compile_definitions(${target} INTERFACE EMBSHARD_SEPARATE_COMPILATION)
+  target_link_libraries(${target} INTERFACE embshard::embshard ${ARGN})
+endfunction()
+
 # Defines embshard::embshard, and embshard::PART for each named part whose library is found.
 function(embshard_add_targets headers)
   if(NOT TARGET embshard::embshard)

@@ -1,19 +1,23 @@
 folder = get_option('datadir') / 'cmake' / 'embshard'
 
 # Relative where possible, so that an installation can be moved.
-headers = get_option('prefix') / get_option('includedir')
-if not folder.startswith('/') and not get_option('includedir').startswith('/')
-  headers = get_option('includedir')
-  foreach level : folder.split('/')
-    headers = '..' / headers
-  endforeach
-endif
+values = {'version': meson.project_version(), 'needed': liburing.found() ? 'io_uring' : 'embshard'}
+foreach name, directory : {'headers': get_option('includedir'), 'libraries': get_option('libdir')}
+  path = get_option('prefix') / directory
+  if not folder.startswith('/') and not directory.startswith('/')
+    path = directory
+    foreach level : folder.split('/')
+      path = '..' / path
+    endforeach
+  endif
+  values += {name: path}
+endforeach
 
 foreach name : ['embshard-config.cmake', 'embshard-config-version.cmake']
   configure_file(
     input: name + '.in',
     output: name,
-    configuration: {'headers': headers, 'version': meson.project_version()},
+    configuration: values,
     install_dir: folder,
   )
 endforeach

@@ -5,9 +5,9 @@
 #include <random>
 #include <vector>
 
+#include "common/temporary_directory.hpp"
+#include "common/tiers.hpp"
 #include "dlrm.hpp"
-#include "prebuilt/temporary_directory.hpp"
-#include "prebuilt/tiers.hpp"
 
 namespace es = embshard;
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/embshard.hpp"
 #include "embshard/io/checkpoint.hpp"
-#include "prebuilt/kernels.hpp"  // Or "embshard/embshard.hpp".
 
 namespace es = embshard;
 
@@ -20,7 +20,7 @@ constexpr std::size_t chunk_tokens = 2;  // Hundreds, in earnest.
 
 /// Nothing is converted or copied, so the table has the checkpoint's precision.
 es::lease open_in_place(const es::matrix_source& source) {
-  return es::with_precision(source.format.name, [&]<class P>(P /*precision*/) -> es::lease {
+  return es::with_precision(es::standard_precisions{}, source.format.name, [&]<class P>(P /*precision*/) -> es::lease {
     return es::table<P, es::table_wise, es::cached<es::cpu, es::ssd<es::in_place>>>(source, {}, {.bytes = 64 << 20});
   });
 }

@@ -9,37 +9,39 @@ if has_cuda
       name + '.cu',
       cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, name + '.cu')],
       dependencies: programs_dep,
-      override_options: name == 'demo' ? [] : quick_to_compile,
+      override_options: quick_to_compile,
+      build_by_default: false,
     )
     program = executable(
       name,
       objects: compiled.extract_all_objects(recursive: false),
-      link_with: kernel_libraries['int4'],
-      dependencies: [programs_dep, cudart],
+      dependencies: [programs_dep, cudart, kit_dep],
       link_language: 'cpp',
+      build_by_default: false,
     )
     set_variable(name + '_program', program)
   endforeach
 else
-  demo_program = executable('demo', 'demo.cpp', link_with: kernel_libraries['int4'], dependencies: programs_dep)
+  demo_program = executable('demo', 'demo.cpp', dependencies: programs_dep, build_by_default: false)
 endif
 
-# Name, and what it needs beside the prebuilt kernels.
+# Name, and what it needs beside the library.
 examples = {'own_storage': [], 'own_policies': [], 'moe_layer': []}
 examples += xxhash.found() ? {'serving': []} : {}
 examples += json.found() ? {'llm_table': []} : {}
 examples += mpi.found() ? {'mpi_ranks': [mpi]} : {}
 foreach name, needs : examples
-  program = executable(name, name + '.cpp', dependencies: [kernels_dep, needs], override_options: quick_to_compile)
+  program = executable(name, name + '.cpp', dependencies: [programs_dep, needs], override_options: quick_to_compile, build_by_default: false)
   set_variable(name + '_program', program)
 endforeach
 
-wrapper = static_library('embeddings', 'no_exceptions/embeddings.cpp', dependencies: kernels_dep, override_options: quick_to_compile)
+wrapper = static_library('embeddings', 'no_exceptions/embeddings.cpp', dependencies: programs_dep, override_options: quick_to_compile, build_by_default: false)
 no_exceptions_program = executable(
   'cpp17_caller',
   'no_exceptions/main.cpp',
   link_with: wrapper,
   override_options: ['cpp_std=c++17', 'cpp_eh=none'],
+  build_by_default: false,
 )
 
 # `./dev pytorch` builds and tests it.
@@ -47,7 +49,7 @@ if torch_dir != '' and xxhash.found()
   shared_module(
     'embshard_torch',
     'pytorch/operators.cpp',
-    dependencies: [kernels_dep, torch],
+    dependencies: [programs_dep, torch],
     build_rpath: torch_dir / 'lib',
     build_by_default: false,
   )
@@ -59,4 +61,4 @@ readme_source = custom_target(
   command: [find_program('awk'), '/^```cpp/ { inside = 1; next } /^```/ && inside { exit } inside', '@INPUT@'],
   capture: true,
 )
-readme_example = executable('readme', readme_source, dependencies: embshard_dep)
+readme_example = executable('readme', readme_source, dependencies: programs_dep, build_by_default: false)

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "prebuilt/list_kernels.hpp"  // Or "embshard/embshard.hpp".
+#include "embshard/embshard.hpp"
 
 namespace es = embshard;
 

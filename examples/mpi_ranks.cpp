@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "embshard/distributed/mpi_collection.hpp"
-#include "prebuilt/kernels.hpp"  // Or "embshard/embshard.hpp".
+#include "embshard/embshard.hpp"
 
 namespace es = embshard;
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "embshard/embshard.hpp"
 #include "embshard/storage/conformance.hpp"
-#include "prebuilt/kernels.hpp"
 
 namespace es = embshard;
 

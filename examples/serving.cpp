@@ -12,10 +12,10 @@
 #include <utility>
 #include <vector>
 
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/live/live_collection.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"  // Or "embshard/embshard.hpp".
-#include "prebuilt/temporary_directory.hpp"
 
 namespace es = embshard;
 

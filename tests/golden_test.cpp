@@ -1,10 +1,10 @@
 // Lookups computed by PyTorch, from the folder that the golden_dir option names, on every placement.
 #include <filesystem>
 
+#include "common/any_table.hpp"
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/safetensors.hpp"
-#include "prebuilt/any_table.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/back_ends.hpp"
 
 BOOST_AUTO_TEST_SUITE(golden)
@@ -111,8 +111,10 @@ class golden_case {
 };
 
 BOOST_AUTO_TEST_CASE(every_case_agrees_with_pytorch_and_no_placement_changes_a_bit) {
+  const char* folder = std::getenv("EMBSHARD_GOLDEN_DIR");
+  BOOST_REQUIRE_MESSAGE(folder != nullptr, "EMBSHARD_GOLDEN_DIR must name the folder of cases");
   std::size_t cases = 0;
-  for (const auto& file : std::filesystem::directory_iterator(EMBSHARD_GOLDEN_DIR)) {
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
     if (file.path().extension() != ".safetensors") continue;
     BOOST_TEST_INFO_SCOPE(file.path().filename());
     golden_case(file.path()).check();

@@ -10,12 +10,13 @@ endif
 
 tests_dep = declare_dependency(
   include_directories: '.',
-  compile_args: '-DEMBSHARD_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
+  compile_args: ['-DEMBSHARD_TEST_DATA="@0@"'.format(meson.current_source_dir() / 'data')]
+  + (get_option('io_uring').disabled() ? ['-DEMBSHARD_TEST_WITHOUT_IO_URING'] : []),
   dependencies: [programs_dep, boost],
 )
 boost_main = static_library('boost_main', 'main.cpp', dependencies: boost, override_options: quick_to_compile)
-support = static_library('support', 'support/random_lookup.cpp', dependencies: tests_dep)
-models = static_library('models', 'support/random_model.cpp', dependencies: tests_dep, override_options: quick_to_compile)
+# Optimized, and linked first so that its copies of inline functions are the ones used.
+support = static_library('support', 'support/random_lookup.cpp', dependencies: tests_dep).extract_all_objects(recursive: false)
 
 # A file "folder/name_test.cpp" holds the suite "folder_name". Most of its compile time would go to the library's
 # headers, so suites are compiled together, as the files in bundles/ list them.
@@ -47,23 +48,43 @@ wrapped = ['-Wl,--wrap=syscall']
 foreach call : ['fcntl64', 'flock', 'fsync', 'ftruncate64', 'io_uring_submit', 'linkat', 'open64', 'pread64', 'pwrite64', 'rename', 'unlink', 'write']
   wrapped += '-Wl,--wrap=' + call
 endforeach
+mpirun = find_program('mpirun', required: false)
+has_mpi = mpi.found() and mpirun.found()
+has_golden = get_option('golden_dir') != '' and has_files
+kernel_sources = ['bundles/kernels.cpp']
+fault_sources = xxhash.found() ? ['bundles/faults.cpp'] : []
+
+# One target, so that these share a precompiled header. Each program takes its own object files from it.
+parts = static_library(
+  'parts',
+  ['support/allocations.cpp', 'support/random_model.cpp'] + kernel_sources + cpu_sources + fault_sources,
+  has_mpi ? ['bundles/mpi.cpp'] : [],
+  has_golden ? ['golden_test.cpp'] : [],
+  cpp_pch: 'support/pch/precompiled.hpp',
+  dependencies: [tests_dep, openmp, tbb, rocksdb, has_mpi ? mpi : []],
+  override_options: quick_to_compile,
+  build_by_default: false,
+)
+models = parts.extract_objects('support/random_model.cpp')
+
 # Fortified calls have other names.
 intercepted = declare_dependency(sources: 'support/system_calls.cpp', compile_args: '-U_FORTIFY_SOURCE', link_args: wrapped)
 
 own_kernels = static_library('own_kernels', 'bundles/own_kernels.cpp', dependencies: tests_dep)
 foreach group, program : {
-  'kernels': {'name': 'kernel_tests', 'sources': ['bundles/kernels.cpp'], 'needs': declare_dependency(link_whole: own_kernels)},
-  'around_kernels': {'name': 'cpu_tests', 'sources': cpu_sources, 'needs': [openmp, tbb, rocksdb, declare_dependency(link_with: models)]},
-  'faults': {'name': 'fault_tests', 'sources': xxhash.found() ? ['bundles/faults.cpp'] : [], 'needs': intercepted},
+  'kernels': {'name': 'kernel_tests', 'sources': kernel_sources, 'needs': declare_dependency(link_whole: own_kernels)},
+  'around_kernels': {'name': 'cpu_tests', 'sources': cpu_sources, 'needs': [openmp, tbb, rocksdb]},
+  'faults': {'name': 'fault_tests', 'sources': fault_sources, 'needs': intercepted},
 }
   if program['sources'] == []
     continue
   endif
   built = executable(
     program['name'],
-    program['sources'] + ['support/allocations.cpp'],
-    link_with: [boost_main, support],
-    dependencies: [tests_dep, kernels_dep, program['needs']],
+    objects: [support, parts.extract_objects(program['sources'] + ['support/allocations.cpp'])] + (group == 'around_kernels' ? [models] : []),
+    link_with: boost_main,
+    dependencies: [tests_dep, program['needs']],
+    link_language: 'cpp',
     override_options: quick_to_compile,
   )
   foreach source : program['sources'] + (group == 'kernels' ? ['bundles/own_kernels.cpp'] : [])
@@ -73,14 +94,13 @@ foreach group, program : {
   endforeach
 endforeach
 
-mpirun = find_program('mpirun', required: false)
-if mpi.found() and mpirun.found()
+if has_mpi
   mpi_test = executable(
     'mpi_test',
-    ['distributed/mpi_test.cpp'] + (xxhash.found() ? ['distributed/mpi_updates_test.cpp'] : []),
-    link_with: [boost_main, support, models],
-    dependencies: [tests_dep, kernels_dep, mpi],
-    override_options: quick_to_compile + ['unity=on'],
+    objects: [support, parts.extract_objects('bundles/mpi.cpp'), models],
+    link_with: boost_main,
+    dependencies: [tests_dep, mpi],
+    link_language: 'cpp',
   )
   # Local ranks over shared memory: more of them than cores, and as root in a container.
   open_mpi = {
@@ -102,38 +122,25 @@ if json.found()
     'torchrec_test',
     'torchrec/torchrec_test.cpp',
     link_with: boost_main,
-    dependencies: [tests_dep, kernels_dep],
+    dependencies: [tests_dep],
     override_options: quick_to_compile,
     build_by_default: false,
   )
 endif
 
 # `./dev moe-peers` builds and calls it.
-shared_module('bridge', 'peers/bridge.cpp', dependencies: kernels_dep, override_options: quick_to_compile, build_by_default: false)
+shared_module('bridge', 'peers/bridge.cpp', dependencies: programs_dep, override_options: quick_to_compile, build_by_default: false)
 
-if get_option('golden_dir') != '' and json.found() and xxhash.found()
-  golden = static_library(
-    'golden',
-    'golden_test.cpp',
-    cpp_args: '-DEMBSHARD_GOLDEN_DIR="@0@"'.format(get_option('golden_dir')),
-    dependencies: tests_dep,
-    override_options: quick_to_compile,
-  )
-  golden_test = executable(
-    'golden_test',
-    link_whole: golden,
-    link_with: boost_main,
-    dependencies: any_table_dep,
-    link_language: 'cpp',
-  )
-  test('golden', golden_test, suite: 'cpu', timeout: 300)
-else
-  golden = []
+golden_dir = {'EMBSHARD_GOLDEN_DIR': get_option('golden_dir')}
+if has_golden
+  golden = parts.extract_objects('golden_test.cpp')
+  golden_test = executable('golden_test', objects: [support, golden], link_with: boost_main, dependencies: any_table_dep, link_language: 'cpp')
+  test('golden', golden_test, env: golden_dir, suite: 'cpu', timeout: 300)
 endif
 
 if has_cuda
   needs_gpu = static_library('needs_gpu', 'support/needs_gpu.cpp', dependencies: [boost, cudart], override_options: quick_to_compile)
-  cuda_parts = is_variable('golden_test') ? {'golden': golden} : {}
+  cuda_parts = has_golden ? {'golden': golden} : {}
   foreach source : gpu_sources
     name = fs.stem(source)
     depfile = cuda_depfile.format(meson.current_build_dir(), name, source.replace('/', '_'))
@@ -144,40 +151,43 @@ if has_cuda
         cuda_args: ['-MD', '-MF', depfile] + (source.contains('fast_math') ? ['--use_fast_math'] : []),
         dependencies: tests_dep,
         override_options: quick_to_compile,
-      ),
+      ).extract_all_objects(recursive: false),
     }
   endforeach
   # A program each, so that no suite runs kernels that another compiled with other flags.
   foreach source, part : cuda_parts
     program = executable(
       'on_gpu_' + fs.stem(source),
-      link_whole: [part, needs_gpu],
-      link_with: [boost_main, support, models],
-      dependencies: [tests_dep, any_table_dep],
+      objects: [support, part, models],
+      link_whole: needs_gpu,
+      link_with: boost_main,
+      dependencies: [tests_dep, any_table_dep, kit_dep],
       link_language: 'cpp',
     )
     foreach suite : suites_of.get(source, [source])
-      test(suite + ' on a GPU', program, args: source.startswith('bundles/') ? ['--run_test=' + suite.underscorify()] : [], suite: 'cuda', timeout: 1500)
+      test(suite + ' on a GPU', program, args: source.startswith('bundles/') ? ['--run_test=' + suite.underscorify()] : [], env: golden_dir, suite: 'cuda', timeout: 1500)
     endforeach
   endforeach
 else
   foreach source : gpu_sources
     foreach suite : suites_of[source]
-      test(suite + ' on a GPU', find_program('sh'), args: ['-c', 'echo "no CUDA toolkit"; exit 77'], suite: 'cuda')
+      test(suite + ' on a GPU', find_program('sh'), args: ['-c', 'echo "built without CUDA"; exit 77'], suite: 'cuda')
     endforeach
   endforeach
 endif
 
+test('every test file runs', find_program('python3'), args: files('compile/all_listed.py'), suite: 'cpu')
+
 test(
   'wrong policies are explained',
   find_program('compile/refuses.sh'),
-  args: [files('compile/wrong_policies.cpp'), cpp.cmd_array(), '-std=c++20', '-fsyntax-only', '-I' + meson.project_source_root() / 'include'],
+  args: [files('compile/wrong_policies.cpp'), cpp.cmd_array(), '-std=c++20', '-fsyntax-only', '-DEMBSHARD_SEPARATE_COMPILATION', '-I' + meson.project_source_root() / 'include'],
   suite: 'cpu',
   timeout: 120,
 )
 
 # `./dev adoption` builds and runs it.
-if has_cuda
+if has_cuda and has_files
   gpu_file = static_library(
     'gpu_file',
     'adoption/three_files/gpu.cu',
@@ -189,8 +199,9 @@ if has_cuda
   executable(
     'three_files',
     ['adoption/three_files/main.cpp', 'adoption/three_files/host.cpp'],
-    link_whole: gpu_file,
-    dependencies: [tests_dep, kernels_dep, cudart],
+    # All of the library, so that a definition which lacks its `inline` in host.cpp is one too many.
+    link_whole: [gpu_file] + (has_library ? [compiled_library] : []),
+    dependencies: [tests_dep, cudart],
     link_language: 'cpp',
     override_options: quick_to_compile,
     build_by_default: false,

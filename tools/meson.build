@@ -1,4 +1,4 @@
-subdir('prebuilt')
+subdir('common')
 
 cli11 = dependency('CLI11', required: tools_option, include_type: 'system')
 has_tool = tools_option.require(
@@ -7,9 +7,16 @@ has_tool = tools_option.require(
 ).allowed()
 
 if has_tool
+  # CLI11 is slow to optimize, and runs once.
+  command_line = static_library(
+    'command_line',
+    'cli/main.cpp',
+    cpp_args: '-DEMBSHARD_VERSION="@0@"'.format(meson.project_version()),
+    dependencies: [programs_dep, cli11],
+    override_options: quick_to_compile,
+  )
   tool = executable(
     'embshard',
-    'cli/main.cpp',
     'cli/files.cpp',
     'cli/lookup.cpp',
     'cli/measure.cpp',
@@ -19,8 +26,8 @@ if has_tool
     'cli/progress.cpp',
     'cli/convert.cpp',
     'cli/inspect.cpp',
-    cpp_args: '-DEMBSHARD_VERSION="@0@"'.format(meson.project_version()),
-    dependencies: [any_table_dep, cli11],
+    link_whole: command_line,
+    dependencies: any_table_dep,
     link_language: 'cpp',
     # Each file would spend most of its time on the same headers.
     override_options: ['unity=on', 'unity_size=16'],

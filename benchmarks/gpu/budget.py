@@ -1,11 +1,10 @@
-"""Checks what the CUDA kernels cost without a GPU: registers by ptxas, and the rest by a simulator's counters.
+"""Checks what the CUDA kernels cost without a GPU, by a simulator's counters.
 
 Usage: budget.py SIMULATOR GPU_COUNTED
 """
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,6 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
-ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
 BITS = {"int4": 4, "int8": 8, "bf16": 16, "fp16": 16, "fp32": 32}
 PARAM_BYTES = {"int4": 4, "int8": 8}
 BAGS, BAG = 512, 32
@@ -74,23 +71,6 @@ def check_moe() -> list[bool]:
     ]
 
 
-def check_registers() -> list[bool]:
-    """Compiles for every architecture. Only INT2, whose decode is the tightest, may spill a little."""
-    targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in ARCHITECTURES]
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["nvcc", "-std=c++20", "-Iinclude", "-Itools", "-Xptxas=-v", "-fatbin", *targets]
-        command += ["tools/prebuilt/gpu_kernels.cu", "-o", f"{folder}/kernels"]
-        log = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stderr
-    pattern = r"reduce_kernel\w*?\d(int\d|[a-z]+\d\d)ELb(\d)\w*' for 'sm_(\d+)'.*?(\d+) bytes spill st.*?Used (\d+) reg"
-    kernels = re.findall(pattern, log, re.DOTALL)
-    passes = [len(kernels) == 12 * len(ARCHITECTURES), check("registers", max(int(k[4]) for k in kernels), 64)]
-    for precision, is_sum, architecture, spilled, _ in kernels:
-        if spilled != "0":
-            name = f"{precision} {'sum' if is_sum == '1' else 'max'} on sm_{architecture}: bytes spilled"
-            passes.append(check(name, int(spilled), 0 if precision in BITS else 16))
-    return passes
-
-
 if __name__ == "__main__":
     results = [passed for name in BITS for dim in (64, 128, 256) for passed in check_rows(name, dim)]
-    sys.exit(0 if all(results + check_many_tables() + check_moe() + check_registers()) else 1)
+    sys.exit(0 if all(results + check_many_tables() + check_moe()) else 1)

@@ -19,11 +19,12 @@ void look_up(std::size_t dim, std::size_t tables, int lookups) {
   }
   es::reader reader = features[0].table.reader();
   es::table_batch<P> all(features, 0);
-  const uniform_batch batch(rows, tables * bags, 32);
+  const id_array ids(uniform_ids(rows, tables * bags * 32));
+  const even_batches batch(ids, tables * bags, 32);
   const device_vector<float> out(bags * all.dim());
   for (int lookup = 0; lookup < lookups; ++lookup) {
-    tables == 1 ? static_cast<void>(reader.pool_async(batch.on_device(), es::sum, out.span()))
-                : all.pool_async(batch.on_device(), out.span());
+    tables == 1 ? static_cast<void>(reader.pool_async(batch.on_device(0), es::sum, out.span()))
+                : all.pool_async(batch.on_device(0), out.span());
   }
   reader.wait();
   all.wait();

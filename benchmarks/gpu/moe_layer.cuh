@@ -7,22 +7,11 @@
 #include <numeric>
 #include <random>
 
+#include "embshard/embshard.hpp"
 #include "embshard/moe/sorted.cuh"
 #include "gpu/workload.cuh"
-#include "prebuilt/list_kernels.hpp"
 
 namespace bench {
-
-template <class T>
-struct mirrored {
-  std::vector<T> host;
-  device_vector<T> device;
-
-  explicit mirrored(std::vector<T> values) : host(std::move(values)), device(host.size()) { device.assign(host); }
-  [[nodiscard]] bool agrees() const {
-    return std::memcmp(device.values().data(), host.data(), host.size() * sizeof(T)) == 0;
-  }
-};
 
 class moe_layer {
   using values = mirrored<es::bfloat16>;
@@ -38,7 +27,7 @@ class moe_layer {
     std::function<bool()> agrees_with_cpu;
   };
 
-  moe_layer(std::size_t tokens, std::size_t top_k, std::size_t hidden)
+  moe_layer(std::size_t tokens, std::size_t top_k, std::size_t hidden, cudaStream_t stream = nullptr)
       : top_k_(top_k),
         hidden_(hidden),
         x_(generated(tokens * top_k * hidden)),
@@ -50,6 +39,7 @@ class moe_layer {
         chosen_(shuffled(tokens * top_k, experts)),
         scatter_index_(rows_.host),
         offsets_(std::vector<std::int32_t>(experts + 1)),
+        stream_(0, stream),
         device_space_(stream_, std::max(tokens * top_k, experts)) {}
 
   /// Each is checked after one run, in this order.
@@ -97,8 +87,9 @@ class moe_layer {
  private:
   static std::vector<es::bfloat16> generated(std::size_t count) {
     const std::vector<float> distinct = random_values(4099);
-    std::vector<es::bfloat16> made(count);
-    for (std::size_t i = 0; i < count; ++i) made[i] = es::bfloat16(distinct[i % distinct.size()]);
+    std::vector<es::bfloat16> made(distinct.begin(), distinct.end());
+    made.resize(count);
+    for (std::size_t i = distinct.size(); i < count; ++i) made[i] = made[i - distinct.size()];
     return made;
   }
 
@@ -112,7 +103,7 @@ class moe_layer {
   std::size_t top_k_, hidden_;
   values x_, grad_x_, y_, weights_, grad_weights_;
   indices rows_, chosen_, scatter_index_, offsets_;
-  es::checked_stream stream_{0};
+  es::checked_stream stream_;
   es::device_workspace device_space_;
   es::workspace space_;
 };

@@ -3,10 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <vector>
 
-#include "prebuilt/gpu_kernels.cuh"
+#include "embshard/cuda.cuh"
 #include "support/id_stream.hpp"
 #include "support/tables.hpp"
 
@@ -22,9 +23,13 @@ class device_vector {
   }
   [[nodiscard]] es::device_span<T> span() const { return {reinterpret_cast<T*>(memory_.data()), size_}; }
 
-  [[nodiscard]] std::vector<T> values() const {
-    std::vector<T> copied(size_);
-    es::detail::check_cuda(cudaMemcpy(copied.data(), memory_.data(), size_ * sizeof(T), cudaMemcpyDeviceToHost),
+  [[nodiscard]] es::device_span<T> span(std::size_t first, std::size_t count) const {
+    return {span().pointer + first, count};
+  }
+
+  [[nodiscard]] std::vector<T> values(std::size_t count) const {
+    std::vector<T> copied(count);
+    es::detail::check_cuda(cudaMemcpy(copied.data(), memory_.data(), count * sizeof(T), cudaMemcpyDeviceToHost),
                            "read a result");
     return copied;
   }
@@ -34,34 +39,63 @@ class device_vector {
   std::size_t size_;
 };
 
-/// Bags of uniform ids, with 64-bit offsets, on the host and on the device.
-class uniform_batch {
- public:
-  uniform_batch(std::uint64_t rows, std::size_t bags, std::size_t bag)
-      : stream_(rows, false),
-        ids_(bags * bag),
-        offsets_(bags + 1),
-        device_ids_(ids_.size()),
-        device_offsets_(offsets_.size()) {
-    for (std::size_t i = 0; i <= bags; ++i) offsets_[i] = static_cast<std::int64_t>(i * bag);
-    device_offsets_.assign(offsets_);
-    redraw();
+/// The same values on the host and on the device.
+template <class T>
+struct mirrored {
+  std::vector<T> host;
+  device_vector<T> device;
+
+  explicit mirrored(std::vector<T> values) : host(std::move(values)), device(host.size()) { device.assign(host); }
+
+  [[nodiscard]] bool agrees() const {
+    return std::memcmp(device.values(host.size()).data(), host.data(), host.size() * sizeof(T)) == 0;
   }
-
-  void redraw() {
-    stream_.fill(ids_);
-    device_ids_.assign(ids_);
-  }
-
-  [[nodiscard]] es::bag_batch on_host() const { return {ids_, offsets_}; }
-  [[nodiscard]] es::device_bag_batch on_device() const { return {device_ids_.span(), device_offsets_.span()}; }
-
- private:
-  id_stream stream_;
-  std::vector<std::int64_t> ids_, offsets_;
-  device_vector<std::int64_t> device_ids_, device_offsets_;
 };
 
+using id_array = mirrored<std::int64_t>;
+
+inline std::vector<std::int64_t> uniform_ids(std::uint64_t rows, std::size_t count) {
+  std::vector<std::int64_t> ids(count);
+  id_stream(rows, false).fill(ids);
+  return ids;
+}
+
+/// Batches of even bags with 64-bit offsets, each on other ids of one array.
+class even_batches {
+ public:
+  even_batches(const id_array& ids, std::size_t bags, std::size_t bag)
+      : ids_(ids), size_(bags * bag), offsets_(offsets_of(bags, bag)) {}
+
+  /// Enough to hide a graph's launch behind, where the array has so many.
+  [[nodiscard]] std::size_t count() const { return std::min<std::size_t>(ids_.host.size() / size_, 16); }
+
+  [[nodiscard]] es::bag_batch on_host(std::size_t batch) const {
+    return {std::span(ids_.host).subspan(batch * size_, size_), offsets_.host};
+  }
+  [[nodiscard]] es::device_bag_batch on_device(std::size_t batch) const {
+    return {ids_.device.span(batch * size_, size_), offsets_.device.span()};
+  }
+
+ private:
+  static std::vector<std::int64_t> offsets_of(std::size_t bags, std::size_t bag) {
+    std::vector<std::int64_t> offsets(bags + 1);
+    for (std::size_t i = 0; i <= bags; ++i) offsets[i] = static_cast<std::int64_t>(i * bag);
+    return offsets;
+  }
+
+  const id_array& ids_;
+  std::size_t size_;
+  id_array offsets_;
+};
+
+/// The least that a lookup moves: its ids, their rows, and its output.
+template <class P>
+std::size_t bytes_moved(std::size_t ids, std::size_t bags, std::size_t dim, std::size_t value_bytes = sizeof(float)) {
+  return ids * (es::encoded_bytes<P>(1, dim) + sizeof(std::int64_t)) + bags * dim * value_bytes;
+}
+
+template <class P>
+using cpu_table = es::table<P, es::table_wise, es::cpu>;
 template <class P>
 using gpu_table = es::table<P, es::table_wise, es::hbm>;
 

@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "common/temporary_directory.hpp"
 #include "embshard/live/live_collection.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/id_stream.hpp"
 #include "support/tables.hpp"
 #include "support/timing.hpp"

@@ -1,7 +1,9 @@
 // The model in host memory, whole and in row shards, beside FBGEMM.
 #include <cstdio>
+#include <cstring>
 #include <stdexcept>
 
+#include "model/header_only.hpp"
 #include "model/peers.hpp"
 #include "support/timing.hpp"
 
@@ -104,7 +106,37 @@ void compare(const settings& options, const std::string& precision, results& lis
   }
 }
 
+template <class P>
+void compare_modes(const settings& options, const std::string& precision, results& list) {
+  es::collection_reader compiled = es::collection<P>(dlrm_tables<P>(options.row_limit)).reader();
+  const pooling_model header_only = header_only_dlrm(P::name(), options.row_limit);
+  for (const std::size_t samples : {1U, 64U, 2048U}) {
+    dlrm::batch batch(samples);
+    std::vector<float> ours(samples * dlrm::tables * dlrm::dim), theirs = ours;
+    // Both write to one buffer while they are timed, since its alignment matters.
+    const auto times = latencies(
+        {[&] { compiled.pool(batch.view(), ours); }, [&] { header_only(batch.keys, batch.ids, batch.offsets, ours); }},
+        batch, options);
+    compiled.pool(batch.view(), ours);
+    header_only(batch.keys, batch.ids, batch.offsets, theirs);
+    if (std::memcmp(ours.data(), theirs.data(), ours.size() * sizeof(float)) != 0)
+      throw std::runtime_error("the compiled library and the headers give other bits");
+
+    std::printf("  %s %5zu %10.1f %11.1f %+9.1f%%\n", precision.c_str(), samples, median(times[0]) / 1e3,
+                median(times[1]) / 1e3, 100 * (median(times[0]) / median(times[1]) - 1));
+    list.push_back(entry("dlrm_compiled", "header_only", precision, samples));
+    list.back().update({{"ours_ns", median(times[0])}, {"peer_ns", median(times[1])}});
+  }
+}
+
 }  // namespace
+
+void measure_modes(const settings& options, results& list) {
+  std::printf("\nDLRM through the compiled library and header-only, with the same bits, us a batch\n");
+  std::printf("       batch   compiled header-only difference\n");
+  compare_modes<es::int4>(options, "int4", list);
+  compare_modes<es::int8_half>(options, "int8", list);
+}
 
 void measure_dlrm(const settings& options, results& list) {
   std::printf("DLRM, us a batch (targets: 2x in INT4, 1.5x in INT8, and +15%% at most for 8 shards)\n");

@@ -4,14 +4,14 @@
 #include <cstdio>
 #include <fstream>
 
+#include "common/temporary_directory.hpp"
 #include "model/suite.hpp"
-#include "prebuilt/temporary_directory.hpp"
 
 int main(int argc, char** argv) try {
   bench::settings options;
   std::string json_path, drive = ".";
   CLI::App app("Times a whole model. The part 'full' runs only on request, and needs 17 GB of the drive.");
-  app.add_option("--part", options.parts)->delimiter(',')->check(CLI::IsMember({"dlrm", "planner", "full"}));
+  app.add_option("--part", options.parts)->delimiter(',')->check(CLI::IsMember({"dlrm", "modes", "planner", "full"}));
   app.add_option("--drive", drive, "A folder on the drive to use")->check(CLI::ExistingDirectory)->take_last();
   app.add_option("--peer", options.peer_library, "FBGEMM's fbgemm_gpu_tbe_inference.so")->required()->take_last();
   app.add_option("--rows", options.row_limit, "Where tables are cut off")->check(CLI::Range(100'000, 40'000'000));
@@ -28,6 +28,7 @@ int main(int argc, char** argv) try {
   bench::results list = bench::results::array();
   if (is_wanted("full")) measure_full_size(options, list);
   if (is_wanted("dlrm")) measure_dlrm(options, list);
+  if (is_wanted("modes")) measure_modes(options, list);
   if (is_wanted("planner")) measure_planner(options, list);
   if (!json_path.empty() && !(std::ofstream(json_path) << list.dump(1) << std::endl))
     throw std::runtime_error("cannot write " + json_path);

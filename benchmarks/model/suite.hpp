@@ -15,7 +15,7 @@ namespace bench {
 using results = nlohmann::ordered_json;
 
 struct settings {
-  std::vector<std::string> parts = {"dlrm", "planner"};
+  std::vector<std::string> parts = {"dlrm", "modes", "planner"};
   std::string folder;
   std::string peer_library;
   std::uint64_t row_limit = 4'000'000;
@@ -42,6 +42,7 @@ inline results entry(const std::string& name, const std::string& peer, const std
 }
 
 void measure_dlrm(const settings& options, results& list);
+void measure_modes(const settings& options, results& list);
 void measure_planner(const settings& options, results& list);
 void measure_full_size(const settings& options, results& list);
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "prebuilt/list_kernels.hpp"
+#include "embshard/embshard.hpp"
 
 #ifdef __x86_64__
 #include <emmintrin.h>

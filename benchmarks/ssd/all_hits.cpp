@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "embshard/detail/tier/host_cache.hpp"
 #include "embshard/io/table_file.hpp"
 #include "ssd/suite.hpp"
 #include "support/timing.hpp"

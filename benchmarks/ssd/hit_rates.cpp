@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "embshard/detail/tier/host_cache.hpp"
 #include "ssd/suite.hpp"
 #include "support/id_stream.hpp"
 

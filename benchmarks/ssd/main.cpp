@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <fstream>
 
-#include "prebuilt/temporary_directory.hpp"
+#include "common/temporary_directory.hpp"
 #include "ssd/suite.hpp"
 
 int main(int argc, char** argv) try {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "embshard/embshard.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
 
 namespace bench {
 

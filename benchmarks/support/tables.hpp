@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 
 namespace bench {
 

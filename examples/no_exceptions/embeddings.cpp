@@ -2,7 +2,7 @@
 #include <span>
 
 #include "embeddings.hpp"
-#include "prebuilt/kernels.hpp"  // Or "embshard/embshard.hpp".
+#include "embshard/embshard.hpp"
 
 namespace es = embshard;
 

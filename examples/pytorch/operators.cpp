@@ -14,9 +14,9 @@
 #include <tuple>
 #include <vector>
 
+#include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"  // Or "embshard/embshard.hpp".
 
 namespace es = embshard;
 
@@ -48,9 +48,9 @@ class tiered_table {
     es::plan layout = es::row_wise::by_share(ram_share, 1 - ram_share).cut({source.rows, source.dim, 1, 2});
     layout.shards[1].cache_bytes = cache_bytes;
     const auto where = es::places<es::cpu, drive>().add<es::cpu>().add<drive>();
-    return es::collection<es::fp32, es::fp16, es::bf16, es::int8, es::int8_half, es::int4, es::int2>(
-               {{source, {}, {}, layout}}, where)
-        .table(source.name);
+    return es::with_precision(es::standard_precisions{}, source.format.name, [&]<class P>(P /*precision*/) {
+      return es::collection<P>({{source, {}, {}, layout}}, where).table(source.name);
+    });
   }
 
   es::lease table_;
@@ -109,7 +109,8 @@ void save_table(const at::Tensor& weight, const std::string& path, const std::st
   const at::Tensor dense = weight.contiguous();
   with_element(dense, [&]<class T>(T /*element*/) {
     const es::matrix_source source = es::matrix("weight", rows_of<T>(dense));
-    es::with_precision(precision, [&]<class P>(P /*precision*/) { es::save_table<P>(source, path); });
+    es::with_precision(es::standard_precisions{}, precision,
+                       [&]<class P>(P /*precision*/) { es::save_table<P>(source, path); });
   });
   close_table(path);
 }

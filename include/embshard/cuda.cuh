@@ -6,7 +6,7 @@
 #include "embshard/kernel/cuda/lookup.cuh"
 #include "embshard/kernel/cuda/quantize.cuh"
 #include "embshard/moe/combine.cuh"
-#include "embshard/serving/gpu_engine.cuh"
+#include "embshard/serving/gpu_reader.cuh"
 #include "embshard/serving/table_batch.cuh"
 #include "embshard/tier/cached.cuh"
 #include "embshard/tier/hbm.cuh"

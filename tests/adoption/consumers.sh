@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: consumers.sh BUILD
-# Builds and runs a small project outside the checkout, in each way that one can take embshard.
+# Usage: consumers.sh BUILD [--all]
+# Builds and runs a small project outside the checkout, in each way that one can take embshard. Without --all, it
+# leaves out the ways that compile the library a second time, but for one.
 set -euo pipefail
 root=$(readlink -f "$(dirname "$0")/../..")
 build=$(readlink -f "$1")
@@ -10,11 +11,11 @@ cd "$scratch"
 
 # A repository of the tree as it stands, committed or not.
 mkdir repository
-(cd "$root" && tar -c --exclude=.git --exclude-vcs-ignores CMakeLists.txt LICENSE cmake include meson* subprojects tools) | tar -x -C repository
+(cd "$root" && tar -c --exclude=.git --exclude-vcs-ignores CMakeLists.txt LICENSE cmake include meson* src subprojects tools) | tar -x -C repository
 git -C repository init -q -b main
 git -C repository add -A
 git -C repository -c user.name=test -c user.email=test@example.invalid commit -qm snapshot
-only_headers=(-Dtools=disabled -Dtests=disabled -Dexamples=disabled -Dbenchmarks=disabled)
+only_headers=(-Dlibrary=disabled -Dtools=disabled -Dtests=disabled -Dexamples=disabled -Dbenchmarks=disabled)
 {
   meson setup repository archive "${only_headers[@]}"
   meson dist -C archive --no-tests
@@ -22,31 +23,52 @@ only_headers=(-Dtools=disabled -Dtests=disabled -Dexamples=disabled -Dbenchmarks
   meson setup embshard-*/ installer "${only_headers[@]}" "--prefix=$scratch/prefix"
   meson install -C installer
   rm -rf embshard-*/
+  meson install -C "$build" --no-rebuild --destdir "$scratch/whole"
 } >install.log 2>&1
 
-by_pkg_config() { PKG_CONFIG_PATH=$scratch/prefix/share/pkgconfig:${PKG_CONFIG_PATH:-} meson setup out && meson compile -C out; }
-by_find_package() { cmake -GNinja -B out "-DCMAKE_PREFIX_PATH=$scratch/prefix" && cmake --build out; }
-by_fetch_content() { cmake -GNinja -B out "-DFROM_GIT=file://$scratch/repository" && cmake --build out; }
-by_include_path() { mkdir out && g++ -std=c++20 "-I$scratch/repository/include" main.cpp -o out/consumer; }
+whole=$(dirname "$(dirname "$(find "$scratch/whole" -name embshard -type f)")")
+"$whole/bin/embshard" --version
+[[ -x $whole/bin/embshard-export ]]
+# The .pc files name the prefix that they were made for.
+sed -i "s|^prefix=.*|prefix=$whole|" "$whole"/share/pkgconfig/*.pc
+
+# Each way takes the part that it is to use: "compiled", or nothing.
+prefix_for() { if [[ -n $1 ]]; then echo "$whole"; else echo "$scratch/prefix"; fi; }
+by_pkg_config() {
+  PKG_CONFIG_PATH=$(prefix_for "$1")/share/pkgconfig:${PKG_CONFIG_PATH:-} meson setup out "-Dpart=${1:-ssd}" && meson compile -C out
+}
+by_find_package() { cmake -GNinja -B out "-DCMAKE_PREFIX_PATH=$(prefix_for "$1")" "-DMORE=$1" && cmake --build out; }
+by_fetch_content() { cmake -GNinja -B out "-DFROM_GIT=file://$scratch/repository" "-DMORE=$1" && cmake --build out; }
+by_include_path() {
+  mkdir out
+  g++ -std=c++20 "-I$whole/include" main.cpp ${1:+-DEMBSHARD_SEPARATE_COMPILATION "$whole/share/embshard/src/embshard.cpp"} -o out/consumer
+}
 by_subproject() {
   mkdir subprojects
-  printf '[wrap-git]\nurl = file://%s/repository\nrevision = main\n[provide]\ndependency_names = embshard, embshard-ssd\n' "$scratch" >subprojects/embshard.wrap
-  meson setup out --force-fallback-for=embshard && meson compile -C out
+  printf '[wrap-git]\nurl = file://%s/repository\nrevision = main\n[provide]\ndependency_names = embshard, embshard-ssd, embshard-compiled\n' "$scratch" >subprojects/embshard.wrap
+  meson setup out --force-fallback-for=embshard "-Dpart=${1:-ssd}" && meson compile -C out
 }
 
-# check WAY ROWS_FROM_A_DRIVE
+# check WAY ROWS_FROM_A_DRIVE [compiled]
 check() {
-  cp -r "$root/tests/adoption/consumer" "$1"
-  (cd "$1" && "$1" && out/consumer) >"$1.log" 2>&1
-  [[ $(tail -n 1 "$1.log") == "[3, 33] [1, 16], $2 from a drive" ]] && echo "$1: works"
+  local name=$1${3:+_$3}
+  cp -r "$root/tests/adoption/consumer" "$name"
+  (cd "$name" && "$1" "${3:-}" && out/consumer) >"$name.log" 2>&1
+  [[ $(tail -n 1 "$name.log") == "${3:+$3: }[3, 33] [1, 16], $2 from a drive" ]] && echo "$name: works"
 }
 
-{ check by_pkg_config 1 && check by_subproject 1; } &
+check by_fetch_content 1 compiled &
+check by_pkg_config 1
+check by_pkg_config 1 compiled
 check by_find_package 1
+check by_find_package 1 compiled
+check by_subproject 1
 check by_fetch_content 1
 check by_include_path 0
 wait $!
 
-meson install -C "$build" --no-rebuild --destdir "$scratch/whole" >tool.log
-"$(find whole -name embshard -type f)" --version
-[[ -x $(find whole -name embshard-export) ]]
+if [[ ${2:-} == --all ]]; then
+  check by_subproject 1 compiled &
+  check by_include_path 0 compiled
+  wait $!
+fi

@@ -1,50 +1,91 @@
-"""Checks that includes point down the layers, and that each .hpp compiles alone. Usage: headers.py COMPILER..."""
+"""Checks the includes, and that headers compile alone.
+
+Usage: headers.py [--all]. It compiles the public .hpp files with g++, and with --all every one, also with clang and
+for the compiled library.
+"""
 
 import os
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2] / "include"
-LAYERS = ["core", "precision", "kernel", "moe", "storage", "tier", "sharding", "serving", "live", "distributed", "io"]
+ROOT = Path(__file__).resolve().parents[2] / "include"
+# From the bottom up. Each is a public folder, and the folders in detail/ that serve it.
+LAYERS = [
+    "core base memory os simd",
+    "precision",
+    "kernel cpu cuda",
+    "moe",
+    "storage",
+    "tier",
+    "sharding planner",
+    "serving load engine",
+    "live",
+    "distributed mpi",
+    "io",
+]
+HANDLES = ["reader", "collection_reader", "prefetch", "lease"]
 FLAGS = ["-std=c++20", "-fsyntax-only", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror", f"-I{ROOT}"]
 
 
-def layer_of(path):
-    folder = Path(path).parts[1]
-    return len(LAYERS) if "." in folder else LAYERS.index(folder)
+def layer_of(header):
+    folder = header.replace("detail/", "").split("/")[1]
+    return len(LAYERS) if "." in folder else next(i for i, names in enumerate(LAYERS) if folder in names.split())
 
 
-def misplaced_includes(header):
-    for included in re.findall(r'#include "(embshard/[^"]+)"', (ROOT / header).read_text()):
-        if layer_of(included) > layer_of(header) or (included.endswith(".cuh") and header.suffix != ".cuh"):
-            yield f"{header} must not include {included}"
+def includes_of(path):
+    return re.findall(r'#include "(embshard/[^"]+)"', path.read_text())
 
 
-def command_for(compiler, header):
-    flags = [compiler, *FLAGS]
-    if header.parts[1] == "distributed":
-        flags += ["-isystem", subprocess.getoutput("pkg-config --variable=includedir mpi-cxx")]
-    return [*flags, *(["-fopenmp"] if "openmp" in header.name else []), "-x", "c++", "-"]
+def needs_cuda(header):
+    return (ROOT / header).with_suffix(".cuh").exists() and not header.endswith(".hpp")
+
+
+def faults_in_includes(graph):
+    for header, includes in graph.items():
+        for included in includes:
+            if layer_of(included) > layer_of(header) or (needs_cuda(included) and not needs_cuda(header)):
+                yield f"{header} must not include {included}"
+
+    # In a cycle through an .ipp file, its definitions could come before the types that they use.
+    try:
+        stem = {header: header.rsplit(".")[0] for header in graph}
+        is_own = lambda header, included: header.endswith(".ipp") and stem[header] == stem[included]  # noqa: E731
+        TopologicalSorter({h: [each for each in graph[h] if not is_own(h, each)] for h in graph}).prepare()
+    except CycleError as cycle:
+        yield f"these include each other: {' '.join(cycle.args[1])}"
+
+    compiled = [header for path in ROOT.parent.glob("src/*") for header in includes_of(path)]
+    for header in graph:
+        if header.endswith(".ipp") and compiled.count(header) != 1:
+            yield f"{header} must be in exactly one file of src/"
+
+    for handle in HANDLES:
+        reached = [f"embshard/serving/{handle}.hpp"]
+        for header in reached:
+            reached += [each for each in graph[header] if each not in reached and not each.endswith(".ipp")]
+        yield from (f"{reached[0]} brings in {each}" for each in reached if re.search("detail/(?!base)", each))
 
 
 def compile_alone(job):
     command, header = job
-    done = subprocess.run(command, input=f"#include <{header}>\n", capture_output=True, text=True, check=False)
-    return f"{header} with {command[0]}:\n{done.stderr[:1500]}" if done.returncode else None
+    if re.search("/(distributed|mpi)/", header):
+        command = [*command, "-isystem", subprocess.getoutput("pkg-config --variable=includedir mpi-cxx")]
+    whole = [*command, *FLAGS, *(["-fopenmp"] if "openmp" in header else []), "-x", "c++", "-"]
+    done = subprocess.run(whole, input=f"#include <{header}>\n", capture_output=True, text=True, check=False)
+    return f"{header} with {' '.join(command)}:\n{done.stderr[:1500]}" if done.returncode else None
 
 
-headers = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.*"))
-faults = [fault for header in headers for fault in misplaced_includes(header)]
-jobs = [
-    (command_for(compiler, header), header)
-    for compiler in sys.argv[1:]
-    for header in headers
-    if header.suffix == ".hpp"
-]
+graph = {str(path.relative_to(ROOT)): includes_of(path) for path in sorted(ROOT.rglob("*.*"))}
+faults = list(faults_in_includes(graph))
+takes_all = "--all" in sys.argv
+commands = [["g++"], ["clang++"], ["clang++", "-DEMBSHARD_SEPARATE_COMPILATION"]] if takes_all else [["g++"]]
+headers = [header for header in graph if header.endswith(".hpp") and (takes_all or "/detail/" not in header)]
+jobs = [(command, header) for command in commands for header in headers]
 with ThreadPoolExecutor(os.cpu_count()) as threads:
     faults += filter(None, threads.map(compile_alone, jobs))
-print("\n".join(faults) or f"{len(headers)} headers keep to their layers, and {len(jobs)} compilations are clean")
+print("\n".join(faults) or f"{len(graph)} headers keep to their layers, and {len(jobs)} compilations are clean")
 sys.exit(bool(faults))

@@ -1,5 +1,5 @@
 #include "embshard/core/openmp_executor.hpp"
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/executors.hpp"
 
 BOOST_AUTO_TEST_SUITE(core_openmp_executor)

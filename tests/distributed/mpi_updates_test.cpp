@@ -1,6 +1,6 @@
+#include "common/temporary_directory.hpp"
 #include "distributed/world.hpp"
 #include "embshard/distributed/live_mpi_collection.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/editions.hpp"
 
 BOOST_AUTO_TEST_SUITE(updates)

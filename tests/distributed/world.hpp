@@ -2,7 +2,7 @@
 #pragma once
 
 #include "embshard/distributed/mpi_collection.hpp"
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/paced_storage.hpp"
 

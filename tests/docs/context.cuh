@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "embshard/cuda.cuh"
 #include "embshard/distributed/live_mpi_collection.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/collection_file.hpp"
@@ -12,7 +13,6 @@
 #include "embshard/io/rocksdb_table.hpp"
 #include "embshard/serving/nvtx.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/gpu_kernels.cuh"
 
 namespace es = embshard;
 

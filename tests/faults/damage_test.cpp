@@ -1,8 +1,8 @@
 // Whatever happens to a table file, a lookup gives the right row or an error that says where the damage is.
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/numbered_rows.hpp"
 
 BOOST_AUTO_TEST_SUITE(faults_damage)

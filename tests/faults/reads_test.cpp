@@ -4,10 +4,10 @@
 #include <deque>
 #include <future>
 
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/allocations.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/system_calls.hpp"

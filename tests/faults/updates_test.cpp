@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/failing_allocations.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/system_calls.hpp"

@@ -4,9 +4,9 @@
 #include <csignal>
 #include <map>
 
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/system_calls.hpp"
 

@@ -7,6 +7,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/placement.hpp"
+#include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/npy.hpp"
 #include "embshard/io/plan_file.hpp"
@@ -15,7 +16,7 @@
 #include "embshard/storage/in_place.hpp"
 #include "embshard/tier/mapped.hpp"
 #if __has_include(<rocksdb/db.h>)
-#include "embshard/storage/rocksdb_format.hpp"
+#include "embshard/detail/storage/rocksdb_format.hpp"
 #endif
 
 namespace es = embshard;

@@ -1,6 +1,8 @@
+#include <nlohmann/json.hpp>
+
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/checkpoint.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/sources.hpp"
 

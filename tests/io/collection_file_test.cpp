@@ -1,9 +1,9 @@
 #include <future>
 
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/collection_file.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/random_model.hpp"
 #include "support/worked_cases.hpp"

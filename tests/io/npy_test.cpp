@@ -1,5 +1,5 @@
+#include "common/temporary_directory.hpp"
 #include "embshard/io/npy.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(io_npy)

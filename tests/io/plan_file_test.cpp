@@ -1,6 +1,6 @@
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/plan_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(io_plan_file)

@@ -1,8 +1,10 @@
 // What real TorchRec cannot make on a CPU, and what is refused. tests/torchrec/export_test.py has the real modules.
+#include <nlohmann/json.hpp>
+
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/collection_file.hpp"
 #include "embshard/io/state_dict.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(io_state_dict)
@@ -50,6 +52,21 @@ BOOST_FIXTURE_TEST_CASE(fused_rows_are_served_where_they_lie, state_file) {
   CHECK_FAILS(open(int4_table + R"(, "num_embeddings": 3)"), size_mismatch, "has 2 rows");
   CHECK_FAILS(open(int4_table + R"(, "poolling": "SUM")"), bad_file, "'poolling'");
   CHECK_FAILS(open(R"("name": "u")"), not_found, "table 'u'", "'ebc.embedding_bags.t.weight'");
+}
+
+BOOST_AUTO_TEST_CASE(the_committed_version_1_export_opens) {
+  const std::string path = EMBSHARD_TEST_DATA "/export_version1.safetensors";
+  const auto pooled = [&](const std::string& config, const std::vector<std::string>& keys) {
+    floats out(8, NAN);
+    es::collection<es::int4, es::fp32>(es::open_state_dict(path, config))
+        .reader()
+        .pool({keys, ids{0, 2, 1, 2}, ids{2, 2}}, out);
+    return out;
+  };
+  // Row r of "users" is (r, r + 15, r + 5, r + 10), and that of "items" is 4r to 4r + 3, with the padding id 1.
+  CHECK_BITS(pooled("", {"viewer", "items"}), {1, 16, 6, 11, 8, 9, 10, 11});
+  CHECK_BITS(pooled(EMBSHARD_TEST_DATA "/export_config_version1.json", {"users", "shown"}),
+             {2, 32, 12, 22, 6, 7, 8, 9});
 }
 
 BOOST_FIXTURE_TEST_CASE(float_tables_need_no_configuration, state_file) {

@@ -1,9 +1,9 @@
 #include <filesystem>
 
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/back_ends.hpp"
 #include "support/sources.hpp"
 
@@ -24,6 +24,34 @@ BOOST_FIXTURE_TEST_CASE_TEMPLATE(a_saved_table_reads_back, P, standard_precision
   BOOST_TEST(file.info().table == "items");
   BOOST_TEST(file.matrix().format.name == P::name());
   CHECK_BITS(values_of(file.matrix(), 101), values_of(es::matrix("items", rows.view), 101));
+}
+
+BOOST_FIXTURE_TEST_CASE(every_standard_precision_is_found_by_its_name, saved_table) {
+  const floats values = {1, -2, 0.5, 4};
+  for (const char* name :
+       {"fp8_e4m3_fp32", "fp8_e4m3_bf16", "fp8_e4m3_fp16", "fp8_e4m3_ue8m0", "fp8_fbgemm_4_7", "int2"}) {
+    es::with_precision(es::standard_precisions{}, name, [&]<class P>(P /*precision*/) {
+      BOOST_TEST(P::name() == name);
+      es::save_table<P>(es::matrix("t", values, 4), path);
+      bytes packed(es::encoded_bytes<P>(1, 4));
+      CHECK_BITS(values_of(es::table_file(path).matrix()),
+                 values_of(es::matrix("t", es::quantize<P>(values, 4, packed))));
+    });
+  }
+  CHECK_FAILS(es::with_precision(es::standard_precisions{}, "int3", [](auto /*precision*/) {}), unsupported, "'int3'",
+              "int4, int2, fp8_e4m3_fp32", " and fp8_fbgemm_4_7");
+}
+
+BOOST_FIXTURE_TEST_CASE(the_committed_version_1_shards_are_reopened_by_their_tag, saved_table) {
+  std::filesystem::copy(EMBSHARD_TEST_DATA "/shards_version1", folder.path());
+  const std::string shard = folder / "t.fp32.r2-4.c0-2.embshard", before = read_file(shard);
+  const floats values = {1, 2, 3, 4, 5, 6, 7, 8};
+  const es::table<es::fp32, es::row_wise, es::ssd<es::direct_file>> table(
+      es::matrix("t", values, 2), es::row_wise::even(2), {.path = folder.path(), .tag = "first"});
+  floats out(4);
+  table.reader().gather(ids{3, 0}, out);
+  CHECK_BITS(out, {7, 8, 1, 2});
+  BOOST_TEST((!before.empty() && read_file(shard) == before));  // A new file would have another random id.
 }
 
 BOOST_AUTO_TEST_CASE(the_committed_version_1_file_opens) {

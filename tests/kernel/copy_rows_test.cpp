@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/encoded_gathers.hpp"
 
 BOOST_AUTO_TEST_SUITE(kernel_copy_rows)

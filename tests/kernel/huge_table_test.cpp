@@ -1,7 +1,7 @@
 // Tables past 2^32 rows and bytes, in address space of which only a few pages are ever touched.
 #include <sys/mman.h>
 
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/back_ends.hpp"
 
 BOOST_AUTO_TEST_SUITE(kernel_huge_table)

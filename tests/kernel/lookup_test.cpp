@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/allocations.hpp"
 #include "support/every_path.hpp"
 #include "support/worked_cases.hpp"

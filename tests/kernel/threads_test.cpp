@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/executors.hpp"
 
 BOOST_AUTO_TEST_SUITE(kernel_threads)

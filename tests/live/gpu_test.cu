@@ -1,5 +1,5 @@
+#include "embshard/cuda.cuh"
 #include "embshard/serving/nvtx.hpp"
-#include "prebuilt/gpu_kernels.cuh"
 #include "support/device_array.cuh"
 #include "support/failing_allocations.hpp"
 #include "support/stress.hpp"

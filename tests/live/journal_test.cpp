@@ -1,7 +1,7 @@
 #include <filesystem>
 
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "support/editions.hpp"
 
 BOOST_AUTO_TEST_SUITE(live_journal)

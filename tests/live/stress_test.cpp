@@ -1,5 +1,5 @@
+#include "embshard/embshard.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
 #include "support/stress.hpp"
 
 BOOST_AUTO_TEST_SUITE(live_stress)

@@ -1,9 +1,9 @@
 #include <random>
 
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/editions.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/vector_storage.hpp"

@@ -1,6 +1,6 @@
+#include "embshard/cuda.cuh"
+#include "embshard/embshard.hpp"
 #include "embshard/moe/sorted.cuh"
-#include "prebuilt/gpu_kernels.cuh"
-#include "prebuilt/list_kernels.hpp"
 #include "support/gpu_back_ends.cuh"
 #include "support/moe_cases.hpp"
 #include "support/random_moe.hpp"
@@ -118,7 +118,7 @@ BOOST_AUTO_TEST_CASE(combine_gives_the_reference_bits) {
   check_random_combines<es::fp32, float>(gpu);
   check_random_combines<es::fp16, es::float16>(gpu);
   check_random_combines<es::bf16, es::bfloat16>(in_graphs);
-  check_random_combines<es::block_fp8, es::float16>(gpu);
+  check_random_combines<es::fp8_e4m3<float, 128>, es::float16>(gpu);
 }
 
 BOOST_AUTO_TEST_CASE(quantized_experts_give_the_reference_bits_in_both_layouts) {

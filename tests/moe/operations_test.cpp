@@ -1,4 +1,4 @@
-#include "prebuilt/list_kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/allocations.hpp"
 #include "support/moe_cases.hpp"
 #include "support/random_moe.hpp"
@@ -21,7 +21,7 @@ BOOST_AUTO_TEST_CASE(every_instruction_set_gives_the_reference_bits) {
     check_random_combines<es::fp16, es::float16>(cpu);
     check_random_combines<es::bf16, es::bfloat16>(cpu);
     check_random_combines<es::int8, es::bfloat16>(cpu);
-    check_random_combines<es::block_fp8, es::float16>(cpu);
+    check_random_combines<es::fp8_e4m3<float, 128>, es::float16>(cpu);
     check_random_sorted_operations<es::fp32, es::fp32>(cpu);
     check_random_sorted_operations<es::fp16, es::fp32>(cpu);
     check_random_sorted_operations<es::bf16, es::bf16>(cpu);

@@ -1,7 +1,7 @@
 // The CPU operations with C names, for bridge.py.
 #include <cstdio>
 
-#include "prebuilt/list_kernels.hpp"
+#include "embshard/embshard.hpp"
 
 namespace es = embshard;
 

@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/every_path.hpp"
 
 BOOST_AUTO_TEST_SUITE(precision_integer)

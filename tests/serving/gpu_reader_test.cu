@@ -1,8 +1,8 @@
 #include <numeric>
 
-#include "prebuilt/gpu_kernels.cuh"
-#include "prebuilt/temporary_directory.hpp"
-#include "prebuilt/tiers.hpp"
+#include "common/temporary_directory.hpp"
+#include "common/tiers.hpp"
+#include "embshard/cuda.cuh"
 #include "support/allocations.hpp"
 #include "support/encoded_gathers.hpp"
 #include "support/gpu_back_ends.cuh"

@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/late_and_absent.hpp"
 
 BOOST_AUTO_TEST_SUITE(serving_miss_rules)

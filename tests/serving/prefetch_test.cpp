@@ -1,7 +1,7 @@
 #include <deque>
 #include <future>
 
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/paced_storage.hpp"
 #include "support/worked_cases.hpp"

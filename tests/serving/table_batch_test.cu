@@ -1,4 +1,4 @@
-#include "prebuilt/gpu_kernels.cuh"
+#include "embshard/cuda.cuh"
 #include "support/gpu_back_ends.cuh"
 #include "support/worked_cases.hpp"
 

@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/allocations.hpp"
 #include "support/encoded_gathers.hpp"
 #include "support/vector_storage.hpp"

@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/vector_storage.hpp"
 #include "support/worked_cases.hpp"

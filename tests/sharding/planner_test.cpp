@@ -1,4 +1,5 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/detail/planner/plan_checks.hpp"
+#include "embshard/embshard.hpp"
 #include "support/back_ends.hpp"
 
 BOOST_AUTO_TEST_SUITE(sharding_planner)

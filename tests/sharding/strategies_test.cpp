@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/worked_cases.hpp"
 
 BOOST_AUTO_TEST_SUITE(sharding_strategies)

@@ -1,10 +1,10 @@
 #include <future>
 
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/storage/conformance.hpp"
 #include "embshard/storage/direct_file.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/allocations.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/worked_cases.hpp"
@@ -18,6 +18,14 @@ using on_ssd = es::table<P, Sharding, es::ssd<es::direct_file>>;
 es::matrix_source unreadable(es::matrix_source source) {
   source.read = nullptr;
   return source;
+}
+
+BOOST_AUTO_TEST_CASE(no_backend_that_the_machine_has_is_left_out) {
+  const auto table = on_ssd<es::int4>(es::table_file(EMBSHARD_TEST_DATA "/version1.embshard").matrix());
+  const std::vector<es::io_backend> backends = usable_backends();
+  for (const es::io_backend backend : backends)
+    BOOST_TEST(name_of(table.reader({.io = {backend}}).path()->backend) == name_of(backend));
+  BOOST_TEST(name_of(table.reader().path()->backend) == name_of(backends.back()));
 }
 
 BOOST_AUTO_TEST_CASE(it_conforms_on_each_backend) {

@@ -1,5 +1,6 @@
+#include "embshard/detail/load/stored_matrix.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/storage/conformance.hpp"
-#include "prebuilt/kernels.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/scattered_files.hpp"
 

@@ -1,7 +1,7 @@
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/rocksdb_table.hpp"
 #include "embshard/storage/conformance.hpp"
-#include "prebuilt/kernels.hpp"
-#include "prebuilt/temporary_directory.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/worked_cases.hpp"
 
@@ -48,6 +48,11 @@ BOOST_FIXTURE_TEST_CASE(sparse_keys_are_found_through_a_cache_and_unknown_ones_c
     BOOST_TEST(result.rows_fetched == reads);
   }
   BOOST_TEST(files_in(path) == files);
+}
+
+BOOST_FIXTURE_TEST_CASE(the_committed_version_1_database_opens, database) {
+  std::filesystem::copy(EMBSHARD_TEST_DATA "/rocksdb_version1", path);
+  CHECK_BITS(rows({std::int64_t{1} << 40, 8, 0, 7}), {5, 6, 0, 0, 3, 4, 1, 2});
 }
 
 BOOST_FIXTURE_TEST_CASE(a_database_is_replaced_whole_or_not_at_all, database) {

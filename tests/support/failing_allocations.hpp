@@ -1,7 +1,7 @@
 // Fails each allocation of a live model's life in turn.
 #pragma once
 
-#include "prebuilt/temporary_directory.hpp"
+#include "common/temporary_directory.hpp"
 #include "support/allocations.hpp"
 #include "support/editions.hpp"
 

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <numeric>
 
-#include "embshard/storage/read_queue.hpp"
 #include "support/back_ends.hpp"
+#include "support/read_backends.hpp"
 
 namespace testing {
 
@@ -49,19 +49,6 @@ inline std::vector<std::string> files_in(const std::string& directory) {
   for (const auto& file : std::filesystem::directory_iterator(directory)) names.push_back(file.path().filename());
   std::sort(names.begin(), names.end());
   return names;
-}
-
-/// Containers often forbid the asynchronous ones.
-inline std::vector<es::io_backend> usable_backends() {
-  std::vector<es::io_backend> usable = {es::io_backend::pread};
-  for (const es::io_backend backend : {es::io_backend::linux_aio, es::io_backend::io_uring}) {
-    try {
-      usable.push_back(es::detail::make_read_queue(backend, {}, 1)->backend());
-    } catch (const es::error& refusal) {
-      BOOST_WARN_MESSAGE(false, refusal.what());
-    }
-  }
-  return usable;
 }
 
 inline es::deadline in_milliseconds(int count) { return es::deadline::clock::now() + std::chrono::milliseconds(count); }

@@ -4,6 +4,25 @@ namespace testing {
 
 using grouping = es::bag_batch::grouping;
 
+reference_table::reference_table(const std::string& precision, std::span<const std::byte> packed, std::size_t rows,
+                                 std::size_t width, parser parse)
+    : dim(width) {
+  for (std::size_t i = 0; i < rows * dim; ++i) {
+    const std::byte* row = &packed[i / dim * (packed.size() / rows)];
+    terms.push_back(parse != nullptr ? parse(row, dim, i % dim) : parse_term(precision, row, dim, i % dim));
+  }
+}
+
+floats random_values(dice& random, std::size_t rows, std::size_t dim) {
+  floats values(rows * dim);
+  for (std::size_t row = 0; row < rows; ++row) {
+    const float spread = random.pick({1.0F, 1.0F, 0.02F, 50.0F, 1e-6F, 0.0F});
+    const float centre = random.one_in(4) ? 100 * random.real() : 0;
+    for (float& value : std::span(values).subspan(row * dim, dim)) value = centre + spread * random.real();
+  }
+  return values;
+}
+
 random_lookup::random_lookup(dice& random, const reference_table& table)
     : table_(table),
       rows_(table.terms.size() / table.dim),

@@ -39,15 +39,7 @@ class dice {
 };
 
 /// Rows of very different sizes, a few of them constant or far from zero.
-inline floats random_values(dice& random, std::size_t rows, std::size_t dim) {
-  floats values(rows * dim);
-  for (std::size_t row = 0; row < rows; ++row) {
-    const float spread = random.pick({1.0F, 1.0F, 0.02F, 50.0F, 1e-6F, 0.0F});
-    const float centre = random.one_in(4) ? 100 * random.real() : 0;
-    for (float& value : std::span(values).subspan(row * dim, dim)) value = centre + spread * random.real();
-  }
-  return values;
-}
+floats random_values(dice& random, std::size_t rows, std::size_t dim);
 
 /// A table in PyTorch's layout, and what the reference makes of its bytes.
 template <class P>

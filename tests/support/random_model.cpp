@@ -1,4 +1,4 @@
-#include "prebuilt/kernels.hpp"
+#include "embshard/embshard.hpp"
 #include "support/random_model.hpp"
 
 namespace testing {

@@ -77,13 +77,7 @@ struct reference_table {
 
   /// `parse` is for a precision that `parse_term` does not know.
   reference_table(const std::string& precision, std::span<const std::byte> packed, std::size_t rows, std::size_t width,
-                  parser parse = nullptr)
-      : dim(width) {
-    for (std::size_t i = 0; i < rows * dim; ++i) {
-      const std::byte* row = &packed[i / dim * (packed.size() / rows)];
-      terms.push_back(parse != nullptr ? parse(row, dim, i % dim) : parse_term(precision, row, dim, i % dim));
-    }
-  }
+                  parser parse = nullptr);
 
   [[nodiscard]] const term& at(std::int64_t row, std::size_t column) const {
     return terms[static_cast<std::size_t>(row) * dim + column];

@@ -1,7 +1,7 @@
 // A table's bytes strewn over files, as some container might keep them.
 #pragma once
 
-#include "prebuilt/temporary_directory.hpp"
+#include "common/temporary_directory.hpp"
 #include "support/back_ends.hpp"
 
 namespace testing {

@@ -9,7 +9,7 @@
 #include <iostream>
 #include <random>
 
-#include "prebuilt/temporary_directory.hpp"
+#include "common/temporary_directory.hpp"
 #include "support/editions.hpp"
 #include "support/vector_storage.hpp"
 

@@ -1,7 +1,7 @@
 #include <deque>
 #include <numeric>
 
-#include "prebuilt/gpu_kernels.cuh"
+#include "embshard/cuda.cuh"
 #include "support/gpu_back_ends.cuh"
 #include "support/numbered_rows.hpp"
 #include "support/vector_storage.hpp"

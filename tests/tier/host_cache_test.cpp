@@ -1,6 +1,7 @@
 #include <list>
 
-#include "prebuilt/kernels.hpp"
+#include "embshard/detail/tier/host_cache.hpp"
+#include "embshard/embshard.hpp"
 #include "support/allocations.hpp"
 #include "support/encoded_gathers.hpp"
 #include "support/numbered_rows.hpp"

@@ -55,6 +55,14 @@ class ToolTest(unittest.TestCase):
         self.assertFalse((self.folder / "out").exists())
         return message
 
+    def test_fp8_is_served_and_converted_as_it_is(self):
+        # The codes are 1, 2, -1 and 4.
+        self.save("fp8", weight=("F8_E4M3", [2, 2], [0x38, 0x40, 0xB8, 0x48]), weight_scale=("F32", [2], [2, 3]))
+        self.save_batch([0, 1, 1], [0, 2, 3])
+        self.assertEqual(self.lookup("--place", "cpu:50%,ssd:50%", file="fp8"), [-1, 16, -3, 12])
+        self.assertIn("fp8_e4m3_fp32", self.run_tool("convert", "fp8", "table"))
+        self.assertEqual(self.lookup(file="table"), [-1, 16, -3, 12])
+
     def test_poolings(self):
         self.assertEqual(self.lookup(), [3, 33, 1, 16])
         self.assertEqual(self.lookup("--pooling", "mean"), [1.5, 16.5, 1, 16])
@@ -132,7 +140,7 @@ class ToolTest(unittest.TestCase):
         (self.folder / "llm/model.safetensors.index.json").write_text(json.dumps(index))
         pieces = ["--tensor", "e.{}", "--precision", "fp16"]
         self.assertIn("no scale", self.refusal(*pieces, file="llm"))
-        self.assertIn("--precision", self.refusal("--tensor", "e.{}", "--scale", "s", file="llm", status=2))
+        self.assertEqual(self.lookup("--tensor", "e.{}", "--scale", "s", file="llm"), [0.75, 1, -0.25, 112])
         self.assertIn("replace", self.run_tool("convert", "llm", "llm/b", *pieces, "--scale", "s", status=2))
         self.assertEqual(self.lookup(*pieces, "--scale", "s", file="llm"), [0.75, 1, -0.25, 112])
         self.assertIn("e.1: F8_E4M3 [1, 2]", self.run_tool("inspect", "llm"))

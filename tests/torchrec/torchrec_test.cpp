@@ -1,6 +1,6 @@
 // Compares with what make_cases.py had TorchRec and FBGEMM compute, in the folder EMBSHARD_TORCHREC_CASES.
+#include "embshard/embshard.hpp"
 #include "embshard/io/safetensors.hpp"
-#include "prebuilt/kernels.hpp"
 #include "support/checks.hpp"
 
 using namespace testing;

@@ -2,13 +2,16 @@
 #include <cmath>
 #include <deque>
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
 #include "cli/progress.hpp"
+#include "embshard/detail/base/readable_text.hpp"
+#include "embshard/detail/load/encode_stream.hpp"
+#include "embshard/embshard.hpp"
 #include "embshard/io/collection_file.hpp"
 #include "embshard/io/state_dict.hpp"
-#include "prebuilt/kernels.hpp"
 
 namespace embshard::tools {
 namespace {
@@ -18,7 +21,7 @@ class conversion {
  public:
   conversion(matrix_source source, const std::string& precision, executor_ref threads)
       : source_(std::move(source)), threads_(threads) {
-    with_precision(precision, [&]<class P>(P /*precision*/) {
+    with_precision(standard_precisions{}, precision, [&]<class P>(P /*precision*/) {
       format_ = format_of<P>();
       encoders_ = detail::encoders_for<P>(cpu_options{}.instructions);
     });
@@ -121,7 +124,7 @@ void run_convert(const convert_arguments& arguments) {
     if (arguments.takes_all) {
       save_collection(tables, arguments.destination);
     } else {
-      with_precision(tables[0].source.format.name,
+      with_precision(standard_precisions{}, tables[0].source.format.name,
                      [&]<class P>(P /*precision*/) { save_table<P>(tables[0].source, arguments.destination); });
     }
   }

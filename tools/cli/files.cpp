@@ -1,13 +1,16 @@
-#include <embshard/io/state_dict.hpp>
 #include <filesystem>
 #include <iostream>
 #include <system_error>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "embshard/detail/io/checkpoint_index.hpp"
+#include "embshard/detail/io/collection_entries.hpp"
+#include "embshard/detail/io/names_like.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/collection_file.hpp"
 #include "embshard/io/npy.hpp"
+#include "embshard/io/state_dict.hpp"
 #include "embshard/io/table_file.hpp"
 
 namespace embshard::tools {
@@ -82,10 +85,7 @@ table_config open_table(const table_arguments& table, const std::string& output)
 }
 
 std::string precision_for(const table_arguments& table, const matrix_source& source) {
-  if (!table.precision.empty()) return table.precision;
-  if (source.format.name.starts_with("fp8"))
-    throw usage_error("'" + source.name + "' is FP8, which this tool reads but does not store: give a --precision");
-  return source.format.name;
+  return table.precision.empty() ? source.format.name : table.precision;
 }
 
 batch_file read_batch(const std::string& path, bool is_pooled) {

@@ -9,8 +9,9 @@
 #include <vector>
 
 #include "cli/commands.hpp"
-#include "embshard/core/atomic_file.hpp"
-#include "embshard/io/file_kind.hpp"
+#include "embshard/detail/base/readable_text.hpp"
+#include "embshard/detail/io/file_kind.hpp"
+#include "embshard/detail/os/atomic_file.hpp"
 #include "embshard/serving/collection.hpp"
 #include "embshard/sharding/model_plan.hpp"
 

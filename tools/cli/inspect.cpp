@@ -4,6 +4,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "embshard/detail/io/json_fields.hpp"
+#include "embshard/detail/io/npy_array.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/collection_file.hpp"
 #include "embshard/io/npy.hpp"

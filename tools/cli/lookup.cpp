@@ -6,10 +6,11 @@
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
 #include "cli/placement.hpp"
+#include "common/any_table.hpp"
+#include "common/temporary_directory.hpp"
 #include "embshard/core/thread_pool.hpp"
+#include "embshard/detail/base/checked_lookup.hpp"
 #include "embshard/precision/builtin.hpp"
-#include "prebuilt/any_table.hpp"
-#include "prebuilt/temporary_directory.hpp"
 
 namespace embshard::tools {
 namespace {
@@ -25,7 +26,7 @@ void check_batch(const bag_batch& bags, detail::reduction op, const id_rules& ru
   detail::checked_bags(bags, op);
   const detail::id_resolver resolver(rules, source.rows, true);
   resolver.note_bad_id();
-  resolver.settle(bags.ids());
+  resolver.report_bad_ids(bags.ids());
 }
 
 }  // namespace
@@ -60,7 +61,8 @@ void run_lookup(const lookup_arguments& arguments) {
     scratch.emplace(std::filesystem::absolute(arguments.out).parent_path());
   }
   thread_pool threads(arguments.table.threads);
-  const row_format format = with_precision(precision, []<class P>(P /*precision*/) { return format_of<P>(); });
+  const row_format format =
+      with_precision(standard_precisions{}, precision, []<class P>(P /*precision*/) { return format_of<P>(); });
   plan layout = places.cut({source.rows, source.dim, format.granule, tier_count}, format.size(source.dim).total(),
                            arguments.sharding == "column");
   for (shard& piece : layout.shards) {

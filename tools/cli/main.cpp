@@ -7,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
 #include "embshard/core/thread_pool.hpp"
+#include "embshard/precision/builtin.hpp"
 
 namespace embshard::tools {
 namespace {
@@ -29,7 +30,7 @@ void add_table_options(CLI::App& command, table_arguments& table) {
                      "The tensor to use, with {} for the number of a piece; by default 'weight', or the only matrix");
   command.add_option("--scale", table.scale, "The scale tensor of an FP8 tensor, if it has no usual name");
   command.add_option("--precision", table.precision, "How rows are stored; by default as in the file")
-      ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int8_half", "int4", "int2"}));
+      ->check(CLI::IsMember(detail::names_of(standard_precisions{})));
   command.add_option("--threads", table.threads, "Threads to work on")
       ->transform(in_decimal)
       ->check(CLI::Range(std::size_t{1}, thread_pool::max_threads))

@@ -4,9 +4,9 @@
 #include <random>
 
 #include "cli/measure.hpp"
+#include "common/any_table.hpp"
+#include "common/temporary_directory.hpp"
 #include "embshard/precision/builtin.hpp"
-#include "prebuilt/any_table.hpp"
-#include "prebuilt/temporary_directory.hpp"
 
 namespace embshard::tools {
 namespace {

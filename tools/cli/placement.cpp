@@ -7,7 +7,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/placement.hpp"
-#include "embshard/core/byte_sizes.hpp"
+#include "embshard/detail/base/byte_sizes.hpp"
 #include "embshard/sharding/strategies.hpp"
 
 namespace embshard::tools {

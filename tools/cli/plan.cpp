@@ -6,6 +6,8 @@
 #include "cli/files.hpp"
 #include "cli/measure.hpp"
 #include "cli/plan_picture.hpp"
+#include "embshard/detail/base/readable_text.hpp"
+#include "embshard/detail/io/json_fields.hpp"
 #include "embshard/io/plan_file.hpp"
 #include "embshard/sharding/planner.hpp"
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cli/plan_picture.hpp"
+#include "embshard/detail/base/readable_text.hpp"
 
 namespace embshard::tools {
 namespace {

@@ -20,9 +20,13 @@ dev_adoption() {
     meson compile -C "$build" tests/three_files
     tests/compile/prints.sh '[3, 33] [3, 33]' "$build/tests/three_files"
   fi
-  tests/adoption/consumers.sh "$build"
-  python3 tests/adoption/headers.py g++ clang++
-  if has nvcc; then check_cuda_headers; fi
+  tests/adoption/consumers.sh "$build" "$@"
+  tests/release/programs.sh "$build/src/libembshard.a"
+  python3 tests/adoption/headers.py "$@"
+  if [[ ${1:-} == --all ]]; then
+    tests/release/programs.sh
+    if has nvcc; then check_cuda_headers; fi
+  fi
 }
 
 # Returns 77 if the snippets cannot be compiled here.

@@ -106,6 +106,7 @@ install_build_tools() {
 install_for_library() {
   install_build_tools
   install_optional \
+    "ccache, ccache, ccache, a compiler cache" \
     "pkg-config, pkg-config, pkg-config, finding libraries" \
     "<xxhash.h>, libxxhash-dev, xxhash, the ssd tier" \
     "<liburing.h>, liburing-dev, -, io_uring"

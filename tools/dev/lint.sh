@@ -4,14 +4,16 @@
 # sources PATTERN... lists the project's files with such names.
 sources() {
   local pattern
-  for pattern in "$@"; do find .ci benchmarks examples include tests tools -name "$pattern"; done | sort
+  for pattern in "$@"; do find .ci benchmarks examples include src tests tools -name "$pattern"; done | sort
 }
 
 # tidy FILE [OPTION...] checks one source file and the project's headers that it includes.
 tidy() {
   local flags=(-std=c++20 -Iinclude -Itools -Itests -Ibenchmarks -Iexamples -Wall -Wextra -Wconversion -Wshadow -fopenmp)
   flags+=(-DEMBSHARD_WITH_LIBURING -DEMBSHARD_HAS_XXHASH)
-  flags+=('-DEMBSHARD_VERSION=""' '-DEMBSHARD_TEST_DATA=""' '-DEMBSHARD_GOLDEN_DIR=""')
+  # The files of src/ bring in all the definitions, so the others need not.
+  if [[ $1 != */alone/* && $1 != */released.cu ]]; then flags+=(-DEMBSHARD_SEPARATE_COMPILATION); fi
+  flags+=('-DEMBSHARD_VERSION=""' '-DEMBSHARD_TEST_DATA=""')
   if [[ -n $cuda_home ]]; then
     flags+=(-isystem "$cuda_home/include" -isystem "$cuda_home/include/cccl")
   elif grep -q cuda_runtime "$1" || [[ $1 == *.cu ]]; then
@@ -24,12 +26,12 @@ tidy() {
   fi
   # The packaged clang-tidy comes without omp.h.
   flags+=(-idirafter "$(dirname "$(find /usr/lib/llvm-*/lib/clang -name omp.h 2>/dev/null | head -n 1)")")
-  if [[ $1 == */mpi_* || $1 == */docs/*.cu ]]; then
+  if [[ $1 == */mpi[_.]* || $1 == */docs/*.cu ]]; then
     pkg-config --exists mpi-cxx || return 0
     flags+=(-isystem "$(pkg-config --variable=includedir mpi-cxx)")
   fi
   if [[ $1 == */peers.cpp || $1 == */pytorch/* ]]; then flags+=(-isystem "$torch_headers"); fi
-  clang-tidy --quiet "$@" -- "${flags[@]}" 2> >(grep -v 'warnings\? generated' >&2)
+  clang-tidy --quiet --experimental-custom-checks "$@" -- "${flags[@]}" 2> >(grep -v 'warnings\? generated' >&2)
 }
 
 # Only the compiler's own diagnostics. The packaged clang-tidy is a clang that is new enough for the CUDA toolkit.
@@ -50,7 +52,7 @@ dev_lint() {
   local code scripts python status=0
   install_for_tests
   install_lint_tools
-  mapfile -t code < <(sources '*.hpp' '*.cpp' '*.inl' '*.cuh' '*.cu' '*.h')
+  mapfile -t code < <(sources '*.hpp' '*.cpp' '*.inl' '*.ipp' '*.cuh' '*.cu' '*.h')
   mapfile -t scripts < <(sources '*.sh' run)
   mapfile -t python < <(sources '*.py')
   if [[ ${1:-} == --fix ]]; then
@@ -70,7 +72,7 @@ dev_lint() {
   torch_headers=$(torch_dir)/include
   export torch_headers
   # shellcheck disable=SC2016  # The inner shell expands $1.
-  sources '*.cpp' '*.cu' | grep -vFf <(grep -ho '[a-z_/]*_test\.c[a-z]*' tests/bundles/*) |
-    xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' - || status=1
+  sources '*.cpp' '*.cu' | grep -vFf <(grep -ho '[a-z_/]*_test\.c[a-z]*' tests/bundles/*) | grep -v ^src/embshard |
+    xargs -P "$(nproc)" -n 1 bash -c 'S=$SECONDS; tidy "$1"; echo "TIME $((SECONDS-S)) $1"' - || status=1
   return $status
 }

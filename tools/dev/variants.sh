@@ -2,14 +2,20 @@
 # Other builds of the tests, so that no kernel ships unexecuted: other compilers, processors and sanitizers.
 
 default_variants() {
-  echo gcc-O0 clang-O0 clang-O2 sanitized threads arm-O0 arm-O2
-  grep -qw avx512bw /proc/cpuinfo || echo simde-O0 simde-O2
+  echo sanitized threads arm-O2
+  grep -qw avx512bw /proc/cpuinfo || echo simde-O2
+}
+
+# For check-all.
+slow_variants() {
+  echo gcc-O0 clang-O0 clang-O2 arm-O0
+  grep -qw avx512bw /proc/cpuinfo || echo simde-O0
 }
 
 # test_variant NAME returns 77 if something that it needs cannot be installed.
 test_variant() {
   local folder=$build/variants/$1 compiler=${CXX:-c++} needs=() suites=(--suite kernels) targets=(tests/kernel_tests)
-  local options=(-Dcuda=disabled -Dmpi=disabled -Dtools=disabled -Dexamples=disabled -Dwerror=true "-Doptimization=${1##*-O}")
+  local options=(-Dtests=enabled -Dcuda=disabled -Dmpi=disabled -Dtools=disabled -Dexamples=disabled -Dwerror=true "-Doptimization=${1##*-O}")
   case $1 in
     gcc-O[0-3]) compiler=g++ ;;
     clang-O[0-3]) compiler=clang++ needs=("clang++, clang, -") ;;
@@ -42,7 +48,7 @@ test_variant() {
     say "skipping $1, which needs $(missing 2 "${needs[@]}" | xargs)"
     return 77
   fi
-  { [[ -f $folder/build.ninja ]] || CXX=$compiler meson setup "$folder" "${options[@]}"; } &&
+  { [[ -f $folder/build.ninja ]] || CXX="$(command -v ccache) $compiler" meson setup "$folder" "${options[@]}"; } &&
     meson compile -C "$folder" "${targets[@]}" &&
     meson test -C "$folder" --no-rebuild --print-errorlogs "${suites[@]}"
 }

@@ -33,7 +33,7 @@ class index_span {
  public:
   index_span() = default;
 
-  /// Of `int32_t` or `int64_t`. The range must outlive the view.
+  /// Views a range of `int32_t` or `int64_t`, which must outlive the view.
   template <class Range>
     requires detail::index_type<detail::element_of<const Range>>
   index_span(const Range& range)
@@ -41,14 +41,14 @@ class index_span {
         size_(std::size(range)),
         wide_(sizeof(detail::element_of<const Range>) == 8) {}
 
-  /// How many entries there are.
+  /// Returns the number of entries.
   [[nodiscard]] std::size_t size() const { return size_; }
-  /// Whether they have 64 bits.
+  /// Returns whether the entries have 64 bits.
   [[nodiscard]] bool is_wide() const { return wide_; }
-  /// The address of entry `index`.
+  /// Returns the address of entry `index`.
   [[nodiscard]] const std::byte* at(std::size_t index) const { return data_ + index * (wide_ ? 8 : 4); }
 
-  /// `count` entries from `first` on, which must be there.
+  /// Returns a view of `count` entries from `first` on, which must all exist.
   [[nodiscard]] index_span subspan(std::size_t first, std::size_t count) const {
     index_span part = *this;
     part.data_ = at(first);
@@ -56,7 +56,7 @@ class index_span {
     return part;
   }
 
-  /// Unchecked.
+  /// Returns entry `index`, without checking that it exists.
   std::int64_t operator[](std::size_t index) const {
     return wide_ ? load_unaligned<std::int64_t>(at(index)) : load_unaligned<std::int32_t>(at(index));
   }
@@ -71,7 +71,7 @@ class index_span {
 /// `weights` is empty, or has one factor for each id.
 class bag_batch {
  public:
-  /// What `bounds()` holds.
+  /// The ways of saying where bags start and end, which decide what `bounds()` holds.
   enum class grouping : std::uint8_t { offsets, lengths, fixed };
 
   /// Bag `b` is `ids[offsets[b] .. offsets[b + 1])`. Offsets start at 0, never fall and end at `ids.size()`.
@@ -95,13 +95,13 @@ class bag_batch {
     return bags;
   }
 
-  /// The number of bags.
+  /// Returns the number of bags.
   [[nodiscard]] std::size_t size() const { return size_; }
-  /// Those of all bags.
+  /// Returns the ids of all bags, one bag after another.
   [[nodiscard]] index_span ids() const { return ids_; }
-  /// Empty, or one for each id.
+  /// Returns one weight for each id, or an empty span if the batch has none.
   [[nodiscard]] std::span<const float> weights() const { return weights_; }
-  /// Which function made it.
+  /// Returns whether the bags were given by offsets, by lengths or by a fixed size.
   [[nodiscard]] grouping grouped_by() const { return grouping_; }
   /// The offsets or the lengths; empty for fixed-size bags.
   [[nodiscard]] index_span bounds() const { return bounds_; }
@@ -123,11 +123,11 @@ class bag_batch {
 
 /// How the rows of a bag become one. An empty bag gives zeros. `max` takes no weights.
 enum class pooling : std::uint8_t { sum, mean, max };
-/// Adds the rows, times their weights.
+/// Pools a bag by adding its rows, each times its weight.
 inline constexpr pooling sum = pooling::sum;
 /// The sum over the bag's length, less its padding ids.
 inline constexpr pooling mean = pooling::mean;
-/// The greatest value of each column.
+/// Pools a bag by taking the greatest value of each column.
 inline constexpr pooling max = pooling::max;
 
 }  // namespace embshard

@@ -14,6 +14,16 @@
 #define EMBSHARD_HOST_DEVICE
 #endif
 
+/// Marks a definition in an `.ipp` file. Its header includes that file, unless the program defines
+/// `EMBSHARD_SEPARATE_COMPILATION` and links the compiled library. No type or function differs between the two modes,
+/// so one program can have files of both. A virtual function needs the mark on its declaration too, or every file that
+/// includes the header would emit its class.
+#ifdef EMBSHARD_SEPARATE_COMPILATION
+#define EMBSHARD_INLINE
+#else
+#define EMBSHARD_INLINE inline
+#endif
+
 /// Makes a function part of its caller, so that it is compiled for the caller's instruction set.
 #define EMBSHARD_ALWAYS_INLINE __attribute__((always_inline)) inline
 

@@ -33,7 +33,7 @@ inline void* allocated(cudaError_t status, void* block) {
 
 }  // namespace detail
 
-/// How many GPUs this process can use: 0 without a driver.
+/// Returns how many GPUs this process can use, which is 0 without a driver.
 inline int gpu_count() {
   int count = 0;
   if (cudaGetDeviceCount(&count) == cudaSuccess) return count;

@@ -20,12 +20,12 @@ struct device_index_span {
 
   device_index_span() = default;
 
-  /// Of `int32_t` or `int64_t`.
+  /// Views `int32_t` or `int64_t` values in device memory.
   template <detail::index_type T>
   device_index_span(device_span<T> span) : data(span.pointer), size(span.count), is_wide(sizeof(T) == 8) {}
 };
 
-/// As `bag_batch`, in device memory. The GPU checks the offsets.
+/// Ids grouped into bags, in device memory. It follows the rules of `bag_batch`, and the GPU checks the offsets.
 struct device_bag_batch {
   device_index_span ids;
   device_index_span offsets;  ///< Empty if every bag has `bag_size` ids.
@@ -33,11 +33,11 @@ struct device_bag_batch {
   std::size_t size = 0;  ///< The number of bags.
   std::size_t bag_size = 0;
 
-  /// `bounds` has an offset for each bag, and the end.
+  /// Groups the ids by `bounds`, which has the offset of each bag and then the number of ids.
   device_bag_batch(device_index_span listed, device_index_span bounds, device_span<const float> factors = {})
       : ids(listed), offsets(bounds), weights(factors), size(bounds.size == 0 ? 0 : bounds.size - 1) {}
 
-  /// Throws unless `bag_size` is positive and divides `ids.size`.
+  /// Groups the ids into bags of one size. Throws unless `bag_size` is positive and divides `ids.size`.
   static device_bag_batch fixed(device_index_span ids, std::size_t bag_size, device_span<const float> weights = {}) {
     device_bag_batch bags(ids, {}, weights);
     bags.size = detail::whole_bags(ids.size, bag_size);
@@ -46,9 +46,9 @@ struct device_bag_batch {
   }
 };
 
-/// As `id_map`, in device memory. `device_id_hash_map` converts to it.
+/// A view of a table's pruning map in device memory. A `device_id_hash_map` converts to it.
 struct device_id_map {
-  /// What `entries` holds.
+  /// The kinds of map, which decide what `entries` holds.
   enum class form : std::uint8_t { identity, array, hash };
 
   form kind = form::identity;
@@ -57,12 +57,12 @@ struct device_id_map {
 
   device_id_map() = default;
 
-  /// The row of each id, or -1.
+  /// Views an array that has the row of each id, or -1 if the id was pruned.
   template <detail::index_type T>
   device_id_map(device_span<T> rows) : kind(form::array), entries(rows) {}
 };
 
-/// As `id_rules`, with the pruning in device memory.
+/// The rules by which a GPU reads a lookup's ids. They are those of `id_rules`, with the pruning map in device memory.
 struct device_id_rules {
   std::optional<std::int64_t> padding_idx = {};
   on_bad_id bad_ids = on_bad_id::raise;
@@ -70,34 +70,4 @@ struct device_id_rules {
   bool wraps_negative = false;
 };
 
-namespace detail {
-
-inline void check_gpu_batch(std::size_t ids, std::size_t bags) {
-  if (ids <= max_gpu_batch && bags <= max_gpu_batch) return;
-  fail(errc::invalid_argument, "a lookup on a GPU takes up to ", max_gpu_batch, " ids and bags, not ", ids, " ids in ",
-       bags, " bags");
-}
-
-/// Checks what the host can know of a batch.
-inline void check_device_bags(const device_bag_batch& bags, reduction op) {
-  check_gpu_batch(bags.ids.size, bags.size);
-  check_weights(bags.weights.count, bags.ids.size, op);
-  if (bags.size == 0 && bags.ids.size != 0) fail(errc::bad_offsets, "there are ", bags.ids.size, " ids but no bags");
-}
-
-/// A lookup on device memory whose sizes agree.
-struct device_lookup {
-  device_lookup(const device_bag_batch& batch, reduction how, const output_matrix& into, const device_id_rules& wanted,
-                std::size_t dim)
-      : bags(batch), op(how), out(checked_output(into, batch.size, dim)), rules(wanted) {
-    check_device_bags(bags, op);
-  }
-
-  device_bag_batch bags;
-  reduction op;
-  output_matrix out;
-  device_id_rules rules;
-};
-
-}  // namespace detail
 }  // namespace embshard

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "embshard/core/config.hpp"
 
 namespace embshard {
 
@@ -29,7 +32,7 @@ enum class errc {
   device,            ///< There is no GPU, or a CUDA call failed.
 };
 
-/// The name of the enumerator.
+/// Returns the name of an error code, such as "bad_id".
 constexpr std::string_view name_of(errc code) {
   constexpr std::string_view names[] = {
       "invalid_argument", "bad_id",      "bad_offsets", "size_mismatch", "bad_value", "bad_plan",      "not_found",
@@ -81,19 +84,9 @@ struct text_part {
   bool is_signed = false;
 };
 
-[[gnu::cold, gnu::noinline]] inline std::string joined(std::initializer_list<text_part> parts) {
-  std::string text;
-  for (const text_part& part : parts) {
-    text += part.text;
-    if (part.is_number)
-      text += part.is_signed ? std::to_string(static_cast<std::int64_t>(part.number)) : std::to_string(part.number);
-  }
-  return text;
-}
+[[gnu::cold]] std::string joined(std::initializer_list<text_part> parts);
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(errc code, std::initializer_list<text_part> parts) {
-  throw error(code, joined(parts));
-}
+[[noreturn, gnu::cold]] void throw_error(errc code, std::initializer_list<text_part> parts);
 
 /// Joins strings and integers.
 template <class... Parts>
@@ -119,3 +112,7 @@ decltype(auto) naming_table(std::string_view name, Work&& work) {
 
 }  // namespace detail
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/core/error.ipp"
+#endif

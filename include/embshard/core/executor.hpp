@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "embshard/core/function_ref.hpp"
+#include "embshard/detail/base/function_ref.hpp"
 
 namespace embshard {
 
@@ -25,7 +25,7 @@ class executor_ref {
  public:
   executor_ref() = default;
 
-  /// Keeps the address of `threads`.
+  /// Refers to `threads`, and does not copy it.
   template <executor E>
     requires(!std::same_as<std::remove_const_t<E>, executor_ref>)
   executor_ref(E& threads)

@@ -46,7 +46,7 @@ struct float16 {
 
   float16() = default;
 
-  /// Rounds to nearest, ties to even.
+  /// Converts a float, rounding to nearest with ties to even.
   EMBSHARD_HOST_DEVICE explicit float16(float value) {
 #ifdef __CUDA_ARCH__
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
@@ -79,7 +79,7 @@ struct bfloat16 {
 
   bfloat16() = default;
 
-  /// Rounds to nearest, ties to even.
+  /// Converts a float, rounding to nearest with ties to even.
   EMBSHARD_HOST_DEVICE explicit bfloat16(float value) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));

@@ -8,7 +8,7 @@
 
 #include "embshard/core/batch.hpp"
 #include "embshard/core/error.hpp"
-#include "embshard/core/id_numbers.hpp"
+#include "embshard/detail/base/id_numbers.hpp"
 
 namespace embshard {
 namespace detail {
@@ -30,7 +30,8 @@ struct added_ids {
 /// It is immutable, so any number of threads may use it.
 class id_hash_map {
  public:
-  /// `ids[i]` is stored in `rows[i]`. Throws if the sizes differ, or an id is negative or listed twice.
+  /// Builds the map in which id `ids[i]` has row `rows[i]`. Throws if the sizes differ, or an id is negative or listed
+  /// twice.
   id_hash_map(index_span ids, index_span rows)
       : slots_(std::bit_ceil(2 * ids.size() + 2)), shift_(std::countl_zero(slots_.size()) + 1) {
     if (ids.size() != rows.size()) {
@@ -46,7 +47,7 @@ class id_hash_map {
     }
   }
 
-  /// The row of `id`, or -1 if it was pruned.
+  /// Returns the row of `id`, or -1 if it was pruned.
   [[nodiscard]] std::int64_t find(std::int64_t id) const { return slots_[slot_of(id)].row; }
 
   /// Calls `visit(id, row)` for each entry.
@@ -62,9 +63,9 @@ class id_hash_map {
     __builtin_prefetch(&slots_[detail::hash_slot(static_cast<std::uint64_t>(id), shift_)]);
   }
 
-  /// For a copy on a GPU: each slot's id and row, and the shift of `hash_slot`.
+  /// Returns the hash table's bytes, an id and a row for each slot, so that it can be copied to a GPU.
   [[nodiscard]] std::span<const std::byte> slots() const { return std::as_bytes(std::span(slots_)); }
-  /// As `slots` says.
+  /// Returns the shift by which an id's hash picks its slot, which a copy of `slots()` needs too.
   [[nodiscard]] int shift() const { return shift_; }
 
  private:
@@ -86,7 +87,7 @@ class id_hash_map {
 /// A view of a table's pruning. A pruned id adds nothing, counts towards a mean and gathers zeros.
 class id_map {
  public:
-  /// No pruning: an id is its row.
+  /// Makes the map that prunes nothing, so that each id is its own row.
   id_map() = default;
 
   /// Id `i` is stored in row `rows[i]`, or pruned if that is -1. Ids past the array are bad.
@@ -99,10 +100,10 @@ class id_map {
          const detail::added_ids* added = nullptr)
       : hash_(&map), added_(added), hashed_ids_(id_count) {}
 
-  /// Whether it prunes nothing.
+  /// Returns whether the map prunes nothing.
   [[nodiscard]] bool is_identity() const { return !is_array_ && hash_ == nullptr; }
 
-  /// How many ids are valid for a table of `rows` rows.
+  /// Returns how many ids are valid for a table of `rows` rows.
   [[nodiscard]] std::uint64_t id_count(std::uint64_t rows) const {
     return is_array_ ? array_.size() : hash_ != nullptr ? hashed_ids_ : rows;
   }

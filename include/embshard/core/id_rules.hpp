@@ -60,7 +60,7 @@ inline error bad_mapping_error(std::int64_t id, std::size_t position, std::int64
 
 /// Applies `id_rules` for one lookup, from any number of threads.
 ///
-/// Bad ids are only noted on the way. `settle` then goes back for them, so what is reported does not
+/// Bad ids are only noted on the way. `report_bad_ids` then goes back for them, so what is reported does not
 /// depend on threads, or on how often a position was resolved.
 class id_resolver {
  public:
@@ -113,7 +113,7 @@ class id_resolver {
   void note_bad_id() const { saw_bad_id_.store(true, std::memory_order_relaxed); }
 
   /// Throws for the first bad id if the policy says so, and otherwise counts them.
-  std::size_t settle(index_span ids) const {
+  std::size_t report_bad_ids(index_span ids) const {
     if (!saw_bad_id()) return 0;
     std::size_t count = 0;
     for (std::size_t position = 0; position < ids.size(); ++position) {

@@ -12,9 +12,9 @@ namespace embshard {
 /// passed over.
 struct keyed_batch {
   std::span<const std::string> keys;
-  index_span ids;                       ///< By key, and then by sample.
-  index_span lengths = {};              ///< Of each bag, in the same order;
-  index_span offsets = {};              ///< or, if there are none, the bags + 1 sums of them from 0.
+  index_span ids;                       ///< All ids, ordered by key and then by sample.
+  index_span lengths = {};              ///< The length of each bag, in the same order.
+  index_span offsets = {};              ///< Without lengths, the start of each bag and then the end.
   std::span<const float> weights = {};  ///< None, or one for each id. A sequence lookup does not use them.
   index_span batch_sizes = {};          ///< The number of bags of each key. Without them, all keys have the same.
   index_span inverse = {};  ///< `[keys, samples]`: with `batch_sizes`, which of its key's bags each sample has.

@@ -4,37 +4,28 @@
 #include <cstddef>
 #include <memory_resource>
 #include <new>
-#include <span>
 #include <type_traits>
 #include <utility>
 
+#include "embshard/core/bits.hpp"
 #include "embshard/core/error.hpp"
-#include "embshard/core/system.hpp"
 
 namespace embshard {
+
+namespace detail {
+
+class huge_page_resource final : public std::pmr::memory_resource {
+  EMBSHARD_INLINE void* do_allocate(std::size_t bytes, std::size_t alignment) override;
+  EMBSHARD_INLINE void do_deallocate(void* block, std::size_t bytes, std::size_t alignment) override;
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+};
+
+}  // namespace detail
 
 /// The default host memory: blocks of 1 MiB and more sit on transparent huge pages, which spares a
 /// lookup in a large table its page walks. It has no state, and any thread may use it.
 inline std::pmr::memory_resource* huge_page_memory() {
-  class resource final : public std::pmr::memory_resource {
-    static bool is_huge(std::size_t bytes, std::size_t alignment) {
-      return bytes >= detail::system::huge_page_bytes / 2 && alignment <= detail::system::huge_page_bytes;
-    }
-
-    void* do_allocate(std::size_t bytes, std::size_t alignment) override {
-      if (!is_huge(bytes, alignment)) return std::pmr::new_delete_resource()->allocate(bytes, alignment);
-      if (void* block = detail::system::map_huge(bytes)) return block;
-      throw std::bad_alloc();
-    }
-
-    void do_deallocate(void* block, std::size_t bytes, std::size_t alignment) override {
-      if (is_huge(bytes, alignment)) return detail::system::unmap_huge(block, bytes);
-      std::pmr::new_delete_resource()->deallocate(block, bytes, alignment);
-    }
-
-    [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
-  };
-  static resource instance;
+  static detail::huge_page_resource instance;
   return &instance;
 }
 
@@ -43,9 +34,9 @@ inline std::pmr::memory_resource* huge_page_memory() {
 class device_memory_resource {
  public:
   virtual ~device_memory_resource() = default;
-  /// Never returns null.
+  /// Returns a block of `bytes` bytes, and never null.
   virtual void* allocate(std::size_t bytes) = 0;
-  /// `bytes` is what was asked for.
+  /// Frees a block. `bytes` is the size that it was allocated with.
   virtual void deallocate(void* block, std::size_t bytes) noexcept = 0;
   /// Whether enabling peer access lets another GPU read its blocks. That holds for `cudaMalloc`, and not for a pool
   /// without `cudaMemPoolSetAccess`. Otherwise its rows reach other GPUs through the host.
@@ -105,10 +96,11 @@ class buffer {
 };
 
 /// For a budget, which a last huge page must not overshoot.
-inline void reserve_exactly(buffer<std::byte>& bytes, std::size_t size) {
-  bytes.reserve(size);
-  if (bytes.has_default_memory()) system::keep_tail_small(bytes.data(), size);
-}
+void reserve_exactly(buffer<std::byte>& bytes, std::size_t size);
 
 }  // namespace detail
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/core/memory.ipp"
+#endif

@@ -15,7 +15,7 @@ namespace embshard {
 /// The same type as `cudaStream_t`, so that code built without the CUDA toolkit can pass one on.
 using cuda_stream = CUstream_st*;
 
-/// `count` values in device memory. Host code cannot index it or mistake it for a `std::span`.
+/// A view of `count` values in device memory. Host code cannot index it or mistake it for a `std::span`.
 template <class T>
 struct device_span {
   T* pointer = nullptr;
@@ -27,7 +27,7 @@ struct device_span {
   }
 };
 
-/// Deduces `T`.
+/// Deduces the element type of a `device_span` from its pointer.
 template <class T>
 device_span(T*, std::size_t) -> device_span<T>;
 
@@ -54,13 +54,13 @@ struct output_matrix {
 template <memory_space Space>
 class basic_output {
  public:
-  /// From a vector, span or array of `float`, `float16` or `bfloat16`.
+  /// Views a vector, span or array of `float`, `float16` or `bfloat16`.
   template <class Range>
     requires(Space == memory_space::host && element<detail::element_of<Range>>)
   basic_output(Range&& range, std::size_t stride = 0)  // NOLINT(bugprone-forwarding-reference-overload)
       : basic_output(std::data(range), std::size(range), stride) {}
 
-  /// From device memory of those types.
+  /// Views `float`, `float16` or `bfloat16` values in device memory.
   template <element T>
     requires(Space == memory_space::device)
   basic_output(device_span<T> span, std::size_t stride = 0) : basic_output(span.pointer, span.count, stride) {}
@@ -75,9 +75,9 @@ class basic_output {
   detail::output_matrix matrix_;
 };
 
-/// Rows to fill in host memory.
+/// The rows that a lookup fills, in host memory.
 using host_output = basic_output<memory_space::host>;
-/// Rows to fill in device memory.
+/// The rows that a lookup fills, in device memory.
 using device_output = basic_output<memory_space::device>;
 
 }  // namespace embshard

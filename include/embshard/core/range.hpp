@@ -9,16 +9,16 @@
 
 namespace embshard {
 
-/// `[begin, end)`.
+/// The rows or columns from `begin` up to, and not including, `end`.
 struct index_range {
   std::uint64_t begin = 0;
   std::uint64_t end = 0;
 
-  /// For a range whose end is not before its beginning.
+  /// Returns the number of indices. `end` must not be before `begin`.
   [[nodiscard]] constexpr std::uint64_t size() const { return end - begin; }
-  /// Whether it holds no index.
+  /// Returns whether the range holds no index.
   [[nodiscard]] constexpr bool empty() const { return end <= begin; }
-  /// Whether it holds `index`.
+  /// Returns whether the range holds `index`.
   [[nodiscard]] constexpr bool contains(std::uint64_t index) const { return begin <= index && index < end; }
   /// The part that `other` covers too, which may be empty.
   [[nodiscard]] constexpr index_range within(index_range other) const {
@@ -27,7 +27,7 @@ struct index_range {
   friend constexpr bool operator==(const index_range&, const index_range&) = default;
 };
 
-/// As in `[2, 5)`.
+/// Returns a range as text, such as `[2, 5)`.
 inline std::string to_string(index_range range) { return detail::concat("[", range.begin, ", ", range.end, ")"); }
 
 }  // namespace embshard

@@ -20,14 +20,14 @@ struct alignas(16) row_ref {
 
   /// A pruned, missing or bad id. It counts towards a mean.
   EMBSHARD_HOST_DEVICE static row_ref skip() { return {nullptr, nullptr}; }
-  /// The padding id, which a mean leaves out.
+  /// Returns the reference for the padding id, which a mean leaves out.
   EMBSHARD_HOST_DEVICE static row_ref padding() {
     return {nullptr, detail::bit_cast<const std::byte*>(std::uintptr_t{1})};
   }
 
-  /// Whether it refers to a row.
+  /// Returns whether this refers to a row, and not to a skipped position.
   [[nodiscard]] EMBSHARD_HOST_DEVICE bool is_live() const { return codes != nullptr; }
-  /// Whether it stands for the padding id.
+  /// Returns whether this stands for the padding id.
   [[nodiscard]] EMBSHARD_HOST_DEVICE bool is_padding() const { return codes == nullptr && params != nullptr; }
 };
 
@@ -36,7 +36,7 @@ struct row_size {
   std::size_t codes = 0;
   std::size_t params = 0;
 
-  /// Codes and parameters together.
+  /// Returns the bytes of the codes and the parameters together.
   [[nodiscard]] EMBSHARD_HOST_DEVICE constexpr std::size_t total() const { return codes + params; }
 };
 
@@ -63,9 +63,9 @@ struct basic_rows {
   }
 };
 
-/// Rows in host memory.
+/// Evenly spaced encoded rows in host memory.
 using host_rows = basic_rows<memory_space::host>;
-/// Rows in device memory.
+/// Evenly spaced encoded rows in device memory.
 using device_rows = basic_rows<memory_space::device>;
 
 /// Evenly spaced places that encoded rows are written to.
@@ -75,11 +75,11 @@ struct row_slots {
   std::byte* params = nullptr;
   std::size_t param_stride = 0;
 
-  /// Where a row's codes go.
+  /// Returns where the codes of `row` go.
   [[nodiscard]] EMBSHARD_HOST_DEVICE std::byte* codes_of(std::size_t row) const { return codes + row * code_stride; }
-  /// Where its parameters go.
+  /// Returns where the scale and bias of `row` go.
   [[nodiscard]] EMBSHARD_HOST_DEVICE std::byte* params_of(std::size_t row) const { return params + row * param_stride; }
-  /// The same places, from `row` on.
+  /// Returns the slots from `row` on.
   [[nodiscard]] row_slots from(std::size_t row) const {
     return {codes_of(row), code_stride, params_of(row), param_stride};
   }

@@ -83,12 +83,12 @@ inline void check_count(const char* name, std::size_t count, std::size_t wanted)
 template <memory_space Space>
 class basic_input {
  public:
-  /// From host memory, which must outlive the view.
+  /// Views values in host memory, which must outlive the view.
   template <class Range>
     requires(Space == memory_space::host && element<std::remove_const_t<detail::element_of<const Range>>>)
   basic_input(const Range& range) : basic_input(std::data(range), std::size(range), 0) {}
 
-  /// From device memory.
+  /// Views values in device memory.
   template <class T>
     requires(Space == memory_space::device && element<std::remove_const_t<T>>)
   basic_input(device_span<T> span) : basic_input(span.pointer, span.count, 0) {}
@@ -107,14 +107,14 @@ class basic_input {
 template <memory_space Space>
 class basic_index_output {
  public:
-  /// From host memory, which must outlive the view.
+  /// Views integers in host memory, which must outlive the view.
   template <class Range>
     requires(Space == memory_space::host && detail::index_type<detail::element_of<Range>> &&
              !std::is_const_v<detail::element_of<Range>>)
   basic_index_output(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload)
       : sink_{{std::data(range), std::size(range), sizeof(detail::element_of<Range>) == 8}, std::data(range)} {}
 
-  /// From device memory.
+  /// Views integers in device memory.
   template <detail::index_type T>
     requires(Space == memory_space::device && !std::is_const_v<T>)
   basic_index_output(device_span<T> span) : sink_{{span.pointer, span.count, sizeof(T) == 8}, span.pointer} {}

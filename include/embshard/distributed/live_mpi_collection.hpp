@@ -10,9 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/live/updater.hpp"
 #include "embshard/distributed/mpi_collection.hpp"
 #include "embshard/distributed/mpi_update.hpp"
-#include "embshard/live/updater.hpp"
+#include "embshard/live/saved_model.hpp"
 
 namespace embshard {
 namespace detail {
@@ -126,30 +127,30 @@ class live_local_tables final : public local_tables {
 template <class... Precisions>
 class live_mpi_collection : public mpi_collection<Precisions...> {
  public:
-  /// Collective, and throws as `mpi_collection` and `live_collection` do.
+  /// Loads this rank's shards. All ranks must call it, and it throws as `mpi_collection` and `live_collection` do.
   template <class... Tiers>
   live_mpi_collection(MPI_Comm ranks, const std::vector<table_config>& tables, const places<Tiers...>& where,
                       const live_options& live = {}, const collection_options& options = {})
       : mpi_collection<Precisions...>(ranks, tables, where, options, live.loading,
                                       std::make_unique<detail::live_local_tables>(live, where.listed())) {}
 
-  /// These three are not collective, and are as in `live_collection`.
-  [[nodiscard]] std::uint64_t version() const { return own().current().number; }
-  /// An empty update. Not collective.
-  [[nodiscard]] mpi_update begin_update() const { return {own().routed(), this->model().ranks().ranks()}; }
-  /// As `live_collection::route_from`. Not collective, and valid for this collection only.
+  /// Returns the current version. A rank may call this alone.
+  [[nodiscard]] std::uint64_t version() const { return locals().current().number; }
+  /// Returns an empty update. A rank may call this alone.
+  [[nodiscard]] mpi_update begin_update() const { return {locals().routed(), this->model().ranks().ranks()}; }
+  /// Returns the route from a trainer's shards of `table` to this collection's ranks. A rank may call this alone.
   [[nodiscard]] weight_route route_from(const std::string& table, plan trainer) const {
-    return own().route_from(table, std::move(trainer));
+    return locals().route_from(table, std::move(trainer));
   }
 
   /// Collective: each rank brings its own update, which may be empty, and the same `version`. Together they become
   /// one version on all ranks, or it throws on all.
   std::uint64_t apply(const mpi_update& update, std::optional<std::uint64_t> version = {}) {
-    return own().apply(this->model().ranks(), update, version);
+    return locals().apply(this->model().ranks(), update, version);
   }
 
  private:
-  [[nodiscard]] detail::live_local_tables& own() const {
+  [[nodiscard]] detail::live_local_tables& locals() const {
     return static_cast<detail::live_local_tables&>(this->model().locals());
   }
 };

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "embshard/core/id_map.hpp"
-#include "embshard/distributed/communicator.hpp"
+#include "embshard/detail/mpi/communicator.hpp"
 #include "embshard/live/weight_route.hpp"
 
 namespace embshard {
@@ -44,15 +44,15 @@ class live_local_tables;
 
 }  // namespace detail
 
-/// As `row_update`, for a `live_mpi_collection`. Values travel as FP32, to their owners only, who quantize them.
+/// Collects new rows for a `live_mpi_collection`. Values travel as FP32, to their owners only, who quantize them.
 /// If several ranks set one id, the last rank wins. No `set` is collective, and one that throws adds nothing.
 class mpi_update {
  public:
-  /// Made by `live_mpi_collection::begin_update`.
+  /// Call `live_mpi_collection::begin_update` to get one.
   mpi_update(std::shared_ptr<const detail::routed_model> tables, std::size_t ranks)
       : tables_(std::move(tables)), messages_(ranks) {}
 
-  /// What one of a trainer's shards has for `ids`, as in `weight_route::split`.
+  /// Adds the values that one of a trainer's shards has for `ids`, which `weight_route::split` describes.
   mpi_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values) {
     const std::size_t table = detail::index_of(*tables_, route.table());
     std::vector<std::size_t> sizes(messages_.size());
@@ -96,7 +96,7 @@ class mpi_update {
     return set(found.whole_rows, 0, rows, kept);
   }
 
-  /// What `apply` will send to each rank.
+  /// Returns how many bytes `apply` will send to a rank.
   [[nodiscard]] std::size_t bytes_for(std::size_t rank) const {
     return messages_.at(rank).size() * sizeof(std::uint64_t);
   }

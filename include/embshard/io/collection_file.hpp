@@ -2,180 +2,34 @@
 // Needs xxHash's header and nlohmann/json.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <memory>
-#include <numeric>
 #include <optional>
-#include <set>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "embshard/io/json_fields.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/serving/collection.hpp"
 
 namespace embshard {
+
 namespace detail {
 
-inline constexpr std::string_view pooling_names[] = {"sum", "mean", "max"};
-inline constexpr std::string_view bad_id_names[] = {"raise", "skip", "row_zero"};
-
-/// The ids of a virtual table are stored as a table whose two columns are their halves.
-struct id_column : fp32 {
-  static std::string name() { return "ids"; }  // NOLINT(bugprone-derived-method-shadowing-base-method)
-};
-
-/// The stored rows of a table as a source, on whatever tiers they are.
-inline matrix_source source_over(const lease& table) {
-  const std::size_t row_bytes = table.format().size(table.dim()).total();
-  const auto read = [row_bytes, rows = std::make_shared<reader>(lease(by_row(*snapshot_of(table))).reader())](
-                        std::uint64_t first, std::span<std::byte> out) {
-    std::vector<std::int64_t> ids(out.size() / row_bytes);
-    std::iota(ids.begin(), ids.end(), static_cast<std::int64_t>(first));
-    rows->gather_encoded(ids, out, {}, {}, {.absent = on_miss::raise});
-  };
-  matrix_source source{table.name(), table.rows(), table.dim(), table.format(), read};
-  if (const std::shared_ptr<const virtual_index> index = snapshot_of(table)->ids) {
-    const auto read_ids = [index](std::uint64_t first, std::span<std::int64_t> out) {
-      index->map.for_each([&](std::int64_t id, std::int64_t row) {
-        if (const std::uint64_t place = static_cast<std::uint64_t>(row) - first; place < out.size()) out[place] = id;
-      });
-    };
-    source.ids = std::make_shared<virtual_source>(virtual_source{index->buckets, read_ids});
-  }
-  return source;
-}
-
-inline nlohmann::ordered_json save_entry(const table_config& entry, const std::string& folder, const std::string& stem,
-                                         std::set<std::string>& written) {
-  const table_use& use = entry.use;
-  matrix_source rows = entry.source;
-  const std::shared_ptr<const virtual_source> index = std::exchange(rows.ids, nullptr);
-  if (!entry.precision.empty() && entry.precision != rows.format.name)
-    fail(errc::unsupported, "it is ", rows.format.name, ", and saving does not make it ", entry.precision,
-         ": save a collection that is built from it");
-  check_use(use, rows.format, rows.dim, index != nullptr ? index->buckets.id_count : rows.rows, index != nullptr);
-  if (!use.rules.pruning.is_identity())
-    fail(errc::unsupported, "a pruning map is not saved: take it out of the rules, and put it back after opening");
-  const auto save = [&](const matrix_source& source, const std::string& name) {
-    written.insert(name);
-    write_table_file(source, source.format, {}, {}, concat(folder, "/", name));
-    return name;
-  };
-  nlohmann::ordered_json json = {{"file", save(rows, stem + ".embshard")},
-                                 {"pooling", pooling_names[static_cast<std::size_t>(use.mode)]},
-                                 {"features", use.features},
-                                 {"bad_ids", bad_id_names[static_cast<std::size_t>(use.rules.bad_ids)]},
-                                 {"default_row", use.default_row}};
-  if (use.rules.padding_idx) json["padding_idx"] = *use.rules.padding_idx;
-  if (use.rules.wraps_negative) json["wraps_negative"] = true;
-  if (index != nullptr) {
-    std::vector<std::int64_t> ids(rows.rows);
-    index->read(0, ids);
-    std::vector<std::uint64_t> counts(index->buckets.count());
-    for (std::size_t bucket = 0; bucket < counts.size(); ++bucket)
-      counts[bucket] = index->buckets.starts[bucket + 1] - index->buckets.starts[bucket];
-    const matrix_source column = matrix(rows.name, table_view<id_column>(std::as_bytes(std::span(ids)), 2));
-    json["virtual"] = {
-        {"file", save(column, stem + "-1.embshard")}, {"id_count", index->buckets.id_count}, {"buckets", counts}};
-  }
-  return json;
-}
-
-/// Whether a name is one that `save_collection` gives.
-inline bool is_saved_table(std::string_view name) {
-  return name.starts_with("saved-") && name.ends_with(".embshard") &&
-         name.find_first_not_of("-0123456789", 6) == name.size() - 9;
-}
-
-inline table_file open_listed(const json_field& entry, const std::string& folder) {
-  const std::string name = entry["file"].text();
-  if (name.find('/') != std::string::npos) entry["file"].refuse("must name a file in the collection's own folder");
-  return table_file(concat(folder, "/", name));
-}
-
-inline table_config open_entry(const json_field& entry, const std::string& folder,
-                               function_ref<matrix_source(const table_file&)> source_of) {
-  entry.expect_keys(
-      {"file", "pooling", "features", "bad_ids", "default_row", "padding_idx", "wraps_negative", "virtual"});
-  table_config table{source_of(open_listed(entry, folder))};
-  table.use = {static_cast<pooling>(entry["pooling"].one_of(pooling_names)),
-               entry["features"].each(&json_field::text),
-               {.bad_ids = static_cast<on_bad_id>(entry["bad_ids"].one_of(bad_id_names))},
-               entry["default_row"].each([](const json_field& value) { return static_cast<float>(value.number()); })};
-  if (entry.has("padding_idx")) table.use.rules.padding_idx = entry["padding_idx"].integer();
-  table.use.rules.wraps_negative = entry.has("wraps_negative") && entry["wraps_negative"].flag();
-  if (!entry.has("virtual")) return table;
-
-  const json_field ids = entry["virtual"];
-  const matrix_source column = open_listed(ids, folder).matrix<id_column>();
-  if (column.rows != table.source.rows || column.dim != 2) ids.refuse("does not have an id for each row");
-  const auto read = [column](std::uint64_t first, std::span<std::int64_t> out) {
-    column.read(first, std::as_writable_bytes(out));
-  };
-  table.source.ids = std::make_shared<virtual_source>(
-      virtual_source{{ids["id_count"].count(), ids["buckets"].each(&json_field::integer), column.rows}, read});
-  return table;
-}
+std::vector<table_config> open_saved_tables(const std::string& folder,
+                                            function_ref<matrix_source(const table_file&)> source_of);
 
 }  // namespace detail
 
 /// Writes tables as their sources are encoded, a few MiB at a time, and what the model does with them, but no sharding.
 /// `folder` holds the old collection or the new one, whole, whenever the writer stops, and may be the one that they
 /// were opened from. Throws `errc::busy` if it has another writer, and `errc::unsupported` for a pruning map.
-inline void save_collection(const std::vector<table_config>& model, const std::string& folder) {
-  std::set<std::string> names;
-  for (const table_config& entry : model) {
-    if (!names.insert(entry.source.name).second)
-      detail::fail(errc::invalid_argument, "two tables are called '", entry.source.name, "'");
-  }
-  detail::system::make_directories(folder);
-  std::error_code failure;
-  if (std::filesystem::is_symlink(folder + "/collection.json", failure))
-    detail::fail(errc::io, "cannot save to '", folder, "': its collection.json is a link into another collection");
-  detail::atomic_file manifest(folder + "/collection.json");
-  const std::uint64_t edition = detail::system::random_word() >> 24;
-  std::set<std::string> written;
-  try {
-    nlohmann::ordered_json tables = nlohmann::ordered_json::array();
-    for (const table_config& entry : model) {
-      detail::naming_table(entry.source.name, [&] {
-        tables.push_back(
-            detail::save_entry(entry, folder, detail::concat("saved-", edition, "-", tables.size()), written));
-      });
-    }
-    const std::string text = detail::json_text({{"version", 1}, {"tables", tables}});
-    manifest.append(std::as_bytes(std::span(text)));
-  } catch (...) {
-    for (const std::string& name : written) detail::system::remove(detail::concat(folder, "/", name));
-    throw;
-  }
-  manifest.publish();
-  failure.clear();
-  for (std::filesystem::directory_iterator next(folder, failure), end; !failure && next != end;
-       next.increment(failure)) {
-    const std::string name = next->path().filename();
-    if (detail::is_saved_table(name) && !written.contains(name)) detail::system::remove(next->path());
-  }
-}
+void save_collection(const std::vector<table_config>& model, const std::string& folder);
 
-/// The same for tables that are built, on whatever tiers.
-inline void save_collection(const collection_lease& model, const std::string& folder) {
-  std::vector<table_config> tables;
-  for (const collection_table& entry : model.tables())
-    tables.push_back({detail::source_over(entry.table), {}, entry.use});
-  save_collection(tables, folder);
-}
+/// Writes a collection that is already built to `folder`, reading its rows from whatever tiers they are on.
+void save_collection(const collection_lease& model, const std::string& folder);
 
 /// The saved tables, each in one of `Precisions` or, if none is named, a standard one, ready for a sharding and a
 /// `collection`. Their sources are table files, which `direct_file`, `in_place` and `mapped` read where they are.
 template <precision... Precisions>
 std::vector<table_config> open_collection(const std::string& folder) {
-  const std::string path = folder + "/collection.json";
   const auto source_of = [&](const table_file& file) {
     if constexpr (sizeof...(Precisions) == 0) return file.matrix();
     std::optional<matrix_source> source;
@@ -186,19 +40,11 @@ std::vector<table_config> open_collection(const std::string& folder) {
                    ", which is not among the precisions that it was opened with");
     return *source;
   };
-  // A save removes the files of the manifest that it replaces, perhaps just after we have read that.
-  for (nlohmann::json json = detail::read_json(path);;) {
-    try {
-      const detail::json_field top(json, path);
-      top.expect_version(1);
-      return top["tables"].each(
-          [&](const detail::json_field& entry) { return detail::open_entry(entry, folder, source_of); });
-    } catch (const error&) {
-      nlohmann::json newer = detail::read_json(path);
-      if (newer == json) throw;
-      json = std::move(newer);
-    }
-  }
+  return detail::open_saved_tables(folder, source_of);
 }
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/io/collection_file.ipp"
+#endif

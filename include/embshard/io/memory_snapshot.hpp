@@ -1,129 +1,20 @@
 // A ledger's snapshot as the file that PyTorch's memory viewer opens.
 #pragma once
 
-#include <algorithm>
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <span>
 #include <string>
-#include <string_view>
-#include <vector>
 
-#include "embshard/core/atomic_file.hpp"
+#include "embshard/core/bits.hpp"
 #include "embshard/core/memory_ledger.hpp"
-#include "embshard/io/pickle_writer.hpp"
 
 namespace embshard {
-namespace detail {
-
-/// The viewer groups blocks by their stacks, so a holder is written as one.
-class snapshot_pickler {
- public:
-  explicit snapshot_pickler(const memory_snapshot& taken) {
-    for (const memory_block& block : taken.blocks) count_gpu(block);
-    for (const memory_event& event : taken.history) count_gpu(event.block);
-    out_.dictionary([&] {
-      out_.list_entry("segments", [&] {
-        for (const memory_block& block : taken.blocks) write_segment(block);
-      });
-      out_.list_entry("device_traces", [&] {
-        for (std::size_t device = 0; device < gpus_ + 3; ++device)
-          out_.list([&] { write_trace(taken.history, device); });
-      });
-    });
-  }
-
-  [[nodiscard]] std::string bytes() const { return out_.finished(); }
-
- private:
-  void count_gpu(const memory_block& block) {
-    gpus_ = std::max(gpus_, static_cast<std::size_t>(block.holder->device + 1));
-  }
-
-  [[nodiscard]] std::size_t device_of(const memory_holder& holder) const {
-    if (holder.kind == memory_kind::device) return static_cast<std::size_t>(holder.device);
-    return gpus_ + (holder.kind == memory_kind::host ? 0 : holder.kind == memory_kind::pinned ? 1 : 2);
-  }
-
-  void write_frames(const memory_holder& holder) {
-    const auto frame = [&](std::string_view level, std::string_view name) {
-      if (name.empty()) return;
-      out_.dictionary(
-          [&] { out_.entry("filename", level), out_.entry("line", 0U), out_.entry("name", as_plain_text(name)); });
-    };
-    out_.list_entry("frames", [&] {
-      frame("role", name_of(holder.role)), frame("table", holder.table), frame("tier", holder.tier),
-          frame("memory", name_of(holder.kind));
-    });
-  }
-
-  /// The flame graph's input has a line for each stack, with semicolons between frames.
-  static std::string as_plain_text(std::string_view name) {
-    std::string text;
-    for (const char letter : name) text += letter == ';' ? "%3B" : letter == '\n' ? "%0A" : std::string(1, letter);
-    return text;
-  }
-
-  void write_segment(const memory_block& block) {
-    out_.dictionary([&] {
-      out_.entry("device", device_of(*block.holder));
-      out_.entry("address", block.address);
-      for (const char* key : {"total_size", "allocated_size", "active_size", "requested_size"})
-        out_.entry(key, block.bytes);
-      out_.entry("stream", 0U);
-      out_.entry("segment_type", "large");
-      out_.value("segment_pool_id");
-      out_.tuple([&] { out_.value(0U), out_.value(0U); });
-      write_frames(*block.holder);
-      out_.list_entry("blocks", [&] {
-        out_.dictionary([&] {
-          out_.entry("address", block.address), out_.entry("size", block.bytes),
-              out_.entry("requested_size", block.bytes);
-          out_.entry("state", "active_allocated");
-          write_frames(*block.holder);
-        });
-      });
-    });
-  }
-
-  void write_trace(const std::vector<memory_event>& history, std::size_t device) {
-    for (const memory_event& event : history) {
-      if (device_of(*event.block.holder) != device) continue;
-      if (event.what == memory_event::action::allocated) write_events(event, {"segment_alloc", "alloc"});
-      if (event.what == memory_event::action::freed)
-        write_events(event, {"free_requested", "free_completed", "segment_free"});
-      if (event.what == memory_event::action::refused) write_events(event, {"oom"});
-    }
-  }
-
-  void write_events(const memory_event& event, std::initializer_list<std::string_view> actions) {
-    const auto time = std::chrono::duration_cast<std::chrono::microseconds>(event.time.time_since_epoch());
-    for (const std::string_view action : actions) {
-      out_.dictionary([&] {
-        out_.entry("action", action);
-        out_.entry(action == "oom" ? "device_free" : "addr", event.block.address);
-        out_.entry("size", event.block.bytes), out_.entry("stream", 0U);
-        out_.entry("time_us", static_cast<std::uint64_t>(time.count()));
-        write_frames(*event.block.holder);
-      });
-    }
-  }
-
-  pickle_writer out_;
-  std::size_t gpus_ = 0;
-};
-
-}  // namespace detail
 
 /// Writes a file for pytorch.org/memory_viz and `torch.cuda._memory_viz`, whole or not at all. Those know only numbered
 /// devices, so host memory, pinned memory and drives are the three after the last GPU that it names. Each block's stack
 /// is its role, table, tier and kind of memory. Throws `errc::io` if it cannot write.
-inline void save_memory_snapshot(const std::string& path, const memory_snapshot& taken) {
-  const std::string bytes = detail::snapshot_pickler(taken).bytes();
-  detail::atomic_file file(path);
-  file.append(std::as_bytes(std::span(bytes)));
-  file.publish();
-}
+void save_memory_snapshot(const std::string& path, const memory_snapshot& taken);
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/io/memory_snapshot.ipp"
+#endif

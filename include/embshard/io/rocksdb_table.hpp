@@ -6,7 +6,9 @@
 #include <memory>
 #include <string>
 
-#include "embshard/serving/encode_stream.hpp"
+#include "embshard/detail/load/encode_stream.hpp"
+#include "embshard/detail/load/stored_matrix.hpp"
+#include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/serving/file_matrix.hpp"
 #include "embshard/storage/rocksdb.hpp"
 

@@ -3,32 +3,22 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <string>
 
+#include "embshard/detail/load/stored_matrix.hpp"
+#include "embshard/detail/storage/table_format.hpp"
+#include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/precision/builtin.hpp"
-#include "embshard/serving/encode_stream.hpp"
 #include "embshard/serving/file_matrix.hpp"
-#include "embshard/storage/table_writer.hpp"
 
 namespace embshard {
 
 namespace detail {
 
 /// `encoders` are not used if the source has the format already.
-inline void write_table_file(const matrix_source& source, const row_format& format, const encoder_set& encoders,
-                             executor_ref threads, const std::string& path) {
-  check_dim(source.dim);
-  check_not_virtual(source);
-  const shard_info whole{source.name,      format.name,     source.dim,
-                         {0, source.rows}, {0, source.dim}, format.size(source.dim)};
-  const table_header header = make_header(whole, {});
-  table_writer writer(write_lock(atomic_file::checked(path)), header);
-  encode_stream(source, whole.rows, format, encoders, threads,
-                [&](std::uint64_t /*first*/, const host_rows& rows) { writer.append(rows); });
-  writer.publish();
-}
+void write_table_file(const matrix_source& source, const row_format& format, const encoder_set& encoders,
+                      executor_ref threads, const std::string& path);
 
 }  // namespace detail
 
@@ -46,21 +36,17 @@ void save_table(const matrix_source& source, const std::string& path, const cpu_
 class table_file {
  public:
   /// Reads and checks the header. Throws if the file is missing, foreign, newer, damaged or truncated.
-  explicit table_file(const std::string& path)
-      : file_(std::make_shared<detail::system::file>(detail::system::file::open(path))),
-        header_(detail::read_header(*file_)) {}
+  explicit table_file(const std::string& path);
 
-  /// The part of which table it holds.
+  /// Returns which table the file is of, and which rows and columns it holds.
   [[nodiscard]] shard_info info() const { return header_.shard(); }
   /// The `direct_file::options::tag` that it was written under.
   [[nodiscard]] std::string tag() const { return detail::table_header::text(header_.tag); }
-  /// The unit of its reads and checksums.
+  /// Returns the size of the file's blocks, each of which is read and checked as a whole.
   [[nodiscard]] std::size_t block_bytes() const { return header_.block_bytes; }
 
   /// The table as a source, for files in one of the standard precisions.
-  [[nodiscard]] matrix_source matrix() const {
-    return with_precision(info().precision, [&]<class P>(P /*precision*/) { return matrix<P>(); });
-  }
+  [[nodiscard]] matrix_source matrix() const;
 
   /// The table as a source, which `direct_file`, `in_place` and `mapped` read where it is. Throws if the file is in
   /// another precision, or holds only a shard.
@@ -72,11 +58,7 @@ class table_file {
   }
 
   /// Reads every block, and throws for the first that is damaged.
-  void verify() const {
-    const detail::stored_rows stored = header_.rows_in(file_, 0);
-    std::byte nothing{};
-    for (const detail::row_run& run : stored.runs) detail::read_run(run, run.rows, 0, &nothing, 0);
-  }
+  void verify() const;
 
  private:
   std::shared_ptr<const detail::system::file> file_;
@@ -84,3 +66,7 @@ class table_file {
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/io/table_file.ipp"
+#endif

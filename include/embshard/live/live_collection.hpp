@@ -1,17 +1,18 @@
 // A model that is updated, moved and replaced while it is being served. Needs xxHash's header.
 #pragma once
 
-#include <cstddef>
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "embshard/live/reloader.hpp"
+#include "embshard/live/live_options.hpp"
+#include "embshard/live/row_update.hpp"
+#include "embshard/live/saved_model.hpp"
+#include "embshard/serving/collection.hpp"
 
 namespace embshard {
 
@@ -22,110 +23,67 @@ namespace embshard {
 /// of that call. Readers may outlive the collection.
 class live_model {
  public:
-  /// Follows updates, moves and replacements. Its first lookup after one of the last two allocates its scratch anew.
-  [[nodiscard]] collection_reader reader(const collection_options& options = {}) const {
-    return collection_reader(std::make_unique<detail::model_follower>(state_->model.versions().board(), options));
-  }
+  /// Takes over the state of `other`, which can then only be assigned to or destroyed.
+  live_model(live_model&& other) noexcept;
+  live_model& operator=(live_model&& other) noexcept;
+  ~live_model();
 
-  /// The same for one table. Throws `errc::not_found` if there is none, as its lookups do after a `replace` without it.
-  [[nodiscard]] embshard::reader table_reader(const std::string& name, const reader_options& options = {}) const {
-    return embshard::reader(std::make_unique<detail::table_follower>(state_->model.versions().board(), name, options));
-  }
+  /// Returns a reader that follows updates, moves and replacements. Its first lookup after a move or a replacement
+  /// allocates its scratch anew.
+  [[nodiscard]] collection_reader reader(const collection_options& options = {}) const;
 
-  /// 0 for the sources as they are.
-  [[nodiscard]] std::uint64_t version() const {
-    detail::version_pin pin(state_->model.versions().board());
-    return pin.hold().number;
-  }
+  /// Returns such a reader for one table. Throws `errc::not_found` if there is none, as its lookups do after a
+  /// `replace` without it.
+  [[nodiscard]] embshard::reader table_reader(const std::string& name, const reader_options& options = {}) const;
 
-  /// Where a table's rows are now.
-  [[nodiscard]] embshard::plan plan(const std::string& table) const {
-    const std::scoped_lock lock(state_->updating);
-    return loaded(table).shards->layout;
-  }
+  /// Returns the current version, which is 0 before the first update.
+  [[nodiscard]] std::uint64_t version() const;
 
-  /// That of its `live_options`.
-  [[nodiscard]] const memory_ledger& ledger() const { return state_->model.options().loading.ledger; }
+  /// Returns where a table's rows are now.
+  [[nodiscard]] embshard::plan plan(const std::string& table) const;
+
+  /// Returns the memory ledger that was given in `live_options`.
+  [[nodiscard]] const memory_ledger& ledger() const;
 
   /// An empty update for the model that is now in service.
-  [[nodiscard]] row_update begin_update() const {
-    const std::scoped_lock lock(state_->updating);
-    return row_update(state_->model.schema());
-  }
+  [[nodiscard]] row_update begin_update() const;
 
   /// Makes `update` the next version, or the given one, which must be later than the current. With a directory it is
   /// durable on return. Returns the version.
   ///
   /// If it throws, no lookup sees any of it, and it can be applied again; only a reopening right after an `errc::io`
   /// may find it, whole. It throws `errc::timed_out` if readers of old versions leave no room for it.
-  std::uint64_t apply(const row_update& update, std::optional<std::uint64_t> version = {}) {
-    const std::scoped_lock lock(state_->updating);
-    detail::updater::prepared ready = state_->model.prepare(update, version);
-    state_->model.record(ready);
-    return state_->model.commit(std::move(ready));
-  }
+  std::uint64_t apply(const row_update& update, std::optional<std::uint64_t> version = {});
 
   /// Rows that a slow reader kept from being written to their shards slow lookups until the next `apply`. This writes
   /// them now, and frees shards that such a reader kept after a move or a replacement. False if a reader still holds an
   /// older version after `live_options::patience`.
-  bool settle() {
-    return detail::wait_until(
-        [&] {
-          const std::scoped_lock lock(state_->updating);
-          return state_->model.settle({});
-        },
-        state_->model.options().patience);
-  }
+  bool settle();
 
-  /// For a trainer that has `table` cut as `trainer` says. It holds across `replan`. Throws as `weight_route` does, and
-  /// for a pruned table.
-  [[nodiscard]] weight_route route_from(const std::string& table, embshard::plan trainer) const {
-    const std::scoped_lock lock(state_->updating);
-    const detail::loaded_table& found = loaded(table);
-    detail::check_routable(table, found.use.rules.pruning);
-    const std::vector<std::size_t> here(found.shards->tier_names.size());
-    return {table, {found.schema.id_count, found.schema.dim}, std::move(trainer), found.shards->layout, here, false};
-  }
+  /// Returns the route from a trainer that has `table` cut as `trainer` says. It holds across `replan`. Throws as
+  /// `weight_route` does, and for a pruned table.
+  [[nodiscard]] weight_route route_from(const std::string& table, embshard::plan trainer) const;
 
  protected:
-  using kit_list = std::vector<detail::precision_kit>;
+  using erased_precisions = std::vector<detail::erased_precision>;
 
-  live_model(const std::vector<table_config>& tables, const kit_list& kits, const std::vector<detail::place>& where,
-             const live_options& options)
-      : state_(std::make_unique<state>(options)) {
-    std::vector<detail::loaded_table> all;
-    detail::for_each_checked(
-        tables, kits, where, options.loading,
-        [&](const table_config& table, const detail::table_recipe& recipe, const embshard::plan& layout) {
-          all.emplace_back(detail::load_table(recipe, layout), table.use, recipe);
-        });
-    state_->model.open(std::move(all));
-  }
+  live_model(const std::vector<table_config>& tables, const erased_precisions& precisions,
+             const std::vector<detail::place>& where, const live_options& options);
 
-  template <class Work>
-  decltype(auto) reloading(kit_list kits, const std::vector<detail::place>& where, const reload_limits& limits,
-                           Work work) {
-    const std::scoped_lock lock(state_->reloading);
-    detail::reloader loader(state_->model, state_->updating, std::move(kits), where, limits);
-    return work(loader);
-  }
+  void move_tables(const std::map<std::string, any_sharding>& shardings, erased_precisions precisions,
+                   const std::vector<detail::place>& where, const reload_limits& limits);
+
+  std::uint64_t replace_tables(const std::vector<table_config>& tables, const std::string& tag,
+                               erased_precisions precisions, const std::vector<detail::place>& where,
+                               const reload_limits& limits);
 
  private:
-  struct state {
-    detail::updater model;
-    std::mutex updating, reloading;
-
-    explicit state(const live_options& options) : model(options) {}
-  };
-
-  [[nodiscard]] const detail::loaded_table& loaded(const std::string& table) const {
-    return state_->model.tables()[detail::index_of(*state_->model.schema(), table)].loaded();
-  }
+  struct state;
 
   std::unique_ptr<state> state_;
 };
 
-/// As `collection`, but its rows, its plan and the model itself can change while it is served.
+/// A collection whose rows, plan and tables can change while it is served.
 ///
 /// With a directory that has updates, it loads the sources and then applies those. The plan may differ from the last
 /// time; the tag and the tables, in their order, may not. It throws `errc::busy` if the directory is in use.
@@ -136,9 +94,9 @@ class live_collection : public live_model {
   template <class... Tiers>
   live_collection(const std::vector<table_config>& tables, const places<Tiers...>& where,
                   const live_options& options = {})
-      : live_model(tables, kits_for(where), where.listed(), options) {}
+      : live_model(tables, erased_for(where), where.listed(), options) {}
 
-  /// All in host memory.
+  /// Loads all the tables into host memory.
   explicit live_collection(const std::vector<table_config>& tables, const live_options& options = {})
       : live_collection(tables, places<cpu>().add<cpu>(), options) {}
 
@@ -147,10 +105,10 @@ class live_collection : public live_model {
   template <class... Tiers>
   void replan(const std::map<std::string, any_sharding>& shardings, const places<Tiers...>& where,
               const reload_limits& limits = {}) {
-    reloading(kits_for(where), where.listed(), limits, [&](detail::reloader& loader) { loader.replan(shardings); });
+    move_tables(shardings, erased_for(where), where.listed(), limits);
   }
 
-  /// The same for all the tables of `planned`.
+  /// Moves all the tables of `planned` to where it says.
   template <class... Tiers, std::same_as<model_plan> Plan>
   void replan(const Plan& planned, const places<Tiers...>& where, const reload_limits& limits = {}) {
     std::map<std::string, any_sharding> shardings;
@@ -164,15 +122,18 @@ class live_collection : public live_model {
   template <class... Tiers>
   std::uint64_t replace(const std::vector<table_config>& tables, const places<Tiers...>& where,
                         const std::string& tag = {}, const reload_limits& limits = {}) {
-    return reloading(kits_for(where), where.listed(), limits,
-                     [&](detail::reloader& loader) { return loader.replace(tables, tag); });
+    return replace_tables(tables, tag, erased_for(where), where.listed(), limits);
   }
 
  private:
   template <class... Tiers>
-  static kit_list kits_for(const places<Tiers...>& /*where*/) {
-    return {detail::kit_of<Precisions, typename Tiers::shard...>()...};
+  static erased_precisions erased_for(const places<Tiers...>& /*where*/) {
+    return {detail::erase_precision<Precisions, typename Tiers::shard...>()...};
   }
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/live/live_collection.ipp"
+#endif

@@ -5,11 +5,15 @@
 #include <cstddef>
 #include <string>
 
-#include "embshard/serving/loading.hpp"
+#include "embshard/kernel/cpu/quantize.hpp"
+#include "embshard/serving/load_options.hpp"
+#include "embshard/serving/virtual_table.hpp"
+#include "embshard/sharding/plan.hpp"
+#include "embshard/tier/tier.hpp"
 
 namespace embshard {
 
-/// For a `live_collection`.
+/// The settings of a `live_collection`.
 struct live_options {
   /// Where updates are kept, made if it is missing. Without one they are lost with the process, and tables with rows
   /// in a storage take none. One collection has it at a time, until its last reader is gone.
@@ -19,7 +23,7 @@ struct live_options {
   /// How many ids each virtual table can gain, up to 2^31. Their rows are in host memory. It also bounds the keys that
   /// can be updated in a table of over 2^36 rows or 8 TiB.
   std::size_t max_new_ids = std::size_t{1} << 16;
-  /// Of updated rows that wait for readers of older versions to finish. It also bounds one update.
+  /// The most bytes of updated rows that may wait for readers of older versions to finish. It also bounds one update.
   std::size_t max_pending_bytes = std::size_t{256} << 20;
   /// The journal starts anew once it has this many bytes of updates. More means fewer pauses, and a slower reopening.
   std::size_t journal_bytes = std::size_t{64} << 20;
@@ -30,9 +34,11 @@ struct live_options {
 
 /// Bounds on loading new shards beside those in service.
 struct reload_limits {
-  /// On all that the ledger holds, old and new together. A load that would pass it fails with `errc::out_of_memory`.
+  /// The bounds on all that the ledger holds, old and new together. A load that would pass it fails with
+  /// `errc::out_of_memory`.
   memory_limits peak = {};
-  /// Of encoded rows written to the new shards; 0 for no limit. They go in bursts of up to 2^20 values.
+  /// The rate at which encoded rows are written to the new shards, or 0 for no limit. They go in bursts of up to 2^20
+  /// values.
   std::size_t bytes_per_second = 0;
 };
 

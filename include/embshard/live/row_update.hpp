@@ -10,7 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/live/staged_rows.hpp"
+#include "embshard/detail/live/staged_rows.hpp"
+#include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/live/weight_route.hpp"
 
 namespace embshard {
@@ -37,46 +38,36 @@ class updater;
 /// No row of such a call can then be applied.
 class row_update {
  public:
-  /// Made by `live_collection::begin_update`.
+  /// Call `live_collection::begin_update` to get one.
   explicit row_update(std::shared_ptr<const detail::model_schema> schema) : schema_(std::move(schema)) {}
 
-  /// Row `i` of `values` is for `ids[i]`. Rows in the table's precision are taken as they are.
-  row_update& set(const std::string& table, index_span ids, const matrix_source& values) {
-    return set(table, ids, values, {0, dim_of(table)});
-  }
+  /// Gives `ids[i]` the values of row `i` of `values`. Rows in the table's precision are taken as they are.
+  row_update& set(const std::string& table, index_span ids, const matrix_source& values);
 
-  /// From FP32, FP16 or BF16 values, row after row.
+  /// Gives `ids` new rows from FP32, FP16 or BF16 values, one row after another.
   template <class Range, element = std::remove_const_t<detail::element_of<const Range>>>
   row_update& set(const std::string& table, index_span ids, const Range& values) {
     return set(table, ids, detail::naming_table(table, [&] { return matrix(table, values, dim_of(table)); }));
   }
 
-  /// Only some columns. They wait as FP32 until the row's others have come, which they must before `apply`.
-  row_update& set(const std::string& table, index_span ids, const matrix_source& values, index_range columns) {
-    const std::size_t index = detail::index_of(*schema_, table);
-    detail::naming_table(
-        table, [&] { tables_.try_emplace(index, (*schema_)[index]).first->second.add(ids, values, columns); });
-    return *this;
-  }
+  /// Gives `ids` new values in some columns. They wait as FP32 until a row's other columns have come, which they must
+  /// before `apply`.
+  row_update& set(const std::string& table, index_span ids, const matrix_source& values, index_range columns);
 
-  /// What one of a trainer's shards has for `ids`, as in `weight_route::split`.
-  row_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values) {
-    route.split(trainer_shard, ids, values,
-                [&](std::size_t /*owner*/, index_span own, index_range columns, std::span<const float> piece) {
-                  set(route.table(), own, matrix(route.table(), piece, columns.size()), columns);
-                });
-    return *this;
-  }
+  /// Adds the values that one of a trainer's shards has for `ids`, which `weight_route::split` describes.
+  row_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values);
 
  private:
   friend class detail::updater;
 
-  [[nodiscard]] std::size_t dim_of(const std::string& table) const {
-    return (*schema_)[detail::index_of(*schema_, table)].dim;
-  }
+  [[nodiscard]] std::size_t dim_of(const std::string& table) const;
 
   std::shared_ptr<const detail::model_schema> schema_;
   std::map<std::size_t, detail::staged_rows> tables_;
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/live/row_update.ipp"
+#endif

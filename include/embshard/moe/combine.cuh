@@ -2,8 +2,8 @@
 // in a graph. Sizes are checked at once, and indices by the time of `stream.wait()`.
 #pragma once
 
-#include "embshard/kernel/cuda/sum_lists.cuh"
-#include "embshard/moe/slot_lists.hpp"
+#include "embshard/detail/cuda/sum_lists.cuh"
+#include "embshard/detail/moe/slot_lists.hpp"
 
 namespace embshard {
 namespace detail {
@@ -30,14 +30,14 @@ void combine(const device_table_view<P>& experts, const device_token_slots& slot
 
 }  // namespace detail
 
-/// As `combine`.
+/// Enqueues the weighted sum of each token's expert rows into `out`, with the bits that `combine` gives.
 template <precision P>
 void combine_async(const device_table_view<P>& experts, const device_token_slots& slots, device_input weights,
                    device_output out, checked_stream& stream, const device_combine_options& options = {}) {
   detail::combine(experts, slots, detail::slot_weights::of(weights), out, stream, options);
 }
 
-/// As `combine_no_weight`.
+/// Enqueues the plain sum of each token's expert rows into `out`, with the bits that `combine_no_weight` gives.
 template <precision P>
 void combine_no_weight_async(const device_table_view<P>& experts, const device_token_slots& slots,
                              const device_slot_mask& mask, device_output out, checked_stream& stream,

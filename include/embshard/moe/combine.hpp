@@ -13,22 +13,22 @@ lookup_result combine(const table_view<P>& experts, const token_slots& slots, co
                       const host_output& out, const combine_options& options, const cpu_options& cpu) {
   const auto lists = slot_lists::of(slots, experts.rows().count, options.bad_ids, weights);
   const sum_target target = combine_target(lists, experts.dim(), out.matrix(), options);
-  const std::size_t bad_ids = settle(lists);
+  const std::size_t bad_ids = report_bad_ids(lists);
   sum_lists(experts, lists, lists.indices.size, target, cpu, [](std::size_t /*token*/) {});
   return {.bad_ids = bad_ids};
 }
 
 }  // namespace detail
 
-/// `out[token]` is the sum over its slots of `weight * experts[index]`. A slot whose index is -1 or whose weight is 0
-/// is not read. It allocates nothing, and may run concurrently.
+/// Combines the experts' results: `out[token]` is the sum over its slots of `weight * experts[index]`. A slot whose
+/// index is -1 or whose weight is 0 is not read. It allocates nothing, and may run concurrently.
 template <precision P>
 lookup_result combine(const table_view<P>& experts, const token_slots& slots, host_input weights, host_output out,
                       const combine_options& options = {}, const cpu_options& cpu = {}) {
   return detail::combine(experts, slots, detail::slot_weights::of(weights), out, options, cpu);
 }
 
-/// As `combine`, with a weight of 1 for each slot that `mask` keeps. `{}` keeps all.
+/// Sums each token's expert rows, with a weight of 1 for each slot that `mask` keeps. `{}` keeps all.
 template <precision P>
 lookup_result combine_no_weight(const table_view<P>& experts, const token_slots& slots, const slot_mask& mask,
                                 host_output out, const combine_options& options = {}, const cpu_options& cpu = {}) {

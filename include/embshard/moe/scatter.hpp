@@ -14,7 +14,7 @@ namespace embshard {
 /// What the gradient of a lookup returns.
 struct gradient_result {
   std::size_t rows = 0;     ///< How many of the gradient's ids and rows are in use.
-  std::size_t bad_ids = 0;  ///< As in `lookup_result`.
+  std::size_t bad_ids = 0;  ///< Ids that named no row, under a policy that does not raise.
 };
 
 namespace detail {
@@ -50,7 +50,7 @@ gradient_result pool_backward(const table_view<G>& grad_out, const bag_batch& ba
   return detail::lookup_backward(grad_out, bags, detail::reduction_of(mode), table_rows, out, space, rules);
 }
 
-/// The same from that of a `gather`. As in PyTorch, the padding id gets none.
+/// Computes the gradient of a table from that of a `gather`. As in PyTorch, the padding id gets none.
 template <plain_precision G>
 gradient_result gather_backward(const table_view<G>& grad_out, index_span ids, std::uint64_t table_rows,
                                 const row_gradients& out, workspace& space, const id_rules& rules = {}) {

@@ -47,7 +47,7 @@ struct dispatch_options {
   bool is_padded = false;                    ///< Whether expert `e` starts at row `e * capacity`.
   on_bad_id bad_ids = on_bad_id::raise;      ///< `row_zero` skips too, so that a bad index takes no place.
 
-  /// How many rows `dispatch` writes for so many slots.
+  /// Returns how many rows `dispatch` writes for a number of slots.
   [[nodiscard]] std::size_t rows_for(std::size_t slots) const {
     if (is_padded && !capacity) detail::fail(errc::invalid_argument, "a padded dispatch needs a capacity");
     std::size_t room = 0;
@@ -56,7 +56,7 @@ struct dispatch_options {
   }
 };
 
-/// Where `dispatch` writes.
+/// The arrays that `dispatch` writes.
 template <memory_space Space>
 struct basic_dispatched {
   basic_output<Space> rows;                  ///< `[rows_for(slots), hidden]`. Those that no slot takes are zeros.
@@ -78,26 +78,26 @@ struct basic_row_gradients {
   basic_output<Space> rows;
 };
 
-/// Slots in host memory.
+/// The slots of each token, in host memory.
 using token_slots = basic_slots<index_span>;
-/// A mask in host memory.
+/// A mask over slots, in host memory.
 using slot_mask = basic_slot_mask<memory_space::host>;
-/// With an addend in host memory.
+/// The options of `combine`, with the addend in host memory.
 using combine_options = basic_combine_options<memory_space::host>;
-/// In host memory.
+/// The arrays that `dispatch` writes, in host memory.
 using dispatched = basic_dispatched<memory_space::host>;
-/// In host memory.
+/// The ids and rows of a table's gradient, in host memory.
 using row_gradients = basic_row_gradients<memory_space::host>;
 
-/// Slots in device memory.
+/// The slots of each token, in device memory.
 using device_token_slots = basic_slots<device_index_span>;
-/// A mask in device memory.
+/// A mask over slots, in device memory.
 using device_slot_mask = basic_slot_mask<memory_space::device>;
-/// With an addend in device memory.
+/// The options of `combine_async`, with the addend in device memory.
 using device_combine_options = basic_combine_options<memory_space::device>;
-/// In device memory.
+/// The arrays that `dispatch_async` writes, in device memory.
 using device_dispatched = basic_dispatched<memory_space::device>;
-/// In device memory.
+/// The ids and rows of a table's gradient, in device memory.
 using device_row_gradients = basic_row_gradients<memory_space::device>;
 
 }  // namespace embshard

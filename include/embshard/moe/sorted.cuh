@@ -10,7 +10,7 @@
 
 namespace embshard {
 
-/// As `combine_backward`.
+/// Enqueues the gradients of `combine_async`, with the bits that `combine_backward` gives.
 template <plain_precision P, plain_precision G>
 void combine_backward_async(const device_table_view<P>& experts, const device_token_slots& slots, device_input weights,
                             const device_table_view<G>& grad_out, device_output grad_experts,
@@ -24,7 +24,7 @@ void combine_backward_async(const device_table_view<P>& experts, const device_to
   });
 }
 
-/// As `combine_no_weight_backward`.
+/// Enqueues the gradient of `combine_no_weight_async`, with the bits that `combine_no_weight_backward` gives.
 template <plain_precision G>
 void combine_no_weight_backward_async(const device_token_slots& slots, const device_slot_mask& mask,
                                       const device_table_view<G>& grad_out, std::uint64_t expert_rows,
@@ -36,7 +36,7 @@ void combine_no_weight_backward_async(const device_token_slots& slots, const dev
   });
 }
 
-/// As `dispatch`.
+/// Enqueues the copying of each token to its experts' rows, in the order that `dispatch` gives.
 template <plain_precision P>
 void dispatch_async(const device_table_view<P>& tokens, const device_token_slots& chosen,
                     const dispatch_options& options, const device_dispatched& out, device_workspace& space) {
@@ -44,7 +44,7 @@ void dispatch_async(const device_table_view<P>& tokens, const device_token_slots
                             [&](detail::device_steps& work) { detail::dispatch(work, tokens, chosen, options, out); });
 }
 
-/// As `scatter`.
+/// Enqueues the applying of `updates` to the rows of `target`, with the bits that `scatter` gives.
 template <plain_precision P>
 void scatter_async(const device_table_view<P>& updates, device_index_span ids, scatter_mode mode,
                    std::uint64_t target_rows, device_output target, device_workspace& space,
@@ -54,7 +54,8 @@ void scatter_async(const device_table_view<P>& updates, device_index_span ids, s
   });
 }
 
-/// As `pool_backward`. The one entry of `count` gets the number of rows in use.
+/// Enqueues a table's gradient from that of a pooled lookup, as `pool_backward` computes it. The one entry of `count`
+/// gets the number of rows in use.
 template <plain_precision G>
 void pool_backward_async(const device_table_view<G>& grad_out, const device_bag_batch& bags, pooling mode,
                          std::uint64_t table_rows, const device_row_gradients& out, device_index_output count,
@@ -66,7 +67,8 @@ void pool_backward_async(const device_table_view<G>& grad_out, const device_bag_
   });
 }
 
-/// As `gather_backward`, with `count` as in `pool_backward_async`.
+/// Enqueues a table's gradient from that of a gather, as `gather_backward` computes it. The one entry of `count` gets
+/// the number of rows in use.
 template <plain_precision G>
 void gather_backward_async(const device_table_view<G>& grad_out, device_index_span ids, std::uint64_t table_rows,
                            const device_row_gradients& out, device_index_output count, device_workspace& space,

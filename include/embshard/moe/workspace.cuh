@@ -5,11 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "embshard/kernel/cuda/routing_steps.cuh"
-#include "embshard/kernel/cuda/sorter.cuh"
-#include "embshard/moe/backward_step.cuh"
+#include "embshard/detail/cuda/routing_steps.cuh"
+#include "embshard/detail/cuda/sorter.cuh"
+#include "embshard/detail/moe/backward_step.cuh"
+#include "embshard/detail/moe/operations.hpp"
 #include "embshard/moe/combine.cuh"
-#include "embshard/moe/operations.hpp"
 
 namespace embshard {
 namespace detail {
@@ -20,7 +20,7 @@ class device_steps;
 /// and it must outlive any graph that captured its work.
 class device_workspace {
  public:
-  /// Allocates all of it. Throws `errc::out_of_memory` if it cannot.
+  /// Allocates all the scratch at once. Throws `errc::out_of_memory` if it cannot.
   device_workspace(checked_stream& stream, std::size_t max_count, device_memory_resource* memory = nullptr)
       : stream_(stream), sorter_(stream, max_count, 5, memory) {}
 

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <numeric>
 
-#include "embshard/kernel/cpu/sort.hpp"
-#include "embshard/kernel/cpu/sum_lists.hpp"
-#include "embshard/moe/operations.hpp"
+#include "embshard/detail/cpu/sort.hpp"
+#include "embshard/detail/cpu/sum_lists.hpp"
+#include "embshard/detail/moe/operations.hpp"
 
 namespace embshard {
 namespace detail {
@@ -19,7 +19,7 @@ class host_steps;
 /// then reused. Use one from one thread at a time.
 class workspace {
  public:
-  /// Allocates nothing yet. The executor and `memory` must outlive it.
+  /// Makes an empty workspace. The executor and `memory` must outlive it.
   explicit workspace(const cpu_options& options = {}, std::pmr::memory_resource* memory = nullptr)
       : options_(options), sorter_(memory), shares_(memory) {}
 
@@ -34,7 +34,7 @@ class workspace {
 namespace detail {
 
 /// Throws for the first bad index if the policy says so, and otherwise counts them.
-inline std::size_t settle(const slot_lists& slots) {
+inline std::size_t report_bad_ids(const slot_lists& slots) {
   std::size_t count = 0, first = slots.indices.size;
   for (std::size_t token = 0; token < slots.tokens; ++token) {
     for (std::size_t position = token * slots.top_k; position < (token + 1) * slots.top_k; ++position) {
@@ -47,7 +47,7 @@ inline std::size_t settle(const slot_lists& slots) {
   return count;
 }
 
-/// One operation. Bad ids are settled before anything is written.
+/// One operation. Bad ids are reported before anything is written.
 class host_steps {
  public:
   explicit host_steps(workspace& space) : space_(space) { check_supported(space.options_.instructions); }
@@ -64,7 +64,7 @@ class host_steps {
   [[nodiscard]] std::uint32_t* spare_positions() const { return space_.sorter_.spare_positions(); }
   sorted_positions sort(std::size_t count, std::uint64_t rows) { return space_.sorter_.sort(count, rows); }
   void scan_keys(std::size_t count) const { std::partial_sum(keys(), keys() + count, keys()); }
-  void check(const slot_lists& slots) { result.bad_ids = settle(slots); }
+  void check(const slot_lists& slots) { result.bad_ids = report_bad_ids(slots); }
 
   template <class Step>
   static void each(std::size_t count, const Step& step) {
@@ -74,7 +74,7 @@ class host_steps {
   void key_ids(index_span ids, const id_rules& rules, std::uint64_t rows) {
     const id_resolver resolver(rules, rows, true);
     for (std::size_t i = 0; i < ids.size(); ++i) keys()[i] = sorted_positions::key_of(resolver.row_of(ids[i]), rows);
-    result.bad_ids = resolver.settle(ids);
+    result.bad_ids = resolver.report_bad_ids(ids);
   }
 
   [[nodiscard]] const bag_share* share(const bag_batch& bags, bool is_mean, std::uint64_t padding_key) const {

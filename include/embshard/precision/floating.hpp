@@ -76,14 +76,14 @@ struct floating_rows {
 
 }  // namespace detail
 
-/// 32-bit floats.
+/// Rows of 32-bit floats.
 struct fp32 : detail::floating_rows<float> {};
 /// IEEE half floats. Encoding rounds ties to even, and refuses magnitudes from 65520.
 struct fp16 : detail::floating_rows<float16> {};
-/// bfloat16. Encoding rounds ties to even.
+/// Rows of bfloat16 values. Encoding rounds ties to even.
 struct bf16 : detail::floating_rows<bfloat16> {};
 
-/// `fp32`, `fp16` or `bf16`.
+/// A precision with no scale: `fp32`, `fp16` or `bf16`.
 template <class P>
 concept plain_precision = std::same_as<P, fp32> || std::same_as<P, fp16> || std::same_as<P, bf16>;
 

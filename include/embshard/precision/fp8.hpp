@@ -18,7 +18,7 @@ struct ue8m0 {
   std::uint8_t bits;
 
   ue8m0() = default;
-  /// Rounds a magnitude down.
+  /// Converts a float, rounding its magnitude down to a power of two.
   explicit ue8m0(float value) : bits(static_cast<std::uint8_t>(detail::bit_cast<std::uint32_t>(value) >> 23)) {}
 
   EMBSHARD_HOST_DEVICE explicit operator float() const {
@@ -101,7 +101,7 @@ struct fp8_e4m3 : detail::byte_floats<4, 7, true> {
   static constexpr std::size_t scale_block = Block;
 
   static std::string name() {
-    return detail::concat("fp8_e4m3_", scale_name, Block == 0 ? "" : "_" + std::to_string(Block));
+    return detail::concat("fp8_e4m3_", scale_name, Block == 0 ? "" : detail::concat("_", Block));
   }
 
   static constexpr std::size_t param_bytes(std::size_t dim) { return detail::ceil_div(dim, width) * sizeof(Scale); }

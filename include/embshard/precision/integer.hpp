@@ -10,7 +10,7 @@
 #include <span>
 #include <string>
 
-#include "embshard/core/simd/portable.hpp"
+#include "embshard/detail/simd/portable.hpp"
 #include "embshard/precision/precision.hpp"
 
 namespace embshard {

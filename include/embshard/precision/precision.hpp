@@ -84,7 +84,7 @@ concept decodes = requires(const std::byte* bytes, std::size_t column) {
 ///     static constexpr std::size_t scale_block;        // columns that share parameters; else the whole row
 ///     // On CUDA: the 32 / bits codes of one word.
 ///     static void unpack_word(std::uint32_t word, float* codes);
-///     // On the CPU, over the vector interface `V` of core/simd/portable.hpp. `load` decodes `vectors`
+///     // On the CPU, over the vector interface `V` of detail/simd/portable.hpp. `load` decodes `vectors`
 ///     // registers of codes. If it leaves them out of order, or whole codes scaled by up to 2^30, the
 ///     // optional `settle` undoes that in the sums; `load_settled` may do both at once for a single row.
 ///     template <class V> struct vector_decoder { vectors; load(codes, V::floats*); settle(V::floats*); };

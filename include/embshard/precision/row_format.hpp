@@ -24,7 +24,7 @@ float decode_value(row_ref row, std::size_t column) {
   }
 }
 
-/// What `format_of<P>()` records of a precision.
+/// A precision as plain data: its name, sizes, decoder and encoder. `format_of<P>()` makes one.
 struct row_format {
   std::string name;
   std::size_t bits = 0;
@@ -37,7 +37,7 @@ struct row_format {
   [[nodiscard]] std::size_t code_bytes(std::size_t columns) const { return detail::ceil_div(columns * bits, 8); }
 };
 
-/// `P` as plain data, for what is chosen at run time.
+/// Returns the precision `P` as plain data, for code that chooses one at run time.
 template <precision P>
 row_format format_of() {
   const auto decode = [](row_ref row, std::span<float> values) {

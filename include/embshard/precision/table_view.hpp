@@ -21,7 +21,7 @@ class table_view {
     rows_ = detail::row_geometry(layout, detail::row_size_of<P>(dim), count).view(bytes.data());
   }
 
-  /// Codes and parameters in two arrays. `params` has an entry for each row, or one that all rows share.
+  /// Views codes and parameters in two arrays. `params` has an entry for each row, or one that all rows share.
   table_view(std::span<const std::byte> codes, std::span<const std::byte> params, std::size_t dim) : dim_(dim) {
     detail::check_dim(dim);
     const row_size size = detail::row_size_of<P>(dim);
@@ -37,9 +37,9 @@ class table_view {
   /// Rows at any strides. The caller vouches that all of them are readable.
   table_view(const host_rows& rows, std::size_t dim) : rows_(rows), dim_(dim) { detail::check_dim(dim); }
 
-  /// Where the rows are.
+  /// Returns the addresses and strides of the rows.
   [[nodiscard]] const host_rows& rows() const { return rows_; }
-  /// The columns of a row.
+  /// Returns the number of columns in a row.
   [[nodiscard]] std::size_t dim() const { return dim_; }
 
  private:

@@ -4,100 +4,70 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <utility>
 
-#include "embshard/serving/follower.hpp"
-#include "embshard/serving/model_reader.hpp"
+#include "embshard/core/keyed_batch.hpp"
+#include "embshard/core/lookup.hpp"
+#include "embshard/serving/collection_options.hpp"
+#include "embshard/serving/miss_rules.hpp"
+#include "embshard/serving/output_layout.hpp"
 
 namespace embshard {
+
 namespace detail {
 
-class model_follower : public follower<model_reader> {
- public:
-  model_follower(std::shared_ptr<const model> fixed, const collection_options& options) {
-    bound = std::make_unique<model_reader>(std::move(fixed), options);
-  }
-
-  model_follower(std::shared_ptr<version_board> board, collection_options options) : options_(std::move(options)) {
-    pin.emplace(std::move(board));
-    refresh();
-  }
-
-  model_reader& refresh() {
-    const pin_guard guard(pin_or_null());
-    if (pin) follow();
-    return *bound;
-  }
-
-  lookup_result run(const keyed_batch& batch, bool is_pooled, const output_matrix& out, const miss_rules& misses) {
-    const pin_guard guard(pin_or_null());
-    if (pin) follow();
-    return stamped(bound->run(batch, is_pooled, out, misses, [] {}));
-  }
-
- private:
-  void follow() {
-    const model_version& current = pin->hold();
-    if (bound == nullptr || bound->loaded() != current.whole.get())
-      rebind(std::make_unique<model_reader>(current.whole, options_));
-    bound->see([&](std::size_t table) { return &current.tables[table].changes; });
-    version = current.number;
-  }
-
-  collection_options options_;
-};
+class versioned_model_reader;
 
 }  // namespace detail
 
-/// As `reader`, for keyed batches. The reads of all its tables that reduce on the CPU are in flight together, in one
-/// queue. An error names the feature and the table, and positions count from the start of the feature.
+/// Looks up all the tables of a model, on one thread. The reads of all its tables that reduce on the CPU are in flight
+/// together, in one queue. An error names the feature and the table, and positions count from the start of the feature.
 class collection_reader {
  public:
-  /// Made by a collection.
-  explicit collection_reader(std::unique_ptr<detail::model_follower> state) : state_(std::move(state)) {}
+  /// Call `reader()` on a collection to get one.
+  explicit collection_reader(std::unique_ptr<detail::versioned_model_reader> state);
+  /// Takes over the state of `other`, which can then only be assigned to or destroyed.
+  collection_reader(collection_reader&& other) noexcept;
+  collection_reader& operator=(collection_reader&& other) noexcept;
+  ~collection_reader();
 
   /// The pooled output is `[samples, sum of dims]`, with the features side by side. If the keys have batch sizes of
   /// their own and no inverse indices, it is each feature's `[bags, dim]` in turn. Valid until the next call.
-  const output_layout& pooled_layout(const keyed_batch& batch) { return state_->refresh().lay_out(batch, true); }
+  const output_layout& pooled_layout(const keyed_batch& batch);
   /// The sequence output is each feature's `[ids, dim]` in turn. Its lengths are those of the batch.
-  const output_layout& sequence_layout(const keyed_batch& batch) { return state_->refresh().lay_out(batch, false); }
+  const output_layout& sequence_layout(const keyed_batch& batch);
 
-  /// That of the last lookup, which a `replace` may have changed since it was asked for. Valid until the next call.
-  [[nodiscard]] const output_layout& last_layout() const { return state_->bound->layout(); }
+  /// Returns the layout of the last lookup's output, which a `replace` may have changed since it was asked for. Valid
+  /// until the next call.
+  [[nodiscard]] const output_layout& last_layout() const;
 
-  /// `out` may have a stride if it is one matrix. The mask of `misses` is over all the batch's ids, and default rows
-  /// are those of the tables.
-  lookup_result pool(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
-    return state_->run(batch, true, out.matrix(), misses);
-  }
-  /// As `pool`, for the sequence output.
-  lookup_result gather(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
-    return state_->run(batch, false, out.matrix(), misses);
-  }
+  /// Pools every feature's bags into `out`, as `pooled_layout` describes it. `out` may have a stride if it is one
+  /// matrix. The mask of `misses` is over all the batch's ids, and default rows are those of the tables.
+  lookup_result pool(const keyed_batch& batch, host_output out, const miss_rules& misses = {});
+  /// Decodes the row of every id into `out`, as `sequence_layout` describes it.
+  lookup_result gather(const keyed_batch& batch, host_output out, const miss_rules& misses = {});
 
-  /// For a reader with a `device`. The batch is free again on return, and `out` is ready in stream order.
-  lookup_result pool_async(const keyed_batch& batch, device_output out, const miss_rules& misses = {}) {
-    return state_->run(batch, true, out.matrix(), misses);
-  }
-  /// As `pool_async`, for the sequence output.
-  lookup_result gather_async(const keyed_batch& batch, device_output out, const miss_rules& misses = {}) {
-    return state_->run(batch, false, out.matrix(), misses);
-  }
+  /// Pools into device memory, for a reader with a `device`. The batch is free again on return, and `out` is ready in
+  /// stream order.
+  lookup_result pool_async(const keyed_batch& batch, device_output out, const miss_rules& misses = {});
+  /// Gathers into device memory, on the terms of `pool_async`.
+  lookup_result gather_async(const keyed_batch& batch, device_output out, const miss_rules& misses = {});
 
-  /// As `reader::wait`.
-  lookup_result wait() { return state_->wait(); }
+  /// Waits for this reader's asynchronous lookups. Throws for the first fault that a GPU has found, and otherwise
+  /// returns its counts.
+  lookup_result wait();
 
-  /// As `reader::refresh`.
-  std::uint64_t refresh() {
-    state_->refresh();
-    return state_->version;
-  }
+  /// Lets go of a live model that has been replaced, as any lookup does. Returns the current version.
+  std::uint64_t refresh();
 
-  /// As `reader::path`.
-  [[nodiscard]] std::optional<read_path> path() const { return state_->bound->path(); }
+  /// Returns the system interface that this reader's reads of files go through, or nothing if it reads none.
+  [[nodiscard]] std::optional<read_path> path() const;
 
  private:
-  std::unique_ptr<detail::model_follower> state_;
+  std::unique_ptr<detail::versioned_model_reader> state_;
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/serving/collection_reader.ipp"
+#endif

@@ -39,7 +39,7 @@ struct matrix_source {
   std::function<void(std::uint64_t first_row, std::span<std::byte> out)> read = {};
   /// Set by the sources of files: where the rows lie, for tiers that read them in place.
   std::shared_ptr<const detail::stored_rows> stored = {};
-  /// Set by `virtual_matrix`: the id of each row.
+  /// The id of each row of a virtual table. `virtual_matrix` sets it.
   std::shared_ptr<const detail::virtual_source> ids = {};
 };
 

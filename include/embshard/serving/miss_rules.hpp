@@ -21,11 +21,10 @@ enum class on_miss : std::uint8_t {
 struct miss_rules {
   /// When to stop waiting for a storage. Pooling the rows that have come is not cut short.
   deadline until = no_deadline;
-  on_miss late = on_miss::raise;  ///< Raises `errc::timed_out`.
-  on_miss absent =
-      on_miss::fill;  ///< For ids that a virtual table or a sparse storage lacks. Raises `errc::not_found`.
-  /// `dim` values, which are rounded to the table's precision. Without them, a missing id adds nothing and gathers
-  /// zeros.
+  on_miss late = on_miss::raise;   ///< Applies to rows that miss the deadline. The error is `errc::timed_out`.
+  on_miss absent = on_miss::fill;  ///< Applies to ids that have no stored row. The error is `errc::not_found`.
+  /// The row that missing ids get: `dim` values, which are rounded to the table's precision. Without them, a missing id
+  /// adds nothing and gathers zeros.
   std::span<const float> default_row = {};
   /// If given, gets one entry for each id: 1 if its row was missing, and otherwise 0.
   std::span<std::uint8_t> mask = {};

@@ -1,6 +1,7 @@
 // The places that a model's shards can be in: tiers and their options, listed at run time.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -9,39 +10,16 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/serving/loading.hpp"
+#include "embshard/detail/load/any_shard.hpp"
+#include "embshard/kernel/cpu/quantize.hpp"
+#include "embshard/serving/load_options.hpp"
+#include "embshard/serving/virtual_table.hpp"
 #include "embshard/sharding/model_spec.hpp"
+#include "embshard/sharding/plan.hpp"
 #include "embshard/tier/cached.hpp"
 
 namespace embshard {
 namespace detail {
-
-/// The cache that a plan asks for, in front of any storage.
-class planned_cache final : public any_shard {
- public:
-  planned_cache(std::unique_ptr<any_shard> slow, std::size_t bytes, const shard_info& info)
-      : slow_(std::move(slow)), cache_(bytes, info, nullptr) {}
-
-  [[nodiscard]] bool has_rows() const override { return slow_->has_rows(); }
-  void append(const host_rows& rows) override { slow_->append(rows); }
-  shard_access seal() override { return slow_->seal(); }
-  [[nodiscard]] std::unique_ptr<any_session> open(read_context& context) const override {
-    return cache_.in_front_of(slow_->open(context), context);
-  }
-
-  void write(std::span<const std::uint64_t> rows, const host_rows& values) override {
-    slow_->write(rows, values);
-    cache_.refresh(rows, values);
-  }
-  void list_cached(std::vector<hot_row>& hot) const override {
-    slow_->list_cached(hot);
-    cache_.list(hot);
-  }
-
- private:
-  std::unique_ptr<any_shard> slow_;
-  shard_cache cache_;
-};
 
 struct place {
   std::string_view tier;
@@ -50,15 +28,9 @@ struct place {
   int gpu;  ///< That holds the rows, or -1.
   std::function<std::unique_ptr<any_shard>(const shard_info&)> make;
 
-  void check(const shard& piece) const {
-    if (piece.cache_bytes != 0 && !is_storage)
-      fail(errc::bad_plan, "rows ", to_string(piece.rows), " have a cache, but the tier '", tier, "' is no storage");
-  }
+  void check(const shard& piece) const;
 
-  [[nodiscard]] std::unique_ptr<any_shard> make_for(const shard& piece, const shard_info& info) const {
-    if (piece.cache_bytes == 0) return make(info);
-    return std::make_unique<planned_cache>(make(info), piece.cache_bytes, info);
-  }
+  [[nodiscard]] std::unique_ptr<any_shard> make_for(const shard& piece, const shard_info& info) const;
 };
 
 }  // namespace detail
@@ -80,7 +52,7 @@ class places {
     }
   }
 
-  /// `host` is the MPI rank that has it, and means nothing within one process.
+  /// Adds a place of one tier. `host` is the MPI rank that has it, and means nothing within one process.
   template <class Tier>
     requires(std::same_as<Tier, Tiers> || ...)
   places& add(typename Tier::options options = {}, std::size_t host = 0) {
@@ -111,3 +83,7 @@ class places {
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/serving/places.ipp"
+#endif

@@ -1,176 +1,31 @@
 // A batch whose rows are being read, for a lookup that comes later.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <exception>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <utility>
-#include <vector>
 
-#include "embshard/serving/absent_ids.hpp"
-#include "embshard/serving/engine.hpp"
-#include "embshard/serving/host_staging.hpp"
-#include "embshard/serving/versions.hpp"
+#include "embshard/core/error.hpp"
+#include "embshard/storage/io_options.hpp"
 
 namespace embshard {
 namespace detail {
 
-/// A copy of a batch, with a queue and staging of its own, so that it depends on no reader and no cache.
-class prefetch_job {
- public:
-  prefetch_job(const snapshot& table, const reader_options& options, const std::shared_ptr<version_board>& board)
-      : table_(table), context_{nullptr, {options.stats, table}}, copies_(options.memory) {
-    if (board != nullptr) pin_.emplace(board);
-    copies_.reserve(bytes_for(options.max_ids, options.max_bags + 1, options.max_ids));
-    if (!table.has_storage()) return;
-    staging_.emplace(table,
-                     read_context{.io = options.io, .memory = options.memory, .state = {.is_for_prefetches = true}},
-                     context_, options.max_ids);
-  }
-
-  /// Holds the current version until the job is given back. False if that has another load of the table.
-  bool hold_version_of(std::size_t index, const snapshot& loaded) {
-    const model_version& current = pin_->hold();
-    if (index >= current.tables.size() || current.tables[index].table.get() != &loaded) return false;
-    context_.changes = &current.tables[index].changes;
-    version_ = current.number;
-    return true;
-  }
-
-  void start(const bag_batch& bags, const id_rules& rules, bool is_pooled) {
-    copy(checked_bags(bags, reduction::sum));
-    rules_ = rules;
-    is_pooled_ = is_pooled;
-    failure_ = nullptr;
-    context_.meter.settle_hits();
-    const id_resolver resolver(rules_for(table_, rules, context_.changes), table_.rows, is_pooled);
-    resolver.note_bad_id();
-    bad_ids_ = resolver.settle(bags_.ids());
-    if (staging_) staging_->submit(bags_.ids(), resolver, false);
-  }
-
-  bool wait(deadline limit) {
-    if (!staging_ || failure_) return true;
-    try {
-      return staging_->fetcher().wait(limit);
-    } catch (...) {
-      failure_ = std::current_exception();
-      return true;
-    }
-  }
-
-  /// For the lookup that consumes it, which lends its threads. Throws what polling has met.
-  host_staging* claim(executor_ref threads) {
-    if (failure_) std::rethrow_exception(failure_);
-    if (!staging_) return nullptr;
-    staging_->context().threads = threads;
-    return &*staging_;
-  }
-
-  void finish() noexcept {
-    if (staging_) {
-      staging_->fetcher().finish();
-      staging_->context().threads = {};
-    }
-    if (pin_) pin_->release();
-  }
-
-  [[nodiscard]] const version_board* board() const { return pin_ ? pin_->board().get() : nullptr; }
-  [[nodiscard]] const table_changes* changes() const { return context_.changes; }
-  [[nodiscard]] const lookup_meter& meter() const { return context_.meter; }
-  [[nodiscard]] std::uint64_t version() const { return version_; }
-
-  [[nodiscard]] const snapshot& table() const { return table_; }
-  [[nodiscard]] const bag_batch& bags() const { return bags_; }
-  [[nodiscard]] const id_rules& rules() const { return rules_; }
-  [[nodiscard]] bool is_pooled() const { return is_pooled_; }
-  [[nodiscard]] std::size_t bad_ids() const { return bad_ids_; }
-
- private:
-  static std::size_t bytes_for(std::size_t ids, std::size_t bounds, std::size_t weights) {
-    return (ids + bounds) * sizeof(std::int64_t) + weights * sizeof(float);
-  }
-
-  void copy(const bag_batch& bags) {
-    copies_.reserve(bytes_for(bags.ids().size(), bags.bounds().size(), bags.weights().size()));
-    auto* next = reinterpret_cast<std::int64_t*>(copies_.data());
-    const auto widened = [&](index_span values) {
-      for (std::size_t i = 0; i < values.size(); ++i) next[i] = values[i];
-      return std::span(std::exchange(next, next + values.size()), values.size());
-    };
-    const index_span ids = widened(bags.ids());
-    const index_span bounds = widened(bags.bounds());
-    const std::span weights(reinterpret_cast<float*>(next), bags.weights().size());
-    std::copy(bags.weights().begin(), bags.weights().end(), weights.begin());
-    bags_ = bags.grouped_by() == bag_batch::grouping::fixed     ? bag_batch::fixed(ids, bags.length(0), weights)
-            : bags.grouped_by() == bag_batch::grouping::lengths ? bag_batch::from_lengths(ids, bounds, weights)
-                                                                : bag_batch(ids, bounds, weights);
-  }
-
-  const snapshot& table_;
-  std::optional<version_pin> pin_;
-  std::uint64_t version_ = 0;
-  reader_context context_;
-  buffer<std::byte> copies_;
-  bag_batch bags_ = {{}, {}};
-  id_rules rules_;
-  bool is_pooled_ = false;
-  std::size_t bad_ids_ = 0;
-  std::exception_ptr failure_;
-  std::optional<host_staging> staging_;
-};
-
-/// One reader's idle jobs. It has as many as were ever pending at once.
-class prefetch_pool {
- public:
-  prefetch_pool(std::shared_ptr<const snapshot> table, const reader_options& options,
-                std::shared_ptr<memory_accounts> accounts, std::shared_ptr<version_board> board)
-      : table_(std::move(table)), accounts_(std::move(accounts)), board_(std::move(board)), options_(options) {}
-
-  std::unique_ptr<prefetch_job> take() {
-    const std::scoped_lock lock(mutex_);
-    if (idle_.empty()) {
-      idle_.reserve(++jobs_);
-      return std::make_unique<prefetch_job>(*table_, options_, board_);
-    }
-    std::unique_ptr<prefetch_job> job = std::move(idle_.back());
-    idle_.pop_back();
-    return job;
-  }
-
-  void give_back(std::unique_ptr<prefetch_job> job) noexcept {
-    job->finish();
-    const std::scoped_lock lock(mutex_);
-    idle_.push_back(std::move(job));
-  }
-
- private:
-  std::shared_ptr<const snapshot> table_;
-  std::shared_ptr<memory_accounts> accounts_;
-  std::shared_ptr<version_board> board_;
-  reader_options options_;
-  std::mutex mutex_;
-  std::size_t jobs_ = 0;
-  std::vector<std::unique_ptr<prefetch_job>> idle_;
-};
+class prefetch_job;
+class prefetch_pool;
 
 /// A job, which goes back to its pool when this is dropped.
 class prefetch_ticket {
  public:
   prefetch_ticket() = default;
-  explicit prefetch_ticket(std::shared_ptr<prefetch_pool> pool) : pool_(std::move(pool)), job_(pool_->take()) {}
-  prefetch_ticket(prefetch_ticket&&) noexcept = default;
+  explicit prefetch_ticket(std::shared_ptr<prefetch_pool> pool);
+  prefetch_ticket(prefetch_ticket&& other) noexcept
+      : pool_(std::move(other.pool_)), job_(std::exchange(other.job_, nullptr)) {}
   prefetch_ticket& operator=(prefetch_ticket other) noexcept {
     std::swap(pool_, other.pool_);
     std::swap(job_, other.job_);
     return *this;
   }
-  ~prefetch_ticket() {
-    if (job_ != nullptr) pool_->give_back(std::move(job_));
-  }
+  ~prefetch_ticket();
 
   [[nodiscard]] bool has_job() const { return job_ != nullptr; }
   [[nodiscard]] prefetch_job& job() const {
@@ -180,7 +35,7 @@ class prefetch_ticket {
 
  private:
   std::shared_ptr<prefetch_pool> pool_;
-  std::unique_ptr<prefetch_job> job_;
+  prefetch_job* job_ = nullptr;  ///< Owned. A `unique_ptr` would need the whole type here.
 };
 
 }  // namespace detail
@@ -193,15 +48,15 @@ class prefetched {
   /// An empty handle, as one is after it has been consumed or moved from.
   prefetched() = default;
 
-  /// Whether it has a batch.
+  /// Returns whether the handle holds a batch.
   explicit operator bool() const { return ticket_.has_job(); }
 
   /// Takes in the reads that have ended and starts more. Returns whether a lookup would now not have to wait.
   /// A failed read counts as ready, and is thrown by that lookup. A storage that can only `wait` is waited for.
   bool ready() { return wait(detail::at_once); }
 
-  /// The same, but goes on until the batch is ready or `limit` passes.
-  bool wait(deadline limit = no_deadline) { return ticket_.job().wait(limit); }
+  /// Takes in reads until the batch is ready or `limit` passes, and returns whether it is ready.
+  bool wait(deadline limit = no_deadline);
 
  private:
   friend class reader;
@@ -212,3 +67,7 @@ class prefetched {
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/serving/prefetch.ipp"
+#endif

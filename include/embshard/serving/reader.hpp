@@ -2,13 +2,24 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
-#include <utility>
+#include <span>
 
-#include "embshard/serving/table_follower.hpp"
+#include "embshard/core/device_batch.hpp"
+#include "embshard/serving/miss_rules.hpp"
+#include "embshard/serving/prefetch.hpp"
+#include "embshard/serving/reader_options.hpp"
 
 namespace embshard {
+
+namespace detail {
+
+class versioned_table_reader;
+enum class reduction : std::uint8_t;
+
+}  // namespace detail
 
 /// Looks up one table, and owns all the scratch for it. Use one for each thread or stream.
 ///
@@ -17,136 +28,104 @@ namespace embshard {
 /// is then unspecified, and the reader stays usable. It must outlive any graph that captured it.
 class reader {
  public:
-  /// Made by a table or a `live_collection`.
-  explicit reader(std::unique_ptr<detail::table_follower> state) : state_(std::move(state)) {}
+  /// Call `reader()` on a table, or `table_reader()` on a `live_collection`, to get one.
+  explicit reader(std::unique_ptr<detail::versioned_table_reader> state);
+  /// Takes over the state of `other`, which can then only be assigned to or destroyed.
+  reader(reader&& other) noexcept;
+  reader& operator=(reader&& other) noexcept;
+  ~reader();
 
   /// Pools each bag into one row of `out`, which is `[bags, dim]` and must not overlap an input.
   lookup_result pool(const bag_batch& bags, pooling mode, host_output out, const id_rules& rules = {},
-                     const miss_rules& misses = {}) {
-    return run(bags, detail::reduction_of(mode), out.matrix(), rules, misses);
-  }
+                     const miss_rules& misses = {});
 
   /// Decodes the row of each id into `out`, which is `[ids, dim]`. Skipped ids give zeros.
-  lookup_result gather(index_span ids, host_output out, const id_rules& rules = {}, const miss_rules& misses = {}) {
-    return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, misses);
-  }
+  lookup_result gather(index_span ids, host_output out, const id_rules& rules = {}, const miss_rules& misses = {});
 
   /// Copies the row of each id into `out` as it is stored, for decoding elsewhere. `out` holds
   /// `encoded_bytes<P>(ids.size(), dim, layout)`. Skipped ids give zero bytes.
   lookup_result gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout = {},
-                               const id_rules& rules = {}, const miss_rules& misses = {}) {
-    return state_->at_current([&](detail::table_reader& rows) { return rows.copy(ids, out, layout, rules, misses); });
-  }
+                               const id_rules& rules = {}, const miss_rules& misses = {});
 
   /// Checks and copies a batch, starts reading its rows from storages, and returns. Any number may be pending, and be
   /// consumed in any order. A pruning map must outlive the handle.
-  [[nodiscard]] prefetched prefetch(const bag_batch& bags, const id_rules& rules = {}) {
-    return prefetched(state_->prefetch(bags, rules, true));
-  }
+  [[nodiscard]] prefetched prefetch(const bag_batch& bags, const id_rules& rules = {});
 
-  /// For a gather.
-  [[nodiscard]] prefetched prefetch(index_span ids, const id_rules& rules = {}) {
-    return prefetched(state_->prefetch(bag_batch::fixed(ids, 1), rules, false));
-  }
+  /// Starts reading the rows of `ids` for a later `gather`.
+  [[nodiscard]] prefetched prefetch(index_span ids, const id_rules& rules = {});
 
   /// Consumes a prefetched batch, even if it throws.
-  lookup_result pool(prefetched batch, pooling mode, host_output out, const miss_rules& misses = {}) {
-    return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
-  }
+  lookup_result pool(prefetched batch, pooling mode, host_output out, const miss_rules& misses = {});
 
-  /// As `pool`, for ids that were prefetched without bags.
-  lookup_result gather(prefetched batch, host_output out, const miss_rules& misses = {}) {
-    return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
-  }
+  /// Consumes ids that were prefetched without bags, and decodes their rows into `out`.
+  lookup_result gather(prefetched batch, host_output out, const miss_rules& misses = {});
 
   /// Reads the rows of `ids` into the table's caches, which treat them as often used. List the hottest first:
   /// where there is no room for all, the earlier stay.
-  lookup_result warm(index_span ids, const id_rules& rules = {}) {
-    return state_->at_current([&](detail::table_reader& rows) { return rows.warm(ids, rules); });
-  }
+  lookup_result warm(index_span ids, const id_rules& rules = {});
 
-  /// For a reader of a `live_collection` that is about to stand idle: lets go of a fetched batch and of a model that
+  /// Makes an idle reader of a `live_collection` release a fetched batch and a model that
   /// has been replaced, as any lookup does. Returns the current version.
-  std::uint64_t refresh() { return state_->refresh(); }
+  std::uint64_t refresh();
 
-  /// What its reads of files go through; nothing if it reads none itself.
-  [[nodiscard]] std::optional<read_path> path() const { return state_->bound->own_engine().path(); }
+  /// Returns the system interface that this reader's reads of files go through, or nothing if it reads none.
+  [[nodiscard]] std::optional<read_path> path() const;
 
-  /// As `pool`, for a reader on a GPU. The inputs are free again on return; `out` is ready in stream order.
+  /// Pools into device memory, for a reader on a GPU. The inputs are free again on return; `out` is ready in stream
+  /// order.
   lookup_result pool_async(const bag_batch& bags, pooling mode, device_output out, const id_rules& rules = {},
-                           const miss_rules& misses = {}) {
-    return run(bags, detail::reduction_of(mode), out.matrix(), rules, misses);
-  }
+                           const miss_rules& misses = {});
 
-  /// As `gather`, on the terms of `pool_async`.
+  /// Gathers into device memory, on the terms of `pool_async`.
   lookup_result gather_async(index_span ids, device_output out, const id_rules& rules = {},
-                             const miss_rules& misses = {}) {
-    return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, misses);
-  }
+                             const miss_rules& misses = {});
 
   /// Consumes a prefetched batch, on the terms of `pool_async`.
-  lookup_result pool_async(prefetched batch, pooling mode, device_output out, const miss_rules& misses = {}) {
-    return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
-  }
+  lookup_result pool_async(prefetched batch, pooling mode, device_output out, const miss_rules& misses = {});
 
-  /// The same for ids that were prefetched without bags.
-  lookup_result gather_async(prefetched batch, device_output out, const miss_rules& misses = {}) {
-    return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
-  }
+  /// Consumes ids that were prefetched without bags, and gathers their rows into device memory.
+  lookup_result gather_async(prefetched batch, device_output out, const miss_rules& misses = {});
 
-  /// With the batch in device memory, which must stay as it is until the lookup has run. Bad ids and offsets show at
+  /// Pools a batch in device memory, which must stay as it is until the lookup has run. Bad ids and offsets show at
   /// the next `wait`. If the GPU can read every row, this waits for nothing and can be captured in a graph.
   lookup_result pool_async(const device_bag_batch& bags, pooling mode, device_output out,
-                           const device_id_rules& rules = {}) {
-    return run(bags, detail::reduction_of(mode), out.matrix(), rules);
-  }
+                           const device_id_rules& rules = {});
 
-  /// As `gather`, on the same terms.
-  lookup_result gather_async(device_index_span ids, device_output out, const device_id_rules& rules = {}) {
-    return run(device_bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules);
-  }
+  /// Gathers ids in device memory, on the terms of `pool_async` for a batch there.
+  lookup_result gather_async(device_index_span ids, device_output out, const device_id_rules& rules = {});
 
   /// The host's half of a lookup on a GPU: reads the batch's rows into this reader's pinned staging, and sends them on
   /// `stream`, which may be a side stream. They stay until the reader's next batch, whatever any cache evicts.
-  lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules = {}) {
-    return fetch(bags, stream, rules, true);
-  }
+  lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules = {});
 
-  /// For a gather.
-  lookup_result fetch(index_span ids, cuda_stream stream, const id_rules& rules = {}) {
-    return fetch(bag_batch::fixed(ids, 1), stream, rules, false);
-  }
+  /// Reads and sends the rows of `ids` for a later gather by `decode_async`.
+  lookup_result fetch(index_span ids, cuda_stream stream, const id_rules& rules = {});
 
   /// The GPU's half: pools the fetched bags on the reader's stream. It can be captured in a graph, each launch of which
   /// pools the batch that was fetched last. Those then have the same number of bags, and up to `max_ids` ids.
-  void decode_async(pooling mode, device_output out) {
-    state_->bound->decode(detail::reduction_of(mode), out.matrix());
-  }
+  void decode_async(pooling mode, device_output out);
 
-  /// For a gather.
-  void decode_async(device_output out) { state_->bound->decode(detail::reduction::gather, out.matrix()); }
+  /// Decodes the rows that were fetched without bags into `out`, on the reader's stream.
+  void decode_async(device_output out);
 
   /// Waits for this reader's asynchronous lookups. Throws for the first fault that the GPU has found since the last
   /// wait, and otherwise returns what it has counted. A lookup into host memory is a wait too.
-  lookup_result wait() { return state_->wait(); }
+  lookup_result wait();
 
  private:
   lookup_result run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
-                    const id_rules& rules, const miss_rules& misses) {
-    return state_->at_current([&](detail::table_reader& rows) { return rows.run(bags, op, out, rules, misses); });
-  }
+                    const id_rules& rules, const miss_rules& misses);
 
   lookup_result run(const device_bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
-                    const device_id_rules& rules) {
-    return state_->at_current([&](detail::table_reader& rows) { return rows.run_on_device(bags, op, out, rules); });
-  }
+                    const device_id_rules& rules);
 
-  lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules, bool is_pooled) {
-    return state_->at_current([&](detail::table_reader& rows) { return rows.fetch(bags, stream, rules, is_pooled); },
-                              true);
-  }
+  lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules, bool is_pooled);
 
-  std::unique_ptr<detail::table_follower> state_;
+  std::unique_ptr<detail::versioned_table_reader> state_;
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/serving/reader.ipp"
+#endif

@@ -5,7 +5,6 @@
 #include <array>
 #include <atomic>
 #include <bit>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -13,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "embshard/core/error.hpp"
@@ -46,7 +46,7 @@ struct basic_histogram {
     return std::uint64_t{bucket % 2 == 0 ? 1000U : 1500U} << bucket / 2;
   }
 
-  /// Adds one time.
+  /// Counts one time in its bucket.
   void record(std::uint64_t nanoseconds) {
     const std::size_t octave =
         nanoseconds <= 1000 ? 0 : static_cast<std::size_t>(std::bit_width((nanoseconds - 1) / 1000));
@@ -56,7 +56,7 @@ struct basic_histogram {
     total_ns += nanoseconds;
   }
 
-  /// How many times it has.
+  /// Returns how many times have been recorded.
   [[nodiscard]] std::uint64_t count() const {
     std::uint64_t all = 0;
     for (const Count& bucket : buckets) all += bucket;
@@ -83,13 +83,13 @@ struct basic_histogram {
 /// What one tier has done for one table.
 template <class Count>
 struct basic_tier_counts {
-  Count ids = {};           ///< Whose row, or some columns of it, are on this tier.
-  Count hits = {};          ///< Those of the ids that needed no fetch of their own.
-  Count misses = {};        ///< As `lookup_result::rows_fetched`: a row counts once in a batch, and once for each band.
-  Count bytes_read = {};    ///< Of the rows that came from a storage.
-  Count bytes_copied = {};  ///< Of the rows that went to a reader's staging.
+  Count ids = {};           ///< Ids whose row, or some columns of it, are on this tier.
+  Count hits = {};          ///< Ids that needed no fetch of their own.
+  Count misses = {};        ///< Rows that were fetched. Each counts once in a batch, and once for each band.
+  Count bytes_read = {};    ///< Bytes of the rows that came from a storage.
+  Count bytes_copied = {};  ///< Bytes of the rows that went to a reader's staging.
   Count errors = {};        ///< Fetches that failed.
-  basic_histogram<Count> fetch_latency = {};  ///< From asking a shard for a batch's rows until the last was taken in.
+  basic_histogram<Count> fetch_latency = {};  ///< The time from asking a shard for rows until the last came.
 
   /// Adds the counts of `other` to these.
   template <class Other>
@@ -103,12 +103,12 @@ struct basic_tier_counts {
 /// What the readers of one table have done.
 template <class Count>
 struct basic_table_counts {
-  Count lookups = {};  ///< Those that failed too.
-  Count ids = {};      ///< Of the lookups that did not fail.
-  Count bad_ids = {};  ///< Under a policy that does not raise.
+  Count lookups = {};  ///< All lookups, with those that failed.
+  Count ids = {};      ///< The ids of the lookups that did not fail.
+  Count bad_ids = {};  ///< Bad ids that were skipped or replaced.
   Count missing = {};
-  std::array<Count, detail::errc_count> errors = {};  ///< By `errc`.
-  basic_histogram<Count> latency = {};  ///< Of the call, which for an asynchronous one is the host's part.
+  std::array<Count, detail::errc_count> errors = {};  ///< The calls that failed, for each `errc`.
+  basic_histogram<Count> latency = {};  ///< The time in each call, which leaves out asynchronous GPU work.
 
   /// Adds the counts of `other` to these.
   template <class Other>
@@ -119,18 +119,18 @@ struct basic_table_counts {
   }
 };
 
-/// As a report has it.
+/// The times of lookups or fetches, in a report.
 using latency_histogram = basic_histogram<std::uint64_t>;
-/// As a report has them.
+/// The counts of one tier for one table, in a report.
 using tier_statistics = basic_tier_counts<std::uint64_t>;
 
 /// One table's part of a report.
 struct table_statistics : basic_table_counts<std::uint64_t> {
-  /// By the tier's name. The second place of one name is `name#2`, and so on.
+  /// The counts of each tier, by its name. The second place of one name is `name#2`, and so on.
   std::map<std::string, tier_statistics> tiers;
 };
 
-/// By the table's name.
+/// The counts of each table, by its name.
 using statistics_report = std::map<std::string, table_statistics>;
 
 /// Called on the reader's thread around each lookup, for a profiler. `nvtx_ranges` is one.
@@ -153,40 +153,17 @@ struct alignas(64) reader_counters : basic_table_counts<counter> {
       : table(std::move(name)), tier_names(std::move(labels)), tiers(tier_names.size()) {}
 };
 
-class statistics_book {
+class counter_registry {
  public:
   range_hooks hooks;
 
   /// Counters whose readers have gone are added up here, so that the list stays as short as the readers are few.
-  std::shared_ptr<reader_counters> open(const std::string& table, std::vector<std::string> tiers) {
-    auto made = std::make_shared<reader_counters>(table, std::move(tiers));
-    const std::scoped_lock lock(mutex_);
-    open_.remove_if([&](const std::shared_ptr<reader_counters>& counters) {
-      if (counters.use_count() != 1) return false;
-      std::shared_ptr(counters).reset();  // Unlike the count, dropping a copy orders us after its last user.
-      add_to(closed_, *counters);
-      return true;
-    });
-    add_to(closed_, *made);
-    open_.push_back(made);
-    return made;
-  }
+  std::shared_ptr<reader_counters> open(const std::string& table, std::vector<std::string> tiers);
 
-  [[nodiscard]] statistics_report read() const {
-    const std::scoped_lock lock(mutex_);
-    statistics_report report = closed_;
-    for (const auto& counters : open_) add_to(report, *counters);
-    return report;
-  }
+  [[nodiscard]] statistics_report read() const;
 
  private:
-  static void add_to(statistics_report& report, const reader_counters& counters) {
-    table_statistics& table = report[counters.table];
-    table.add(counters);
-    for (std::size_t i = 0; i < counters.tiers.size(); ++i) {
-      if (!counters.tier_names[i].empty()) table.tiers[counters.tier_names[i]].add(counters.tiers[i]);
-    }
-  }
+  static void add_to(statistics_report& report, const reader_counters& counters);
 
   mutable std::mutex mutex_;
   std::list<std::shared_ptr<reader_counters>> open_;
@@ -201,20 +178,24 @@ class lookup_meter;
 /// cache line and take no lock. Any thread may use it.
 class statistics {
  public:
-  /// `hooks` has both functions or neither.
+  /// Starts with no counts. `hooks` must have both functions or neither.
   explicit statistics(range_hooks hooks = {}) {
     if ((hooks.begin == nullptr) != (hooks.end == nullptr))
       detail::fail(errc::invalid_argument, "range hooks need both a begin and an end");
-    book_.hooks = hooks;
+    registry_.hooks = hooks;
   }
 
   /// The totals since it was made, with those of readers that are gone. A lookup under way may be partly counted.
-  [[nodiscard]] statistics_report read() const { return book_.read(); }
+  [[nodiscard]] statistics_report read() const { return registry_.read(); }
 
  private:
   friend class detail::lookup_meter;
 
-  detail::statistics_book book_;
+  detail::counter_registry registry_;
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/serving/statistics.ipp"
+#endif

@@ -3,36 +3,14 @@
 
 #include <cstddef>
 #include <memory>
-#include <utility>
 
-#include "embshard/kernel/cpu/targets.hpp"
-#include "embshard/serving/cpu_engine.hpp"
+#include "embshard/detail/engine/make_engine.hpp"
+#include "embshard/detail/load/loading.hpp"
+#include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/serving/lease.hpp"
-#include "embshard/serving/loading.hpp"
+#include "embshard/serving/virtual_table.hpp"
 
 namespace embshard {
-namespace detail {
-
-/// Defined by <embshard/cuda.cuh>, which a table with a GPU tier needs.
-template <class P>
-struct gpu_engine_maker;
-
-/// Only the engines that the tiers can need are compiled.
-template <class P, class... Shards>
-std::unique_ptr<engine> make_engine(const snapshot& table, const reader_options& options, reader_context& reader) {
-  if constexpr ((names_a_gpu<Shards> || ...)) {
-    if (options.device >= 0 || table.device() >= 0) return gpu_engine_maker<P>::make(table, options, reader);
-  }
-  if (options.device >= 0)
-    fail(errc::unsupported, "no GPU kernels were compiled for it: list a GPU tier, even one that gets no rows");
-  if constexpr ((is_read_on_demand<Shards> || ...)) {
-    if (table.has_storage())
-      return std::make_unique<fetching_cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options, reader);
-  }
-  return std::make_unique<cpu_engine>(table, kernels_for<P>(options.cpu.instructions), options, reader);
-}
-
-}  // namespace detail
 
 /// Owns the rows of one table, in precision `P`, cut by `Sharding` and spread over `Tiers`.
 ///
@@ -48,15 +26,15 @@ class table : public lease {
   static_assert((detail::check_tier<Tiers>() && ...));
 
  public:
-  /// `tiers` are the options of each tier, in order.
+  /// Builds the table. `tiers` are the options of each tier, in order.
   table(const matrix_source& source, const Sharding& strategy, const typename Tiers::options&... tiers)
       : table(load_options{}, source, strategy, tiers...) {}
 
-  /// With each tier's default options.
+  /// Builds the table with each tier's default options.
   explicit table(const matrix_source& source, const Sharding& strategy = {})
       : table(source, strategy, typename Tiers::options{}...) {}
 
-  /// With the threads and the ledger of `loading`.
+  /// Builds the table with the threads and the ledger of `loading`.
   table(const load_options& loading, const matrix_source& source, const Sharding& strategy,
         const typename Tiers::options&... tiers)
       : lease(detail::naming_table(source.name, [&] { return load(loading, source, strategy, tiers...); })) {}

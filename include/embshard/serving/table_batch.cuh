@@ -1,13 +1,16 @@
 // Many tables in one launch.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "embshard/serving/gpu_engine.cuh"
+#include "embshard/detail/engine/gpu_access.cuh"
+#include "embshard/detail/engine/gpu_packet.cuh"
+#include "embshard/serving/gpu_reader.cuh"
 
 namespace embshard {
 
@@ -28,7 +31,8 @@ struct feature {
 template <precision P>
 class table_batch {
  public:
-  /// Throws if there is no feature, or for a table of another precision or with rows that `device` cannot read.
+  /// Prepares the launches. Throws if there is no feature, or for a table of another precision or with rows that
+  /// `device` cannot read.
   table_batch(std::vector<feature> features, int device, const reader_options& options = {})
       : features_(std::move(features)),
         lookups_(device, options.stream, options.device_memory),
@@ -61,18 +65,18 @@ class table_batch {
   table_batch& operator=(const table_batch&) = delete;
   ~table_batch() { lookups_.finished().try_wait(); }
 
-  /// The sum of the features' dims.
+  /// Returns the sum of the features' dims, which is the width of the output.
   [[nodiscard]] std::size_t dim() const { return dim_; }
 
-  /// Allocates nothing, waits for nothing, and can be captured in a graph.
+  /// Pools a batch in device memory. It allocates nothing, waits for nothing, and can be captured in a graph.
   void pool_async(const device_bag_batch& bags, device_output out) {
     detail::check_device_bags(bags, weighing());
     const detail::output_matrix checked = output_for(bags.size, out);
     lookups_.enqueue([&] { pool(bags, checked); });
   }
 
-  /// From host memory, which is free again on return. Bad ids show at `wait`. With two such lookups pending,
-  /// it waits for the older.
+  /// Pools a batch in host memory, which is free again on return. Bad ids show at `wait`. With two such lookups
+  /// pending, it waits for the older.
   void pool_async(const bag_batch& bags, device_output out) {
     const bag_batch batch = detail::checked_bags(bags, weighing());
     detail::check_gpu_batch(batch.ids().size(), batch.size());
@@ -83,14 +87,14 @@ class table_batch {
     });
   }
 
-  /// The row of one id in place of each bag, whatever the features' modes.
+  /// Gathers the row of one id in place of each bag, whatever the features' modes.
   void gather_async(device_index_span ids, device_output out) {
     detail::check_gpu_batch(ids.size, ids.size);
     const detail::output_matrix checked = output_for(ids.size, out);
     lookups_.enqueue([&] { launch(lists_[2], detail::reduction::gather, device_bag_batch::fixed(ids, 1), checked); });
   }
 
-  /// As `reader::wait`. Positions count from the start of the batch.
+  /// Waits for the lookups so far, and throws for the first fault in them. Positions count from the start of the batch.
   lookup_result wait() { return lookups_.wait_naming(names_); }
 
  private:

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -25,9 +27,9 @@ struct bucketized_batch {
   std::vector<std::int64_t> lengths;    ///< `[shards, bags]`.
   std::vector<std::int64_t> ids;        ///< Each counted from the start of its shard.
   std::vector<float> weights;           ///< If the batch has any.
-  std::vector<std::int64_t> positions;  ///< Of each id within the bag that it came from.
+  std::vector<std::int64_t> positions;  ///< The position of each id within the bag that it came from.
   std::vector<std::int64_t> inverse;    ///< For each id of the batch, where it went.
-  std::vector<std::size_t> starts;      ///< Of each shard's ids, and their end.
+  std::vector<std::size_t> starts;      ///< Where each shard's ids start, and then their end.
 };
 
 namespace detail {
@@ -78,28 +80,7 @@ void sort_by_shard(const bag_batch& bags, std::span<const feature_cuts> features
 
 /// Sorts a batch of one or more features by shard. All have the same number of shards, which may be empty.
 /// Unlike FBGEMM, it throws `errc::bad_id` for an id that no shard holds.
-inline void bucketize(const bag_batch& batch, std::span<const feature_cuts> features, bucketized_batch& out) {
-  const bag_batch bags = detail::checked_bags(batch, detail::reduction::sum);
-  const std::size_t entries = features.empty() ? 1 : features[0].starts.size();
-  std::size_t listed = 0;
-  for (const feature_cuts& cuts : features) {
-    if (cuts.starts.size() != entries || entries < 2 || !std::is_sorted(cuts.starts.begin(), cuts.starts.end()))
-      detail::fail(errc::bad_plan, "feature ", &cuts - features.data(),
-                   " needs a rising start for each shard and an end, and as many shards as the others");
-    listed += std::min(cuts.bags, bags.size() + 1);
-  }
-  if (listed != bags.size())
-    detail::fail(errc::size_mismatch, "the features do not have the batch's ", bags.size(), " bags between them");
-  const auto checked_id = [&](const feature_cuts& cuts, std::size_t position) {
-    const std::int64_t id = bags.ids()[position];
-    if (id < 0 || static_cast<std::uint64_t>(id) < cuts.starts.front() ||
-        static_cast<std::uint64_t>(id) >= cuts.starts.back())
-      detail::fail(errc::bad_id, "id ", id, " at position ", position, " is out of range [", cuts.starts.front(), ", ",
-                   cuts.starts.back(), ")");
-    return id;
-  };
-  detail::sort_by_shard(bags, features, entries - 1, checked_id, out);
-}
+void bucketize(const bag_batch& batch, std::span<const feature_cuts> features, bucketized_batch& out);
 
 /// Row `i` of `out` becomes row `inverse[i]` of `rows`, which are the shards' results one after another.
 template <class Rows, class Out>
@@ -118,3 +99,7 @@ void unbucketize(const Rows& rows, std::size_t width, index_span inverse, Out&& 
 }
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/sharding/bucketize.ipp"
+#endif

@@ -17,12 +17,12 @@ struct device_spec {
   std::string name;
   std::string tier;            ///< "hbm", "cpu" or "ssd".
   std::uint64_t capacity = 0;  ///< The bytes that tables and caches may take.
-  double bandwidth = 0;        ///< In bytes a second; 0 for what is usual for the tier.
+  double bandwidth = 0;        ///< Bytes a second, or 0 for what is usual for the tier.
   double row_ns = 0;           ///< For a drive, 10^9 over its random reads a second; 0 for what is usual.
   std::size_t host = 0;        ///< The MPI rank.
   int gpu = 0;                 ///< For "hbm", its number on the host.
-  std::string path = {};       ///< For "ssd", the directory for its shards,
-  std::string tag = {};        ///< and `direct_file::options::tag`.
+  std::string path = {};       ///< For "ssd", the directory for its shards.
+  std::string tag = {};        ///< For "ssd", the `direct_file::options::tag` of its shards.
 };
 
 /// The shardings that the planner chooses among.
@@ -57,7 +57,7 @@ struct table_spec {
   // Constraints. An empty list allows all.
   std::vector<sharding_kind> shardings = {};  ///< Only `row_wise` can span tiers.
   std::vector<std::string> devices = {};      ///< Names of devices or of tiers.
-  std::size_t min_width = 128;                ///< Of a column block.
+  std::size_t min_width = 128;                ///< The fewest columns in a column shard.
   bool may_cache = true;
 };
 

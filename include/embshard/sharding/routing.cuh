@@ -9,8 +9,8 @@
 #include <span>
 #include <type_traits>
 
-#include "embshard/kernel/cuda/routing_steps.cuh"
-#include "embshard/kernel/cuda/sorter.cuh"
+#include "embshard/detail/cuda/routing_steps.cuh"
+#include "embshard/detail/cuda/sorter.cuh"
 
 namespace embshard {
 
@@ -20,7 +20,7 @@ struct bucketized {
   device_span<Index> ids;           ///< `[ids]`, each counted from the start of its shard.
   device_span<Index> lengths;       ///< `[shards, bags]`.
   device_span<Index> inverse = {};  ///< `[ids]` or empty: where each position went.
-  device_span<float> weights = {};  ///< As many as the batch has.
+  device_span<float> weights = {};  ///< It has as many weights as the batch.
 };
 
 /// Owns the scratch for routing up to `max_count` ids or lengths of type `Index`. Its calls enqueue on `stream`,
@@ -31,12 +31,12 @@ class device_router {
                 "ids are std::int32_t or std::int64_t");
 
  public:
-  /// `stream` must outlive it.
+  /// Allocates the scratch for routing. `stream` must outlive the router.
   device_router(checked_stream& stream, std::size_t max_count, device_memory_resource* memory = nullptr)
       : stream_(stream), sorter_(stream, max_count, 4, memory) {}
 
-  /// `offsets` has one entry more than `lengths`. A negative length is a fault, and counts as 0. So is one that
-  /// takes the sum past `max_gpu_batch`.
+  /// Enqueues the running sum of `lengths`. `offsets` has one entry more than `lengths`. A negative length is a fault,
+  /// and counts as 0. So is one that takes the sum past `max_gpu_batch`.
   void lengths_to_offsets(device_span<const Index> lengths, device_span<Index> offsets) {
     sorter_.check_room(lengths.count);
     check_size("offsets", offsets.count, lengths.count + 1);

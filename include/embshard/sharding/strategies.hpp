@@ -27,14 +27,14 @@ inline std::size_t column_block_width(std::size_t min_width, const table_shape& 
 
 }  // namespace detail
 
-/// The whole table on one of its tiers.
+/// The sharding that puts the whole table on one of its tiers.
 struct table_wise {
   std::size_t tier = 0;
 
   [[nodiscard]] plan cut(const table_shape& shape) const { return {{{{0, shape.rows}, {0, shape.dim}, tier}}}; }
 };
 
-/// What a `split_along` cuts.
+/// The direction in which a `split_along` cuts a table.
 enum class axis : std::uint8_t { rows, columns };
 
 /// Consecutive pieces along one axis; use it as `row_wise` or `column_wise`. Columns are cut on the
@@ -43,11 +43,11 @@ enum class axis : std::uint8_t { rows, columns };
 template <axis Axis>
 class split_along {
  public:
-  /// One even piece for each tier.
+  /// Makes the sharding with one even piece for each tier.
   split_along() = default;
 
-  /// `pieces` pieces of `ceil(size / pieces)`; the last ones are shorter or empty, as in TorchRec.
-  /// Buckets are dealt out evenly, and the first pieces get one more.
+  /// Returns the sharding with `pieces` pieces of `ceil(size / pieces)`; the last ones are shorter or empty, as in
+  /// TorchRec. Buckets are dealt out evenly, and the first pieces get one more.
   static split_along even(std::size_t pieces) {
     if (pieces == 0 || pieces > max_pieces)
       detail::fail(errc::bad_plan, "cannot cut into ", pieces, " pieces, only 1 to ", max_pieces);
@@ -68,7 +68,7 @@ class split_along {
     return split;
   }
 
-  /// The same, with the shares as arguments.
+  /// Returns the sharding whose pieces are in proportion to the arguments.
   template <std::convertible_to<double>... Share>
   static split_along by_share(Share... shares) {
     return by_share(std::vector<double>{static_cast<double>(shares)...});
@@ -97,7 +97,7 @@ class split_along {
     return split;
   }
 
-  /// The same pieces, with piece `i` on tier `tiers[i]`.
+  /// Returns this sharding with piece `i` on tier `tiers[i]`.
   [[nodiscard]] split_along on_tiers(std::vector<std::size_t> tiers) const {
     split_along split = *this;
     split.tiers_ = std::move(tiers);
@@ -155,9 +155,9 @@ class split_along {
   std::vector<std::size_t> tiers_;
 };
 
-/// Consecutive ranges of rows.
+/// The sharding that cuts a table into consecutive ranges of rows.
 using row_wise = split_along<axis::rows>;
-/// Consecutive ranges of columns.
+/// The sharding that cuts a table into consecutive ranges of columns.
 using column_wise = split_along<axis::columns>;
 
 }  // namespace embshard

@@ -12,7 +12,7 @@
 #include <span>
 #include <vector>
 
-#include "embshard/storage/any_session.hpp"
+#include "embshard/detail/storage/any_session.hpp"
 
 namespace embshard {
 namespace detail {

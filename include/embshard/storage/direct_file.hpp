@@ -4,16 +4,12 @@
 // Needs xxHash's header.
 #pragma once
 
-#include <cstddef>
-#include <cstring>
-#include <memory>
+#include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 
-#include "embshard/storage/file_session.hpp"
-#include "embshard/storage/shard_name.hpp"
-#include "embshard/storage/table_writer.hpp"
+#include "embshard/detail/storage/file_session.hpp"
+#include "embshard/detail/storage/table_writer.hpp"
 
 namespace embshard {
 
@@ -31,81 +27,20 @@ class direct_file {
     file_access access = file_access::automatic;
   };
 
-  direct_file(const options& settings, const shard_info& shard) : access_(settings.access), rows_(shard.rows.size()) {
-    const bool is_from_table_files =
-        shard.stored != nullptr && !shard.stored->runs.empty() && shard.stored->has_checksums();
-    if (settings.path.empty() && !is_from_table_files) {
-      detail::fail(errc::invalid_argument,
-                   "direct_file needs the path of a directory, unless the source is a table file of ", shard.precision,
-                   " rows");
-    }
-    const std::string path = detail::concat(settings.path, "/", detail::file_name_of(shard), ".embshard");
-    if (settings.path.empty() || (is_from_table_files && shard.stored->runs[0].file->is_at(path))) {
-      files_.emplace(*shard.stored, shard.rows, shard.code_offset, shard.size, access_);
-      return;
-    }
-    const bool is_tagged = !settings.tag.empty() && !shard.is_updated;
-    header_ = detail::make_header(shard, is_tagged ? settings.tag : "");
-    if (is_tagged && reopen(path)) return;
-    if (shard.is_replacement) check_not_tagged(path);
-    detail::system::make_directories(settings.path);
-    detail::write_lock lock(detail::atomic_file::checked(path), is_tagged);
-    if (!is_tagged || !reopen(path)) writer_.emplace(std::move(lock), header_);
-  }
+  direct_file(const options& settings, const shard_info& shard);
 
   [[nodiscard]] bool has_rows() const { return files_.has_value(); }
   void append(const host_rows& rows) { writer_->append(rows); }
 
-  void seal() {
-    if (has_rows()) return;
-    detail::system::file written = writer_->publish();
-    writer_.reset();
-    if (access_ != file_access::buffered) written.drop_cached_pages();
-    serve(std::move(written));
-  }
+  void seal();
 
   [[nodiscard]] detail::file_session open(read_context& context) const { return {*files_, rows_, context}; }
 
  private:
-  void serve(detail::system::file file) {
-    const detail::stored_rows stored = header_.rows_in(std::make_shared<detail::system::file>(std::move(file)), 0);
-    files_.emplace(stored, index_range{0, rows_}, 0, stored.size, access_);
-  }
-
-  static std::optional<std::pair<detail::system::file, detail::table_header>> sound_file(const std::string& path) {
-    if (!detail::system::exists(path)) return std::nullopt;
-    detail::system::file file = detail::system::file::open(path);
-    try {
-      const detail::table_header header = detail::read_header(file);
-      return std::pair(std::move(file), header);
-    } catch (const error& cause) {
-      if (cause.code() != errc::bad_file) throw;
-      return std::nullopt;
-    }
-  }
-
-  /// A tagged file may be the only copy of the model in service.
-  static void check_not_tagged(const std::string& path) {
-    const auto held = sound_file(path);
-    if (!held || held->second.tag[0] == 0) return;
-    detail::fail(errc::invalid_argument, "'", path, "' is tagged '", detail::table_header::text(held->second.tag),
-                 "', and a model may have to reopen from it: give the new one another path");
-  }
+  void serve(detail::system::file file);
 
   /// False for a file that is missing, damaged, or not the one that we would write.
-  bool reopen(const std::string& path) {
-    std::optional<std::pair<detail::system::file, detail::table_header>> held = sound_file(path);
-    if (!held) return false;
-    const detail::table_header& found = held->second;
-    detail::table_header wanted = header_;
-    wanted.file_id = found.file_id;
-    wanted.block_bytes = found.block_bytes;
-    if (wanted.source_print == 0) wanted.source_print = found.source_print;
-    if (wanted.own_checksum() != found.checksum) return false;
-    header_ = found;
-    serve(std::move(held->first));
-    return true;
-  }
+  bool reopen(const std::string& path);
 
   file_access access_;
   std::uint64_t rows_;
@@ -115,3 +50,7 @@ class direct_file {
 };
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/storage/direct_file.ipp"
+#endif

@@ -1,7 +1,7 @@
 // The storage that is the checkpoint itself.
 #pragma once
 
-#include "embshard/storage/file_session.hpp"
+#include "embshard/detail/storage/file_session.hpp"
 
 namespace embshard {
 

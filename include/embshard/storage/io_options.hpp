@@ -12,7 +12,7 @@ namespace embshard {
 /// io_uring needs `EMBSHARD_WITH_LIBURING`, and containers often forbid it.
 enum class io_backend : std::uint8_t { automatic, io_uring, linux_aio, pread };
 
-/// The name of the enumerator.
+/// Returns the name of a backend, such as "io_uring".
 constexpr std::string_view name_of(io_backend backend) {
   constexpr std::string_view names[] = {"automatic", "io_uring", "linux_aio", "pread"};
   return names[static_cast<std::size_t>(backend)];
@@ -25,7 +25,7 @@ enum class file_access : std::uint8_t {
   buffered,   ///< Through the page cache, which processes share.
 };
 
-/// For one reader, whose shards all share one queue.
+/// How one reader reads files. All its shards share one queue.
 struct io_options {
   static constexpr std::size_t max_depth = 32768;
 
@@ -42,7 +42,7 @@ struct read_path {
 
 /// A moment at which to stop waiting.
 using deadline = std::chrono::steady_clock::time_point;
-/// Waits for as long as it takes.
+/// The deadline that never passes.
 inline constexpr deadline no_deadline = deadline::max();
 
 namespace detail {

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "embshard/storage/rocksdb_format.hpp"
-#include "embshard/storage/shard_name.hpp"
-#include "embshard/storage/stored_rows.hpp"
+#include "embshard/detail/storage/rocksdb_format.hpp"
+#include "embshard/detail/storage/shard_name.hpp"
+#include "embshard/detail/storage/stored_rows.hpp"
 
 namespace embshard {
 
@@ -23,7 +23,7 @@ class rocksdb_storage {
     /// The directory in which each shard gets a database, named as `direct_file` names its files. Without a path, the
     /// source must be a `rocksdb_matrix`, which is then read where it is.
     std::string path = {};
-    file_access access = file_access::automatic;  ///< For the databases that it writes.
+    file_access access = file_access::automatic;  ///< How the databases that it writes are read.
   };
 
   class session;

@@ -10,10 +10,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "embshard/core/executor.hpp"
-#include "embshard/core/memory_accounts.hpp"
+#include "embshard/core/memory.hpp"
+#include "embshard/core/memory_ledger.hpp"
 #include "embshard/core/range.hpp"
 #include "embshard/core/rows.hpp"
 #include "embshard/storage/io_options.hpp"
@@ -23,6 +25,7 @@ namespace detail {
 
 struct stored_rows;
 class block_reader;
+class memory_accounts;
 class session_layer;
 
 }  // namespace detail
@@ -31,7 +34,7 @@ class session_layer;
 struct shard_info {
   std::string table;      ///< The table's name.
   std::string precision;  ///< The precision's name, for the record: the bytes are opaque.
-  std::size_t dim = 0;    ///< Of the whole table.
+  std::size_t dim = 0;    ///< The columns of the whole table.
   index_range rows;
   index_range columns;
   row_size size;  ///< The codes of these columns, and the parameters of the whole row.
@@ -50,20 +53,15 @@ struct shard_info {
   bool is_replacement = false;
   detail::memory_accounts* accounts = nullptr;  ///< Use `tracked`.
 
-  /// `memory`, or the default if that is null, with its blocks entered in the table's ledger. It lasts as long as the
-  /// shard. Only for the constructor.
+  /// Returns `memory`, or the default if that is null, with its blocks entered in the table's ledger. It lasts as long
+  /// as the shard. Only for the constructor.
   [[nodiscard]] std::pmr::memory_resource* tracked(std::pmr::memory_resource* memory,
                                                    memory_role role = memory_role::rows,
-                                                   memory_kind kind = memory_kind::host) const {
-    if (accounts != nullptr) return accounts->host(memory, role, kind);
-    return memory != nullptr ? memory : huge_page_memory();
-  }
+                                                   memory_kind kind = memory_kind::host) const;
 
-  /// The same for the memory of a GPU.
+  /// Returns `memory`, which is that of GPU `device`, with its blocks entered in the table's ledger.
   [[nodiscard]] device_memory_resource* tracked(device_memory_resource& memory, int device,
-                                                memory_role role = memory_role::rows) const {
-    return accounts != nullptr ? accounts->device(memory, device, role) : &memory;
-  }
+                                                memory_role role = memory_role::rows) const;
 };
 
 /// How far a request has got.
@@ -181,3 +179,7 @@ template <class S>
 concept storage = detail::fillable<S, typename S::options> && detail::opens_sessions<S>;
 
 }  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/storage/storage.ipp"
+#endif

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "embshard/kernel/cuda/row_cache.cuh"
+#include "embshard/detail/cuda/row_cache.cuh"
 #include "embshard/tier/hbm.cuh"
 
 namespace embshard {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "embshard/core/cuda_runtime.cuh"
-#include "embshard/tier/row_sender.cuh"
+#include "embshard/detail/tier/row_sender.cuh"
 #include "embshard/tier/tier.hpp"
 
 namespace embshard {

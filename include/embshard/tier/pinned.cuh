@@ -14,7 +14,7 @@ struct pinned {
   static constexpr std::string_view name = "pinned";
 
   struct options {
-    int device = 0;  ///< That the table's readers reduce on. Any GPU can read the rows.
+    int device = 0;  ///< The GPU that the table's readers use. Any GPU can read the rows.
     /// A row's scale next to its codes takes no second request on the bus.
     row_layout layout = {params_place::after, 16};
     std::pmr::memory_resource* memory = nullptr;  ///< `pinned_memory()` if null. Must outlive the rows.

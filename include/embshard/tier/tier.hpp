@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "embshard/storage/any_session.hpp"
+#include "embshard/detail/storage/any_session.hpp"
 
 namespace embshard {
 namespace detail {

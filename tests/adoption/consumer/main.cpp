@@ -9,6 +9,9 @@
 namespace es = embshard;
 
 int main() try {
+#ifdef EMBSHARD_SEPARATE_COMPILATION
+  std::printf("compiled: ");
+#endif
   const std::vector<float> weights = {0, 15, 1, 16, 2, 17, 3, 18};
 #ifdef WITH_SSD
   const es::table<es::int4, es::row_wise, es::cpu, es::ssd<es::direct_file>> items(es::matrix("items", weights, 2), {},

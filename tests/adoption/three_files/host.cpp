@@ -1,4 +1,13 @@
+#undef EMBSHARD_SEPARATE_COMPILATION
+
+#include <cstdio>
+
 #include "adoption/three_files/tables.hpp"
+#include "embshard/io/collection_file.hpp"
+#include "embshard/io/plan_file.hpp"
+#include "embshard/io/state_dict.hpp"
+#include "embshard/live/live_collection.hpp"
+#include "embshard/storage/direct_file.hpp"
 
 namespace es = embshard;
 
@@ -8,3 +17,9 @@ es::matrix_source four_rows() {
 }
 
 es::lease on_the_host() { return es::table<es::int4, es::table_wise, es::cpu>(four_rows()); }
+
+void pool_and_print(es::reader reader, es::prefetched batch) {
+  float out[2];
+  reader.pool(std::move(batch), es::sum, out);
+  std::printf("[%g, %g] ", out[0], out[1]);
+}

@@ -1,6 +1,16 @@
 // Compiled with --use_fast_math, which flushes subnormals and divides roughly, into a program of its own.
-#include "prebuilt/kernels.hpp"
+#include "embshard/cuda.cuh"
 #include "support/gpu_back_ends.cuh"
+
+// In place of the library's kernels, which were compiled without the flag.
+template <>
+embshard::detail::gpu_kernel embshard::detail::compiled_gpu_kernel<embshard::fp32>() {
+  return instantiate_gpu_kernel<fp32>();
+}
+template <>
+embshard::detail::gpu_kernel embshard::detail::compiled_gpu_kernel<embshard::int8>() {
+  return instantiate_gpu_kernel<int8>();
+}
 
 BOOST_AUTO_TEST_SUITE(kernel_cuda_fast_math)
 using namespace testing;

@@ -1,5 +1,5 @@
-// The precisions that are not prebuilt, those of users among them.
-#include "prebuilt/gpu_kernels.cuh"
+// The rarer precisions, those of users among them.
+#include "embshard/cuda.cuh"
 #include "support/gpu_back_ends.cuh"
 #include "support/user_precisions.hpp"
 

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "prebuilt/gpu_kernels.cuh"
+#include "embshard/cuda.cuh"
 #include "support/encoded_gathers.hpp"
 #include "support/gpu_back_ends.cuh"
 #include "support/worked_cases.hpp"

@@ -1,4 +1,4 @@
-#include "prebuilt/gpu_kernels.cuh"
+#include "embshard/cuda.cuh"
 #include "support/gpu_back_ends.cuh"
 
 BOOST_AUTO_TEST_SUITE(kernel_cuda_quantize)

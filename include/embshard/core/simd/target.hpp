@@ -46,13 +46,13 @@ namespace embshard {
 /// A family of CPU kernels. All give the same bits.
 enum class instruction_set : std::uint8_t { portable, avx2, avx512, neon };
 
-/// The name of the enumerator.
+/// Returns the name of an instruction set, such as "avx2".
 constexpr std::string_view name_of(instruction_set set) {
   constexpr std::string_view names[] = {"portable", "avx2", "avx512", "neon"};
   return names[static_cast<std::size_t>(set)];
 }
 
-/// Whether this processor can run the kernels of `set`.
+/// Returns whether this processor can run the kernels of `set`.
 inline bool is_supported(instruction_set set) {
 #if defined(__x86_64__)
   // Every processor with AVX2 has F16C, which older compilers cannot ask about.
@@ -67,7 +67,7 @@ inline bool is_supported(instruction_set set) {
   return set == instruction_set::portable;
 }
 
-/// The fastest set that this processor can run.
+/// Returns the fastest instruction set that this processor can run.
 inline instruction_set best_instruction_set() {
   for (const instruction_set set : {instruction_set::avx512, instruction_set::avx2, instruction_set::neon}) {
     if (is_supported(set)) return set;

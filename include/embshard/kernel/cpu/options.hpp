@@ -6,9 +6,9 @@
 
 namespace embshard {
 
-/// Neither choice changes a bit of any result.
+/// The threads and the instruction set that CPU work runs on. Neither changes a bit of any result.
 struct cpu_options {
-  executor_ref threads = {};                              ///< By default, only the calling thread.
+  executor_ref threads = {};                              ///< By default, work stays on the calling thread.
   instruction_set instructions = best_instruction_set();  ///< One that the processor lacks is an error.
 };
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "embshard/kernel/cuda/copy_rows.cuh"
-#include "embshard/kernel/cuda/reduce.cuh"
+#include "embshard/detail/cuda/copy_rows.cuh"
+#include "embshard/detail/cuda/reduce.cuh"
 #include "embshard/kernel/cuda/table_view.cuh"
 
 namespace embshard {
@@ -26,14 +26,14 @@ void look_up(const device_table_view<P>& table, const device_lookup& request, ch
 
 }  // namespace detail
 
-/// As `pool`.
+/// Enqueues a kernel that pools each bag into one row of `out`, with the bits that `pool` gives.
 template <precision P>
 void pool_async(const device_table_view<P>& table, const device_bag_batch& bags, pooling mode, device_output out,
                 checked_stream& stream, const device_id_rules& rules = {}) {
   detail::look_up(table, {bags, detail::reduction_of(mode), out.matrix(), rules, table.dim()}, stream);
 }
 
-/// As `gather`.
+/// Enqueues a kernel that decodes the row of each id into `out`, with the bits that `gather` gives.
 template <precision P>
 void gather_async(const device_table_view<P>& table, device_index_span ids, device_output out, checked_stream& stream,
                   const device_id_rules& rules = {}) {
@@ -41,7 +41,7 @@ void gather_async(const device_table_view<P>& table, device_index_span ids, devi
                   stream);
 }
 
-/// As `gather_encoded`.
+/// Enqueues a kernel that copies the row of each id into `out` as it is stored, in the given layout.
 template <precision P>
 void gather_encoded_async(const device_table_view<P>& table, device_index_span ids, device_span<std::byte> out,
                           row_layout layout, checked_stream& stream, const device_id_rules& rules = {}) {
@@ -55,7 +55,7 @@ void gather_encoded_async(const device_table_view<P>& table, device_index_span i
   stream.enqueue([&] { detail::for_each_item<detail::cuda_tuning::warp_lanes>(ids.size, stream.stream(), copy); });
 }
 
-/// As `dequantize`. More than `max_gpu_batch` rows take a launch for each so many.
+/// Enqueues the decoding of every row of `table` into `out`. It takes one launch for each `max_gpu_batch` rows.
 template <precision P>
 void dequantize_async(const device_table_view<P>& table, device_output out, checked_stream& stream) {
   const detail::output_matrix whole = detail::checked_output(out.matrix(), table.rows().count, table.dim());

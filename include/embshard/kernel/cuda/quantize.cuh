@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "embshard/detail/cuda/launch.cuh"
 #include "embshard/kernel/cpu/quantize.hpp"
-#include "embshard/kernel/cuda/launch.cuh"
 #include "embshard/kernel/cuda/status.cuh"
 #include "embshard/kernel/cuda/table_view.cuh"
 #include "embshard/precision/integer.hpp"
@@ -100,7 +100,8 @@ struct quantize_rows {
 
 }  // namespace detail
 
-/// As `quantize`, for `int8`, `int8_half`, `int4` and `int2`. `stream.wait()` throws for a row that cannot be stored.
+/// Enqueues the encoding of plain values as integer rows, with the bytes that `quantize` gives. `stream.wait()` throws
+/// for a row that cannot be stored.
 template <precision P, class T>
   requires element<std::remove_const_t<T>>
 device_table_view<P> quantize_async(device_span<T> values, std::size_t dim, device_span<std::byte> out,

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "embshard/core/cuda_runtime.cuh"
-#include "embshard/core/lookup.hpp"
+#include "embshard/detail/base/checked_lookup.hpp"
 
 namespace embshard {
 namespace detail {
@@ -120,16 +120,16 @@ class stream_status {
 /// captured in can run.
 class checked_stream : public detail::stream_status {
  public:
-  /// `stream` belongs to `device`, and outlives this object.
+  /// Wraps `stream`, which must belong to `device` and outlive this object.
   explicit checked_stream(int device, cudaStream_t stream = nullptr, device_memory_resource* memory = nullptr)
       : stream_status(device, stream, memory) {}
 
   /// Waits for the work so far. Throws `error` for its first fault, and otherwise returns what it counted.
   lookup_result wait() { return wait_naming({}); }
 
-  /// The GPU that it was made for.
+  /// Returns the GPU that this was made for.
   using stream_status::device;
-  /// The stream that it was made with.
+  /// Returns the CUDA stream that this wraps.
   using stream_status::stream;
 };
 

@@ -7,12 +7,12 @@
 
 #include "embshard/core/cuda_runtime.cuh"
 #include "embshard/core/device_batch.hpp"
-#include "embshard/kernel/cuda/decode.cuh"
+#include "embshard/detail/cuda/decode.cuh"
 #include "embshard/precision/table_view.hpp"
 
 namespace embshard {
 
-/// As `table_view`, over memory that a GPU can read. Pass it by value to a kernel of your own to decode rows there.
+/// Rows of precision `P` in memory that a GPU can read. Pass it by value to a kernel of your own to decode rows there.
 /// Lookups are fastest with the layout `{params_place::apart, 16}`.
 template <precision P>
 class device_table_view {
@@ -22,26 +22,27 @@ class device_table_view {
       : device_table_view(table_view<P>({bytes.pointer, bytes.count}, dim, layout),
                           layout.params != params_place::before) {}
 
-  /// Codes and parameters in two arrays, as for `table_view`.
+  /// Views codes and parameters in two arrays. `params` has an entry for each row, or one that all rows share.
   device_table_view(device_span<const std::byte> codes, device_span<const std::byte> params, std::size_t dim)
       : device_table_view(table_view<P>({codes.pointer, codes.count}, {params.pointer, params.count}, dim), false) {}
 
-  /// `is_padded` vouches that the last row's codes are readable as far as a stride, or the next multiple of 16 bytes.
+  /// Views rows at any strides. `is_padded` vouches that the last row's codes are readable as far as a stride, or the
+  /// next multiple of 16 bytes.
   device_table_view(const device_rows& rows, std::size_t dim, bool is_padded = false)
       : rows_(rows), dim_(dim), is_padded_(is_padded) {
     detail::check_dim(dim);
   }
 
-  /// Where the rows are.
+  /// Returns the addresses and strides of the rows.
   [[nodiscard]] __host__ __device__ const device_rows& rows() const { return rows_; }
-  /// The columns of a row.
+  /// Returns the number of columns in a row.
   [[nodiscard]] __host__ __device__ std::size_t dim() const { return dim_; }
-  /// Whether there is such a row.
+  /// Returns whether the table has a row of this number.
   [[nodiscard]] __host__ __device__ bool contains(std::int64_t row) const {
     return static_cast<std::uint64_t>(row) < rows_.count;
   }
 
-  /// Whether a load may pass the end of the last row's codes.
+  /// Returns whether a load may pass the end of the last row's codes.
   [[nodiscard]] bool is_padded() const { return is_padded_; }
 
   /// One value, with the bits that a gather gives. Neither argument is checked.
@@ -81,7 +82,7 @@ bool takes_aligned_loads(const device_table_view<P>& table) {
 /// A copy of an `id_hash_map` on a GPU, for `device_id_rules::pruning`. It must outlive the lookups that use it.
 class device_id_hash_map {
  public:
-  /// Uploads on `stream`, and waits for that.
+  /// Copies a hash map to a GPU on `stream`, and waits for the copy.
   device_id_hash_map(const id_hash_map& map, int device, cudaStream_t stream = nullptr,
                      device_memory_resource* memory = nullptr)
       : slots_(device, memory), shift_(map.shift()) {

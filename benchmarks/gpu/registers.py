@@ -1,0 +1,42 @@
+"""Checks the registers and spills of the lookup kernels, by ptxas.
+
+Usage: registers.py [--all]. It compiles for sm_90, or with --all for every architecture.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120] if "--all" in sys.argv else [90]
+MOST_REGISTERS = 64
+
+
+def most_spilled(precision: str) -> int:
+    """Only INT2, whose decode is the tightest, and FP8 may spill a little."""
+    return 16 if precision == "int2" or precision.startswith("fp8") else 0
+
+
+def main() -> int:
+    targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in ARCHITECTURES]
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["nvcc", "-std=c++20", "-Iinclude", "-Xptxas=-v", "-fatbin", *targets]
+        command += ["src/cuda_kernels.cu", "-o", f"{folder}/kernels"]
+        log = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stderr
+    pattern = r"reduce_kernelINS_\d+(\w+?)ELb(\d)\w*' for 'sm_(\d+)'.*?(\d+) bytes spill st.*?Used (\d+) reg"
+    kernels = re.findall(pattern, log, re.DOTALL)
+    passes = bool(kernels) and len(kernels) == len(re.findall(r"Compiling entry function '\w*reduce_kernel", log))
+    for precision, is_sum, architecture, spilled, registers in kernels:
+        fits = int(registers) <= MOST_REGISTERS and int(spilled) <= most_spilled(precision)
+        passes &= fits
+        if spilled != "0" or not fits:
+            name = f"{precision} {'sum' if is_sum == '1' else 'max'} on sm_{architecture}"
+            print(f"{name}: {registers} registers, {spilled} bytes spilled {'' if fits else 'OVER'}")
+    print(f"{len(kernels)} kernels, {'all' if passes else 'not all'} within their budgets")
+    return 0 if passes else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

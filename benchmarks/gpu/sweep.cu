@@ -1,0 +1,113 @@
+// Times the sum kernel under each set of tuning constants, in turns, and names the fastest.
+// Usage: gpu_sweep RESULTS.csv [--small]
+#include <deque>
+
+#include "gpu/results.cuh"
+#include "gpu/variants.cuh"
+
+namespace bench {
+namespace {
+
+/// For each variant, its time over that of the fastest, in each case.
+using slowdowns = std::map<std::string, std::vector<double>>;
+
+template <class P>
+void race_variants(const stopwatch& watch, const es::lease& table, const even_batches& batch,
+                   const std::vector<float>& expected, const work& done, results& list, slowdowns& scores) {
+  namespace detail = es::detail;
+  const auto view = es::device_view<P>(table);
+  const device_vector<float> out(expected.size());
+  es::checked_stream stream(0, watch.stream());
+  const detail::segment whole{.rows = detail::row_finder::of_rows(
+                                  view.rows(), detail::device_resolver::from({}, table.rows(), true, stream.record())),
+                              .is_aligned = detail::takes_aligned_loads(view),
+                              .columns = static_cast<unsigned>(done.dim)};
+  const auto matrix = detail::checked_output(es::device_output(out.span()).matrix(), done.bags, done.dim);
+
+  std::deque<graph> graphs;
+  std::vector<action> contenders;
+  std::vector<std::string> names;
+  for (const auto& variant : kernel_variants().at(P::name())) {
+    list.attempt(variant.first, [&] {
+      const graph& captured = graphs.emplace_back(watch.stream(), [&] {
+        for (std::size_t call = 0; call < batch.count(); ++call)
+          variant.second.launch_one(whole, batch.on_device(call), detail::reduction::sum, matrix, watch.stream(), 0,
+                                    done.bags);
+      });
+      captured.launch();
+      expect_same_bits(out, expected);
+      contenders.emplace_back([&captured] { captured.launch(); });
+      names.push_back(variant.first);
+    });
+  }
+  if (names.empty()) return;
+
+  const timing measured = watch.race(contenders);
+  const auto fastest = std::min_element(measured.microseconds.begin(), measured.microseconds.end());
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    work named = done;
+    named.name = names[index];
+    list.add(named, bytes_moved<P>(done.bags * done.bag, done.bags, done.dim),
+             measured.microseconds[index] / static_cast<double>(batch.count()), measured.copy_gb_per_second);
+    scores[names[index]].push_back(measured.microseconds[index] / *fastest);
+  }
+}
+
+template <class P>
+void sweep(const stopwatch& watch, std::size_t dim, results& list, std::map<std::string, slowdowns>& groups) {
+  const std::vector<std::size_t> batches =
+      list.is_small() ? std::vector<std::size_t>{4} : std::vector<std::size_t>{1, 256, 4096, 65536};
+  const es::matrix_source source = generated_rows<P>(list.is_small() ? 1 << 16 : large_table_bytes, dim);
+  const gpu_table<P> table(source);
+  es::reader on_cpu = cpu_table<P>(source).reader();
+  const id_array ids(uniform_ids(source.rows, batches.back() * 100));
+  for (const std::size_t bags : batches) {
+    for (const std::size_t bag : {20U, 100U}) {
+      const even_batches batch(ids, bags, bag);
+      std::vector<float> expected(bags * dim);
+      on_cpu.pool(batch.on_host(batch.count() - 1), es::sum, expected);
+      race_variants<P>(watch, table, batch, expected, {"", P::name(), source.rows, dim, bags, bag}, list,
+                       groups[es::detail::concat(P::name(), bags < 4096 ? " at small batches" : " at large batches")]);
+    }
+  }
+}
+
+/// Only a variant that was right in every case can win.
+void name_winner(const std::string& group, const slowdowns& scores) {
+  std::size_t cases = 0;
+  for (const auto& [name, times] : scores) cases = std::max(cases, times.size());
+  std::multimap<double, std::string> ranked;
+  for (const auto& [name, times] : scores) {
+    if (times.size() == cases) ranked.emplace(geometric_mean(times), name);
+  }
+  if (ranked.empty()) return;
+  const std::string usual = name_of(es::detail::cuda_tuning::current());
+  std::printf("Winner for %s: %s", group.c_str(), ranked.begin()->second.c_str());
+  if (scores.contains(usual))
+    std::printf(", %.2f times as fast as the library's %s", geometric_mean(scores.at(usual)) / ranked.begin()->first,
+                usual.c_str());
+  std::puts("");
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) try {
+  bench::results list(argc, argv);
+  const bench::stopwatch watch(list.is_small() ? 1 << 16 : 1 << 28, list.is_small() ? 1 : 15);
+  std::map<std::string, bench::slowdowns> groups;
+  for (const std::size_t dim : {64U, 128U, 256U}) {
+    list.attempt("int4", [&] { bench::sweep<embshard::int4>(watch, dim, list, groups); });
+    list.attempt("fp16", [&] { bench::sweep<embshard::fp16>(watch, dim, list, groups); });
+  }
+  bench::slowdowns overall;
+  for (const auto& [group, scores] : groups) {
+    bench::name_winner(group, scores);
+    for (const auto& [name, times] : scores) overall[name].insert(overall[name].end(), times.begin(), times.end());
+  }
+  bench::name_winner("all cases", overall);
+  return list.exit_status();
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "gpu_sweep: %s\n", failure.what());
+  return 1;
+}

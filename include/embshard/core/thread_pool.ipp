@@ -1,0 +1,87 @@
+// The definitions for thread_pool.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "embshard/core/thread_pool.hpp"
+
+namespace embshard {
+
+EMBSHARD_INLINE thread_pool::thread_pool(std::size_t threads) {
+  if (threads == 0 || threads > max_threads) {
+    detail::fail(errc::invalid_argument, "a thread pool has 1 to ", max_threads, " threads, not ", threads);
+  }
+  shares_ = std::vector<share>(threads);
+  try {
+    for (std::size_t own = 1; own < threads; ++own) workers_.emplace_back([this, own] { work(own); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+EMBSHARD_INLINE void thread_pool::run(std::size_t count, task_ref task) {
+  if (is_taken_.exchange(true)) return executor_ref().run(count, task);
+  for (std::size_t own = 0; own < shares_.size(); ++own) {
+    shares_[own].next.store(count * own / shares_.size(), std::memory_order_relaxed);
+    shares_[own].end = count * (own + 1) / shares_.size();
+  }
+  task_ = &task;
+  announce();
+  drain(task, 0);
+  task_ = nullptr;
+  for (int poll = 0; visitors_ != 0; poll = std::min(poll + 1, busy_polls)) rest(poll);
+  is_taken_ = false;
+}
+
+EMBSHARD_INLINE void thread_pool::rest(int poll) {
+  if (poll >= busy_polls) return std::this_thread::yield();
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+EMBSHARD_INLINE void thread_pool::drain(task_ref task, std::size_t own) {
+  for (std::size_t turn = 0; turn < shares_.size(); ++turn) {
+    share& tasks = shares_[(own + turn) % shares_.size()];
+    while (tasks.next.load(std::memory_order_relaxed) < tasks.end) {
+      if (const std::size_t index = tasks.next++; index < tasks.end) task(index);
+    }
+  }
+}
+
+EMBSHARD_INLINE void thread_pool::announce() {
+  {
+    const std::scoped_lock lock(mutex_);
+    ++announcements_;
+  }
+  wake_.notify_all();
+}
+
+EMBSHARD_INLINE void thread_pool::work(std::size_t own) {
+  for (std::uint64_t seen = 0; !is_stopping_;) {
+    for (int poll = 0; poll < polls_before_sleep && announcements_ == seen; ++poll) rest(poll);
+    if (announcements_ == seen) {
+      std::unique_lock lock(mutex_);
+      wake_.wait(lock, [&] { return announcements_ != seen; });
+    }
+    seen = announcements_;
+    // Counted before the task is read, so that its owner cannot leave while it is in use.
+    ++visitors_;
+    if (const task_ref* task = task_) drain(*task, own);
+    --visitors_;
+  }
+}
+
+EMBSHARD_INLINE void thread_pool::stop() {
+  is_stopping_ = true;
+  announce();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+}  // namespace embshard

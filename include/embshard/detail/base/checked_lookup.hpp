@@ -1,0 +1,167 @@
+// One lookup, checked: what every back end is given.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "embshard/core/lookup.hpp"
+
+namespace embshard::detail {
+
+inline void add_to(lookup_result& total, const lookup_result& part) {
+  total = {total.bad_ids + part.bad_ids, total.rows_fetched + part.rows_fetched, total.missing + part.missing};
+}
+
+/// A long bag is summed in chunks of this many positions, so that threads and warps can share it.
+/// It is part of the arithmetic: another value gives other bits.
+inline constexpr std::size_t chunk_positions = 256;
+
+enum class reduction : std::uint8_t { sum, mean, max, gather };
+
+constexpr bool is_sum(reduction op) { return op == reduction::sum || op == reduction::mean; }
+
+constexpr reduction reduction_of(pooling mode) {
+  return mode == pooling::sum ? reduction::sum : mode == pooling::mean ? reduction::mean : reduction::max;
+}
+
+/// Whether `values` are 0, `step`, `2 * step` and so on. For bags of one id this is a good part of a lookup, so it
+/// has stretches of a fixed length, which compilers turn into vectors, and a version for wider ones.
+template <class Index>
+bool rises_evenly(const std::byte* values, std::size_t count, Index step) {
+  constexpr std::size_t stretch = 64;
+  Index expected = 0;
+  Index deviations = 0;
+  std::size_t i = 0;
+  const auto compare = [&](std::size_t index) {
+    deviations |= load_unaligned<Index>(values + index * sizeof(Index)) ^ expected;
+    expected += step;
+  };
+  for (; i + stretch <= count && deviations == 0; i += stretch) {
+    for (std::size_t j = 0; j < stretch; ++j) compare(i + j);
+  }
+  for (; i < count && deviations == 0; ++i) compare(i);
+  return deviations == 0;
+}
+
+inline bool rises_evenly(index_span values, std::size_t step) {
+  return values.is_wide() ? rises_evenly<std::uint64_t>(values.at(0), values.size(), step)
+                          : rises_evenly(values.at(0), values.size(), static_cast<std::uint32_t>(step));
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx2"), gnu::flatten]] inline bool rises_evenly_on_avx2(index_span values, std::size_t step) {
+  return rises_evenly(values, step);
+}
+#endif
+
+inline bool has_bags_of(index_span offsets, std::size_t size) {
+#ifdef __x86_64__
+  if (is_supported(instruction_set::avx2)) return rises_evenly_on_avx2(offsets, size);
+#endif
+  return rises_evenly(offsets, size);
+}
+
+/// Checks the offsets. Bags of one size are common and cheaper to walk, so they come back as fixed.
+inline bag_batch checked_offsets(const bag_batch& bags) {
+  const index_span offsets = bags.bounds();
+  const std::size_t ids = bags.ids().size();
+  if (offsets.size() == 0) {
+    if (ids != 0) fail(errc::bad_offsets, "there are ", ids, " ids but no offsets");
+    return bags;
+  }
+  if (offsets[0] != 0) fail(errc::bad_offsets, "offsets[0] is ", offsets[0], ", but must be 0");
+  const bool ends_right = offsets[bags.size()] == static_cast<std::int64_t>(ids);
+  if (ends_right && ids != 0) {
+    const auto first_size = static_cast<std::size_t>(offsets[1]);
+    const bool could_be_even = first_size <= ids && first_size * bags.size() == ids;
+    if (could_be_even && has_bags_of(offsets, first_size))
+      return bag_batch::fixed(bags.ids(), first_size, bags.weights());
+  }
+  for (std::size_t i = 1; i < offsets.size(); ++i) {
+    if (offsets[i] < offsets[i - 1]) {
+      fail(errc::bad_offsets, "offsets[", i, "] is ", offsets[i], ", below offsets[", i - 1, "], which is ",
+           offsets[i - 1]);
+    }
+  }
+  if (!ends_right) {
+    fail(errc::bad_offsets, "offsets[", bags.size(), "] is ", offsets[bags.size()],
+         ", but the last of the bags + 1 offsets must be the number of ids, ", ids);
+  }
+  return bags;
+}
+
+inline void check_lengths(const bag_batch& bags) {
+  const index_span lengths = bags.bounds();
+  std::size_t left = bags.ids().size();
+  for (std::size_t i = 0; i < lengths.size(); ++i) {
+    if (static_cast<std::size_t>(lengths[i]) > left) {
+      fail(errc::bad_offsets, "lengths[", i, "] is ", lengths[i], ", but must be 0 to ", left, ", the ids left");
+    }
+    left -= static_cast<std::size_t>(lengths[i]);
+  }
+  if (left != 0) {
+    fail(errc::bad_offsets, "the lengths add up to ", bags.ids().size() - left, ", but there are ", bags.ids().size(),
+         " ids");
+  }
+}
+
+inline void check_weights(std::size_t weights, std::size_t ids, reduction op) {
+  if (weights == 0) return;
+  if (op == reduction::max) fail(errc::invalid_argument, "max pooling takes no weights");
+  if (weights != ids) fail(errc::size_mismatch, "there are ", weights, " weights for ", ids, " ids");
+}
+
+inline bag_batch checked_bags(const bag_batch& bags, reduction op) {
+  check_weights(bags.weights().size(), bags.ids().size(), op);
+  if (bags.grouped_by() == bag_batch::grouping::lengths) check_lengths(bags);
+  return bags.grouped_by() == bag_batch::grouping::offsets ? checked_offsets(bags) : bags;
+}
+
+inline output_matrix checked_output(output_matrix out, std::size_t rows, std::size_t dim) {
+  if (out.stride == 0) {
+    if (out.size != rows * dim) {
+      fail(errc::size_mismatch, "the output holds ", out.size, " values, but ", rows, " rows of dim ", dim, " need ",
+           rows * dim);
+    }
+    out.stride = dim;
+  } else if (out.stride < dim) {
+    fail(errc::size_mismatch, "the output stride is ", out.stride, ", below the dim of ", dim);
+  } else if (rows != 0 && (out.size < dim || (out.size - dim) / out.stride < rows - 1)) {
+    fail(errc::size_mismatch, "the output holds ", out.size, " values, too few for ", rows, " rows of dim ", dim,
+         " at stride ", out.stride);
+  }
+  return out;
+}
+
+/// A lookup whose sizes and offsets agree. Its ids are checked as they are used. A gather has bags of one.
+struct lookup {
+  lookup(const bag_batch& batch, reduction how, const output_matrix& into, const id_rules& rules, std::uint64_t rows,
+         std::size_t dim)
+      : bags(checked_bags(batch, how)),
+        op(how),
+        out(checked_output(into, batch.size(), dim)),
+        resolver(rules, rows, how != reduction::gather) {}
+
+  bag_batch bags;
+  reduction op;
+  output_matrix out;
+  id_resolver resolver;
+};
+
+/// A gather of rows that stay encoded, whose output has the right size.
+struct encoded_lookup {
+  encoded_lookup(index_span listed, std::span<std::byte> into, row_layout layout, const id_rules& rules,
+                 std::uint64_t rows, row_size size)
+      : ids(listed), resolver(rules, rows, false) {
+    const row_geometry geometry(layout, size, ids.size());
+    geometry.check_output(into.size());
+    out = geometry.slots(into.data());
+  }
+
+  index_span ids;
+  row_slots out;
+  id_resolver resolver;
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,128 @@
+// How a GPU thread reads a run of consecutive columns: in one vector load if it can, and decoded in registers.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <type_traits>
+
+#include "embshard/detail/cuda/arithmetic.cuh"
+#include "embshard/detail/cuda/tuning.cuh"
+#include "embshard/precision/precision.hpp"
+
+namespace embshard::detail {
+
+/// What the parameters of a row must start on to be read in one load.
+constexpr std::size_t param_alignment(std::size_t bytes) { return std::gcd(bytes, std::size_t{8}); }
+
+/// Whether rows that start so can take a decoder's aligned loads.
+inline bool is_aligned_for_loads(std::uintptr_t codes, std::size_t code_stride, std::uintptr_t params,
+                                 std::size_t param_stride, row_size size) {
+  return (codes | code_stride) % 16 == 0 &&
+         (size.params == 0 || (params | param_stride) % param_alignment(size.params) == 0);
+}
+
+template <class Rows>
+bool is_aligned_for_loads(const Rows& rows, row_size size) {
+  return is_aligned_for_loads(address_of(rows.codes), rows.code_stride, address_of(rows.params), rows.param_stride,
+                              size);
+}
+
+template <class P>
+concept unpacks_words = requires(float* values) { P::unpack_word(0U, values); } && 32 % P::bits == 0 &&
+                        scale_block_of<P> % (32 / P::bits) == 0;
+
+/// Decodes whole words, by `P::unpack_word`.
+template <class P>
+struct word_decoder {
+  static constexpr unsigned word_columns = 32 / P::bits;
+  /// 16 bytes, unless that would take too many registers or reach into a second scale block.
+  static constexpr unsigned columns =
+      std::gcd(std::size_t{std::min(4 * word_columns, cuda_tuning::lane_columns)}, scale_block_of<P>);
+  static constexpr unsigned words = columns / word_columns;
+
+  struct alignas(4 * words) loaded {
+    std::uint32_t word[words];
+  };
+
+  /// Rows start on 16 bytes, and are readable up to a multiple of 16.
+  __device__ static loaded load_aligned(const std::byte* codes, unsigned first) {
+    using vector = std::conditional_t<words == 4, uint4, std::conditional_t<words == 2, uint2, unsigned>>;
+    return bit_cast<loaded>(__ldg(reinterpret_cast<const vector*>(codes + first / word_columns * 4)));
+  }
+
+  /// Reads no byte past `count` columns.
+  __device__ static loaded load(const std::byte* codes, unsigned first, unsigned count) {
+    const auto* from = reinterpret_cast<const unsigned char*>(codes + first / word_columns * 4);
+    const unsigned bytes = (count * P::bits + 7) / 8;
+    loaded run = {};
+    if ((address_of(from) | bytes) % 4 == 0) {
+#pragma unroll
+      for (unsigned word = 0; word < words; ++word) {
+        if (4 * word < bytes) run.word[word] = __ldg(reinterpret_cast<const unsigned*>(from) + word);
+      }
+      return run;
+    }
+#pragma unroll 1
+    for (const unsigned char* byte = from + bytes; byte != from;) {
+#pragma unroll
+      for (unsigned word = words - 1; word > 0; --word)
+        run.word[word] = __funnelshift_l(run.word[word - 1], run.word[word], 8);
+      run.word[0] = run.word[0] << 8 | __ldg(--byte);
+    }
+    return run;
+  }
+
+  /// Calls `use(column in the run, code)`.
+  template <class Use>
+  __device__ static void unpack(const loaded& run, Use use) {
+#pragma unroll
+    for (unsigned word = 0; word < words; ++word) {
+      float codes[word_columns];
+      P::unpack_word(run.word[word], codes);
+#pragma unroll
+      for (unsigned i = 0; i < word_columns; ++i) use(word * word_columns + i, codes[i]);
+    }
+  }
+};
+
+/// Decodes by `P::code`, for any precision.
+template <class P>
+struct column_decoder {
+  static constexpr unsigned columns = std::gcd(std::size_t{4}, scale_block_of<P>);
+
+  struct loaded {
+    float code[columns];
+  };
+
+  __device__ static loaded load(const std::byte* codes, unsigned first, unsigned count) {
+    loaded run;
+#pragma unroll
+    for (unsigned i = 0; i < columns; ++i) run.code[i] = i < count ? P::code(codes, first + i) : 0;
+    return run;
+  }
+
+  template <class Use>
+  __device__ static void unpack(const loaded& run, Use use) {
+#pragma unroll
+    for (unsigned i = 0; i < columns; ++i) use(i, run.code[i]);
+  }
+};
+
+template <class P>
+using decoder_for = std::conditional_t<unpacks_words<P>, word_decoder<P>, column_decoder<P>>;
+
+/// The value that a gather gives.
+template <class Params>
+__device__ float decoded(float code, [[maybe_unused]] const Params& params) {
+  if constexpr (has_bias<Params>) {
+    return exact::fma(static_cast<float>(params.scale), code, static_cast<float>(params.bias));
+  } else if constexpr (has_scale<Params>) {
+    return exact::mul(static_cast<float>(params.scale), code);
+  } else {
+    return code;
+  }
+}
+
+}  // namespace embshard::detail

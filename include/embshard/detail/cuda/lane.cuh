@@ -1,0 +1,166 @@
+// What one GPU thread does with the rows of a bag: load its share of their columns, decode them, pool them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "embshard/detail/cuda/decode.cuh"
+#include "embshard/detail/cuda/round.cuh"
+
+namespace embshard::detail {
+
+/// The columns that one thread looks after, and their running results.
+/// A run is the columns of one load. In a bag, 16-bit rows take two, or finding a row would cost as much as adding it.
+template <class P, unsigned Runs = (P::bits == 16 && unpacks_words<P> ? 2 : 1)>
+class lane {
+  using decoder = decoder_for<P>;
+  using params = params_of<P>;
+
+ public:
+  static constexpr unsigned run_columns = decoder::columns;
+  static constexpr unsigned runs = Runs;
+  static constexpr unsigned columns = runs * run_columns;
+
+  float results[runs][run_columns] = {};
+
+  /// Where a lane's runs are. One that lies past the end reads the band's first columns, which spares the row loop a
+  /// test.
+  struct place {
+    unsigned first[runs];
+    unsigned band_start, band_columns;
+    bool is_aligned;
+  };
+
+  /// Adds as many of the first rows as can be in flight together, and drops them from the list.
+  __device__ void add_batches(row_list& rows, const place& own) {
+    if constexpr (unpacks_words<P>) {
+      if (own.is_aligned) rows.is_weighted ? add_aligned<true>(rows, own) : add_aligned<false>(rows, own);
+    }
+  }
+
+  __device__ void add_each(row_list rows, const place& own) {
+#pragma unroll 1
+    for (; rows.count != 0; rows.drop(1)) add_row<true>(load(rows[0], own), rows.is_weighted ? rows.weights[0] : 1);
+  }
+
+  /// Adds those of the rows that are live, with all their loads in flight at once.
+  template <unsigned Count>
+  __device__ void add_together(const row_ref (&rows)[Count], const float (&weights)[Count], const place& own) {
+    loaded_row loaded[Count];
+#pragma unroll
+    for (unsigned i = 0; i < Count; ++i) {
+      if (rows[i].is_live()) loaded[i] = load(rows[i], own);
+    }
+#pragma unroll
+    for (unsigned i = 0; i < Count; ++i) {
+      if (rows[i].is_live()) add_row<true>(loaded[i], weights[i]);
+    }
+  }
+
+  /// Ends a chunk of a sum.
+  __device__ void add_bias() {
+    if constexpr (has_bias<params>)
+      for_each_result(
+          [&](float& result, unsigned run, unsigned /*column*/) { result = exact::add(result, bias_[run]); });
+  }
+
+  /// A gather is the maximum of one row. `is_started` says whether the bag has had a live row.
+  __device__ void take_max(const row_list& rows, const place& own, bool& is_started) {
+#pragma unroll 1
+    for (unsigned i = 0; i < rows.count; ++i, is_started = true) {
+      const loaded_row row = load(rows[i], own);
+#pragma unroll
+      for (unsigned run = 0; run < runs; ++run) {
+        decoder::unpack(row.codes[run], [&](unsigned column, float code) {
+          results[run][column] = exact::max(decoded(code, row.factors[run]), results[run][column], !is_started);
+        });
+      }
+    }
+  }
+
+  /// Calls `use(result, run, column in the run)`.
+  template <class Use>
+  __device__ void for_each_result(Use use) {
+#pragma unroll
+    for (unsigned i = 0; i < columns; ++i)
+      use(results[i / run_columns][i % run_columns], i / run_columns, i % run_columns);
+  }
+
+ private:
+  struct loaded_row {
+    typename decoder::loaded codes[runs];
+    params factors[runs];
+  };
+
+  __device__ static constexpr unsigned rows_in_flight() {
+    constexpr unsigned row_registers =
+        runs * (sizeof(typename decoder::loaded) + (has_scale<params> ? sizeof(params) + 3 : 0)) / 4;
+    constexpr unsigned fitting = (cuda_tuning::current().lane_registers - columns) / row_registers;
+    return fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1;
+  }
+
+  __device__ static loaded_row load_aligned(const row_ref row, const place& own) {
+    // Parameters of this size come in whole numbers, so `is_aligned_for_loads` has vouched for this much.
+    constexpr std::size_t alignment = sizeof(params) % 8 == 0   ? 8
+                                      : sizeof(params) % 4 == 0 ? 4
+                                      : sizeof(params) % 2 == 0 ? 2
+                                                                : 1;
+    const auto* aligned = static_cast<const std::byte*>(__builtin_assume_aligned(row.params, alignment));
+
+    loaded_row loaded;
+#pragma unroll
+    for (unsigned run = 0; run < runs; ++run) {
+      loaded.codes[run] = decoder::load_aligned(row.codes, own.first[run]);
+      loaded.factors[run] = P::params(aligned, own.band_start + own.first[run]);
+    }
+    return loaded;
+  }
+
+  __device__ static loaded_row load(const row_ref row, const place& own) {
+    if constexpr (unpacks_words<P>) {
+      if (own.is_aligned) return load_aligned(row, own);
+    }
+    loaded_row loaded;
+#pragma unroll
+    for (unsigned run = 0; run < runs; ++run) {
+      loaded.codes[run] =
+          decoder::load(row.codes, own.first[run], ::min(run_columns, own.band_columns - own.first[run]));
+      loaded.factors[run] = P::params(row.params, own.band_start + own.first[run]);
+    }
+    return loaded;
+  }
+
+  /// Memory answers late, so several rows are asked for before the first is used.
+  template <bool IsWeighted>
+  __device__ void add_aligned(row_list& rows, const place& own) {
+#pragma unroll 1
+    for (; rows.count >= rows_in_flight(); rows.drop(rows_in_flight())) {
+      loaded_row loaded[rows_in_flight()];
+#pragma unroll
+      for (unsigned i = 0; i < rows_in_flight(); ++i) loaded[i] = load_aligned(rows[i], own);
+#pragma unroll
+      for (unsigned i = 0; i < rows_in_flight(); ++i) add_row<IsWeighted>(loaded[i], IsWeighted ? rows.weights[i] : 1);
+    }
+  }
+
+  template <bool IsWeighted>
+  __device__ void add_row(const loaded_row& row, float weight) {
+#pragma unroll
+    for (unsigned run = 0; run < runs; ++run) {
+      float scale = weight;
+      if constexpr (has_scale<params>) scale = static_cast<float>(row.factors[run].scale);
+      if constexpr (has_scale<params> && IsWeighted) scale = exact::mul(weight, scale);
+      if constexpr (has_bias<params>) {
+        const auto bias = static_cast<float>(row.factors[run].bias);
+        bias_[run] = IsWeighted ? exact::fma(weight, bias, bias_[run]) : exact::add(bias, bias_[run]);
+      }
+      decoder::unpack(row.codes[run], [&](unsigned column, float code) {
+        results[run][column] = exact::fma(scale, code, results[run][column]);
+      });
+    }
+  }
+
+  float bias_[runs] = {};
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,196 @@
+// Counts one reader's lookups into its statistics.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "embshard/detail/base/checked_lookup.hpp"
+#include "embshard/detail/load/snapshot.hpp"
+#include "embshard/serving/statistics.hpp"
+
+namespace embshard::detail {
+
+inline std::uint64_t nanoseconds_since(std::chrono::steady_clock::time_point start) {
+  return static_cast<std::uint64_t>(std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count());
+}
+
+/// Does nothing without statistics.
+class lookup_meter {
+ public:
+  lookup_meter(statistics* totals, const snapshot& table) : table_(table) {
+    if (totals == nullptr) return;
+    hooks_ = totals->registry_.hooks;
+    counters_ = totals->registry_.open(table.name, tier_labels(table));
+    for (const band& columns : table.bands) {
+      for (const slice& part : columns.slices) add_span(part);
+    }
+    tallies_.resize(table.tier_names.size());
+    for (std::size_t tier = 0; tier < tallies_.size(); ++tier) {
+      const auto is_there = [&](const slice& part) { return part.tier == tier; };
+      for (const band& columns : table.bands)
+        tallies_[tier].bands += std::any_of(columns.slices.begin(), columns.slices.end(), is_there) ? 1U : 0U;
+    }
+  }
+
+  /// By tier, or null.
+  [[nodiscard]] tier_counters* tiers() const { return counters_ != nullptr ? counters_->tiers.data() : nullptr; }
+
+  /// Runs and times a lookup of `ids` ids.
+  template <class Work>
+  lookup_result lookup(std::size_t ids, Work work) {
+    if (counters_ == nullptr) return work();
+    const timed_range range(*this);
+    const lookup_result result = counting_errors(work);
+    count_hits();
+    counters_->ids += ids;
+    counters_->bad_ids += result.bad_ids;
+    counters_->missing += result.missing;
+    return result;
+  }
+
+  template <class Work>
+  decltype(auto) counting_errors(Work work) {
+    try {
+      return work();
+    } catch (...) {
+      if (counters_ != nullptr) counters_->errors[static_cast<std::size_t>(current_errc())] += 1;
+      count_hits();
+      throw;
+    }
+  }
+
+  /// The ids since the last call, less the rows that were fetched for them, are hits.
+  void count_hits() {
+    for (std::size_t tier = 0; tier < tallies_.size(); ++tier) {
+      tally& last = tallies_[tier];
+      tier_counters& now = tiers()[tier];
+      const std::uint64_t ids = now.ids - last.ids, misses = now.misses - last.misses;
+      if (ids != 0) now.hits += ids - std::min(ids, last.bands == 1 ? misses : ceil_div(misses, last.bands));
+      last.ids = now.ids, last.misses = now.misses;
+    }
+  }
+
+  /// For the lookup under way, whose rows a prefetch has fetched.
+  void take_misses_of(const lookup_meter& prefetch) {
+    for (std::size_t tier = 0; tier < std::min(tallies_.size(), prefetch.tallies_.size()); ++tier)
+      tallies_[tier].misses -= prefetch.tiers()[tier].misses - prefetch.tallies_[tier].misses;
+  }
+
+  /// Deals the ids of a lookup out to the tiers.
+  void count_by_tier(index_span ids, const id_resolver& resolver) {
+    if (counters_ == nullptr) return;
+    const bool are_rows = resolver.is_plain() && !resolver.saw_bad_id();
+    if (are_rows && count_by_tier(ids.size())) return;
+    if (are_rows && spans_.size() <= 4) {
+      for (const tier_span& span : spans_) tiers()[span.tier].ids += count_within(ids, span.rows);
+      return;
+    }
+    for (std::size_t position = 0; position < ids.size(); ++position) {
+      const std::int64_t row = resolver.row_of(ids[position]);
+      for (const tier_span& span : spans_)
+        tiers()[span.tier].ids += span.rows.contains(static_cast<std::uint64_t>(row)) ? 1U : 0U;
+    }
+  }
+
+  /// For ids that it does not see. False unless each tier has a part of all rows or of none.
+  bool count_by_tier(std::size_t ids) {
+    const auto is_whole = [&](const tier_span& span) { return span.rows.size() == table_.rows; };
+    if (!std::all_of(spans_.begin(), spans_.end(), is_whole)) return false;
+    for (const tier_span& span : spans_) tiers()[span.tier].ids += ids;
+    return true;
+  }
+
+  /// What only a GPU has counted.
+  void count_from_gpu(const lookup_result& found) {
+    if (counters_ == nullptr) return;
+    counters_->bad_ids += found.bad_ids;
+    counters_->missing += found.missing;
+  }
+
+ private:
+  struct tier_span {
+    std::size_t tier;
+    index_range rows;
+  };
+
+  /// A tier's counts at the last `count_hits`.
+  struct tally {
+    std::uint64_t ids = 0, misses = 0, bands = 0;
+  };
+
+  class timed_range {
+   public:
+    explicit timed_range(lookup_meter& meter) : meter_(meter) {
+      if (meter.hooks_.begin != nullptr) meter.hooks_.begin(meter.table_.name.c_str());
+    }
+    timed_range(const timed_range&) = delete;
+    timed_range& operator=(const timed_range&) = delete;
+    ~timed_range() {
+      meter_.counters_->lookups += 1;
+      meter_.counters_->latency.record(nanoseconds_since(start_));
+      if (meter_.hooks_.end != nullptr) meter_.hooks_.end();
+    }
+
+   private:
+    lookup_meter& meter_;
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  };
+
+  /// Empty for a tier that has none of the table.
+  static std::vector<std::string> tier_labels(const snapshot& table) {
+    const auto& names = table.tier_names;
+    std::vector<std::string> labels(names.size());
+    for (const band& columns : table.bands) {
+      for (const slice& part : columns.slices) {
+        const auto earlier = std::count(names.data(), &names[part.tier], names[part.tier]);
+        labels[part.tier] = concat(names[part.tier], earlier == 0 ? "" : concat("#", earlier + 1));
+      }
+    }
+    return labels;
+  }
+
+  /// Keeps the spans of a tier apart from each other, so that an id counts once however many bands it has there.
+  void add_span(const slice& part) {
+    index_range rows = part.rows;
+    std::erase_if(spans_, [&](const tier_span& span) {
+      if (span.tier != part.tier || span.rows.begin > part.rows.end || span.rows.end < part.rows.begin) return false;
+      rows = {std::min(rows.begin, span.rows.begin), std::max(rows.end, span.rows.end)};
+      return true;
+    });
+    spans_.push_back({part.tier, rows});
+  }
+
+  /// In stretches of a fixed length, which compilers turn into vectors.
+  template <class Index>
+  static std::uint64_t count_within(const std::byte* ids, std::size_t count, index_range rows) {
+    const auto is_within = [&](std::size_t i) {
+      const std::uint64_t row = load_unaligned<Index>(ids + i * sizeof(Index));
+      return ((row - rows.end) & ~(row - rows.begin)) >> 63;
+    };
+    std::uint64_t found = 0;
+    std::size_t i = 0;
+    for (; i + 16 <= count; i += 16) {
+      for (std::size_t j = 0; j < 16; ++j) found += is_within(i + j);
+    }
+    for (; i < count; ++i) found += is_within(i);
+    return found;
+  }
+
+  static std::uint64_t count_within(index_span ids, index_range rows) {
+    return ids.is_wide() ? count_within<std::uint64_t>(ids.at(0), ids.size(), rows)
+                         : count_within<std::uint32_t>(ids.at(0), ids.size(), rows);
+  }
+
+  const snapshot& table_;
+  range_hooks hooks_;
+  std::shared_ptr<reader_counters> counters_;
+  std::vector<tier_span> spans_;
+  std::vector<tally> tallies_;
+};
+
+}  // namespace embshard::detail

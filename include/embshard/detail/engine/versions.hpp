@@ -1,0 +1,120 @@
+// The versions of a live model, and which of them readers still use. A reader takes no lock and never waits.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/engine/engine.hpp"
+#include "embshard/detail/engine/row_layer.hpp"
+
+namespace embshard::detail {
+
+struct model;
+
+struct table_version {
+  std::shared_ptr<const snapshot> table;  ///< Another one after a move or a replacement.
+  table_changes changes = {};
+};
+
+struct model_version {
+  std::uint64_t number = 0;
+  std::vector<table_version> tables;
+  std::shared_ptr<const model> whole;  ///< The same tables, with their features.
+};
+
+/// One reader's place, which holds the version that it uses: a hazard pointer.
+struct alignas(64) hazard_slot {
+  std::atomic<const model_version*> held = nullptr;
+  std::mutex mutex;                    ///< Guards `engines`.
+  std::vector<const engine*> engines;  ///< Whose work on a GPU outlasts their calls.
+};
+
+class version_registry {
+ public:
+  /// The updater keeps each version until it is neither current nor held.
+  std::atomic<const model_version*> current = nullptr;
+  std::shared_ptr<void> keeper;  ///< Of the versions, once the updater is gone.
+
+  std::shared_ptr<hazard_slot> take_slot() {
+    auto slot = std::make_shared<hazard_slot>();
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(slots_, [](const auto& other) { return other.expired(); });
+    slots_.push_back(slot);
+    return slot;
+  }
+
+  [[nodiscard]] std::vector<std::shared_ptr<hazard_slot>> slots() const {
+    std::vector<std::shared_ptr<hazard_slot>> taken;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& slot : slots_) {
+      if (auto kept = slot.lock()) taken.push_back(std::move(kept));
+    }
+    return taken;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<std::weak_ptr<hazard_slot>> slots_;
+};
+
+/// A reader's or a prefetch's way to the versions.
+class version_pin {
+ public:
+  explicit version_pin(std::shared_ptr<version_registry> registry)
+      : registry_(std::move(registry)), slot_(registry_->take_slot()) {}
+  version_pin(const version_pin&) = delete;
+  version_pin& operator=(const version_pin&) = delete;
+  ~version_pin() { release(); }
+
+  [[nodiscard]] const std::shared_ptr<version_registry>& registry() const { return registry_; }
+
+  /// Holds the current version in place of any other.
+  const model_version& hold() {
+    for (const model_version* seen = registry_->current;;) {
+      slot_->held = seen;
+      const model_version* again = registry_->current;
+      if (again == seen) return *seen;
+      seen = again;
+    }
+  }
+
+  void release() noexcept { slot_->held.store(nullptr, std::memory_order_release); }
+
+  /// The updater waits for these before it writes to rows that an older version read.
+  void watch(std::vector<const engine*> engines) noexcept {
+    const std::scoped_lock lock(slot_->mutex);
+    slot_->engines = std::move(engines);
+  }
+
+  /// Waits for the watched engines in the updater's place, since they are about to go.
+  void leave() noexcept {
+    const std::scoped_lock lock(slot_->mutex);
+    for (const engine* worker : std::exchange(slot_->engines, {})) worker->finish_work();
+  }
+
+ private:
+  std::shared_ptr<version_registry> registry_;
+  std::shared_ptr<hazard_slot> slot_;
+};
+
+/// Releases a pin, if there is one, at the end of a scope.
+class pin_guard {
+ public:
+  explicit pin_guard(version_pin* pin) : pin_(pin) {}
+  pin_guard(const pin_guard&) = delete;
+  pin_guard& operator=(const pin_guard&) = delete;
+  ~pin_guard() {
+    if (pin_ != nullptr) pin_->release();
+  }
+
+  void keep() { pin_ = nullptr; }
+
+ private:
+  version_pin* pin_;
+};
+
+}  // namespace embshard::detail

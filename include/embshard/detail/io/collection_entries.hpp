@@ -1,0 +1,122 @@
+// The entries of a saved collection's manifest, and their table files. Needs xxHash's header and nlohmann/json.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <numeric>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/io/json_fields.hpp"
+#include "embshard/io/table_file.hpp"
+#include "embshard/serving/collection.hpp"
+
+namespace embshard::detail {
+
+inline constexpr std::string_view pooling_names[] = {"sum", "mean", "max"};
+inline constexpr std::string_view bad_id_names[] = {"raise", "skip", "row_zero"};
+
+/// The ids of a virtual table are stored as a table whose two columns are their halves.
+struct id_column : fp32 {
+  static std::string name() { return "ids"; }  // NOLINT(bugprone-derived-method-shadowing-base-method)
+};
+
+/// The stored rows of a table as a source, on whatever tiers they are.
+inline matrix_source source_over(const lease& table) {
+  const std::size_t row_bytes = table.format().size(table.dim()).total();
+  const auto read = [row_bytes, rows = std::make_shared<reader>(lease(by_row(*snapshot_of(table))).reader())](
+                        std::uint64_t first, std::span<std::byte> out) {
+    std::vector<std::int64_t> ids(out.size() / row_bytes);
+    std::iota(ids.begin(), ids.end(), static_cast<std::int64_t>(first));
+    rows->gather_encoded(ids, out, {}, {}, {.absent = on_miss::raise});
+  };
+  matrix_source source{table.name(), table.rows(), table.dim(), table.format(), read};
+  if (const std::shared_ptr<const virtual_index> index = snapshot_of(table)->ids) {
+    const auto read_ids = [index](std::uint64_t first, std::span<std::int64_t> out) {
+      index->map.for_each([&](std::int64_t id, std::int64_t row) {
+        if (const std::uint64_t place = static_cast<std::uint64_t>(row) - first; place < out.size()) out[place] = id;
+      });
+    };
+    source.ids = std::make_shared<virtual_source>(virtual_source{index->buckets, read_ids});
+  }
+  return source;
+}
+
+inline nlohmann::ordered_json save_entry(const table_config& entry, const std::string& folder, const std::string& stem,
+                                         std::set<std::string>& written) {
+  const table_use& use = entry.use;
+  matrix_source rows = entry.source;
+  const std::shared_ptr<const virtual_source> index = std::exchange(rows.ids, nullptr);
+  if (!entry.precision.empty() && entry.precision != rows.format.name)
+    fail(errc::unsupported, "it is ", rows.format.name, ", and saving does not make it ", entry.precision,
+         ": save a collection that is built from it");
+  check_use(use, rows.format, rows.dim, index != nullptr ? index->buckets.id_count : rows.rows, index != nullptr);
+  if (!use.rules.pruning.is_identity())
+    fail(errc::unsupported, "a pruning map is not saved: take it out of the rules, and put it back after opening");
+  const auto save = [&](const matrix_source& source, const std::string& name) {
+    written.insert(name);
+    write_table_file(source, source.format, {}, {}, concat(folder, "/", name));
+    return name;
+  };
+  nlohmann::ordered_json json = {{"file", save(rows, stem + ".embshard")},
+                                 {"pooling", pooling_names[static_cast<std::size_t>(use.mode)]},
+                                 {"features", use.features},
+                                 {"bad_ids", bad_id_names[static_cast<std::size_t>(use.rules.bad_ids)]},
+                                 {"default_row", use.default_row}};
+  if (use.rules.padding_idx) json["padding_idx"] = *use.rules.padding_idx;
+  if (use.rules.wraps_negative) json["wraps_negative"] = true;
+  if (index != nullptr) {
+    std::vector<std::int64_t> ids(rows.rows);
+    index->read(0, ids);
+    std::vector<std::uint64_t> counts(index->buckets.count());
+    for (std::size_t bucket = 0; bucket < counts.size(); ++bucket)
+      counts[bucket] = index->buckets.starts[bucket + 1] - index->buckets.starts[bucket];
+    const matrix_source column = matrix(rows.name, table_view<id_column>(std::as_bytes(std::span(ids)), 2));
+    json["virtual"] = {
+        {"file", save(column, stem + "-1.embshard")}, {"id_count", index->buckets.id_count}, {"buckets", counts}};
+  }
+  return json;
+}
+
+/// Whether a name is one that `save_collection` gives.
+inline bool is_saved_table(std::string_view name) {
+  return name.starts_with("saved-") && name.ends_with(".embshard") &&
+         name.find_first_not_of("-0123456789", 6) == name.size() - 9;
+}
+
+inline table_file open_listed(const json_field& entry, const std::string& folder) {
+  const std::string name = entry["file"].text();
+  if (name.find('/') != std::string::npos) entry["file"].refuse("must name a file in the collection's own folder");
+  return table_file(concat(folder, "/", name));
+}
+
+inline table_config open_entry(const json_field& entry, const std::string& folder,
+                               function_ref<matrix_source(const table_file&)> source_of) {
+  entry.expect_keys(
+      {"file", "pooling", "features", "bad_ids", "default_row", "padding_idx", "wraps_negative", "virtual"});
+  table_config table{source_of(open_listed(entry, folder))};
+  table.use = {static_cast<pooling>(entry["pooling"].one_of(pooling_names)),
+               entry["features"].each(&json_field::text),
+               {.bad_ids = static_cast<on_bad_id>(entry["bad_ids"].one_of(bad_id_names))},
+               entry["default_row"].each([](const json_field& value) { return static_cast<float>(value.number()); })};
+  if (entry.has("padding_idx")) table.use.rules.padding_idx = entry["padding_idx"].integer();
+  table.use.rules.wraps_negative = entry.has("wraps_negative") && entry["wraps_negative"].flag();
+  if (!entry.has("virtual")) return table;
+
+  const json_field ids = entry["virtual"];
+  const matrix_source column = open_listed(ids, folder).matrix<id_column>();
+  if (column.rows != table.source.rows || column.dim != 2) ids.refuse("does not have an id for each row");
+  const auto read = [column](std::uint64_t first, std::span<std::int64_t> out) {
+    column.read(first, std::as_writable_bytes(out));
+  };
+  table.source.ids = std::make_shared<virtual_source>(
+      virtual_source{{ids["id_count"].count(), ids["buckets"].each(&json_field::integer), column.rows}, read});
+  return table;
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,59 @@
+// Tells what a file is from its first bytes, whatever it is called.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "embshard/detail/os/system.hpp"
+
+namespace embshard::detail {
+
+enum class file_kind : std::uint8_t { safetensors, npy, table };
+
+inline void refuse_lfs_pointer(std::string_view start, const std::string& path) {
+  if (start.starts_with("version https://git-lfs"))
+    fail(errc::bad_file, "'", path, "' is a Git LFS pointer, not the data: run `git lfs pull` in its repository");
+}
+
+/// Throws for anything else, and for the usual mistakes says what to do.
+inline file_kind kind_of(const system::file& file) {
+  std::string start(std::min<std::uint64_t>(file.size(), 32), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  if (start.starts_with("\x93NUMPY")) return file_kind::npy;
+  if (start.starts_with("EMBSHARD")) return file_kind::table;
+  // The length of a safetensors header may look like any signature, but its upper half is zero.
+  if (start.size() > 8 && start.compare(4, 4, std::string(4, '\0')) == 0 && start.find_first_of("{ \t\r\n", 8) == 8) {
+    return file_kind::safetensors;
+  }
+
+  const std::string name = concat("'", file.path(), "'");
+  refuse_lfs_pointer(start, file.path());
+  if (start.starts_with("PK\x03\x04") || (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
+    fail(errc::bad_file, name,
+         " is a zip archive or a pickle, such as .pt or .npz: load it in Python and save its "
+         "tensors with safetensors' save_file, or its tables with embshard-export");
+  }
+  if (start.size() <= 8) fail(errc::bad_file, name, " is truncated: its ", start.size(), " bytes hold no header");
+  fail(errc::bad_file, name, " is not a safetensors, npy or embshard table file");
+}
+
+/// The bytes of an array of this shape, or the largest number if that overflows.
+inline std::uint64_t array_bytes(std::span<const std::uint64_t> shape, std::uint64_t element_bytes) {
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return 0;
+  std::uint64_t bytes = element_bytes;
+  for (const std::uint64_t extent : shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) return ~std::uint64_t{0};
+  }
+  return bytes;
+}
+
+inline std::string shape_text(std::span<const std::uint64_t> shape) {
+  std::string text;
+  for (const std::uint64_t extent : shape) text += concat(text.empty() ? "" : ", ", extent);
+  return concat("[", text, "]");
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,149 @@
+// The header and the values of one of NumPy's .npy files.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "embshard/detail/io/file_kind.hpp"
+#include "embshard/detail/load/stored_matrix.hpp"
+
+namespace embshard::detail {
+
+/// A two-dimensional array of floats in an npy file.
+class npy_array {
+ public:
+  static constexpr std::size_t max_header_bytes = 65535;
+
+  explicit npy_array(const std::string& path) : file_(std::make_shared<system::file>(system::file::open(path))) {
+    if (kind_of(*file_) != file_kind::npy) refuse(errc::bad_file, "is not an npy file");
+    const std::string header = read_header();
+    parse_type(value_of(header, "descr"));
+    is_column_major_ = value_of(header, "fortran_order").starts_with("True");
+    parse_shape(value_of(header, "shape"));
+    if (array_bytes(shape_, element_bytes_) > file_->size() - data_offset_) {
+      refuse(errc::bad_file, "is truncated: its ", file_->size() - data_offset_,
+             " bytes of data are too few for shape ", shape_text(shape_));
+    }
+  }
+
+  [[nodiscard]] std::uint64_t rows() const { return shape_[0]; }
+  [[nodiscard]] std::size_t dim() const { return shape_[1]; }
+  [[nodiscard]] std::size_t element_bytes() const { return element_bytes_; }
+  [[nodiscard]] bool is_half() const { return element_bytes_ == 2; }
+
+  /// Where its rows lie, if they are little-endian FP16 or FP32 as they are.
+  [[nodiscard]] std::optional<stored_rows> rows_in_place() const {
+    if ((is_column_major_ && rows() > 1 && dim() > 1) || is_big_endian_ || element_bytes_ == 8) return std::nullopt;
+    stored_rows stored{{dim() * element_bytes_, 0}};
+    add_run(stored.runs, file_, data_offset_, rows(), stored.size.codes);
+    return stored;
+  }
+
+  /// Fills `out` with little-endian rows of FP16, or else of FP32.
+  void read(std::uint64_t first, std::span<std::byte> out) const {
+    const std::size_t out_bytes = is_half() ? 2 : 4;
+    const std::size_t count = out.size() / out_bytes / dim();
+    std::vector<std::byte> stored(count * dim() * element_bytes_);
+    if (is_column_major_) {
+      for (std::size_t column = 0; column < dim(); ++column) {
+        file_->read(data_offset_ + (column * rows() + first) * element_bytes_,
+                    std::span(stored).subspan(column * count * element_bytes_, count * element_bytes_));
+      }
+    } else {
+      file_->read(data_offset_ + first * dim() * element_bytes_, stored);
+    }
+    for (std::size_t row = 0; row < count; ++row) {
+      for (std::size_t column = 0; column < dim(); ++column) {
+        std::byte* value = &stored[(is_column_major_ ? column * count + row : row * dim() + column) * element_bytes_];
+        if (is_big_endian_) std::reverse(value, value + element_bytes_);
+        if (element_bytes_ == 8) store_unaligned(value, narrowed(load_unaligned<double>(value), first + row));
+        std::memcpy(&out[(row * dim() + column) * out_bytes], value, out_bytes);
+      }
+    }
+  }
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void refuse(errc code, const Parts&... parts) const {
+    fail(code, "'", file_->path(), "' ", parts...);
+  }
+
+  [[nodiscard]] float narrowed(double wide, std::uint64_t row) const {
+    const auto value = static_cast<float>(wide);
+    const bool was_finite = (bit_cast<std::uint64_t>(wide) >> 52 & 0x7ffU) != 0x7ffU;
+    if (was_finite && !is_finite(value)) refuse(errc::bad_value, "has a value in row ", row, " that overflows FP32");
+    return value;
+  }
+
+  std::string read_header() {
+    std::byte start[12];
+    file_->read(0, start);
+    const auto version = static_cast<unsigned>(start[6]);
+    if (version < 1 || version > 3) refuse(errc::unsupported, "has npy version ", version, ", not 1, 2 or 3");
+    const std::size_t length =
+        version == 1 ? load_unaligned<std::uint16_t>(start + 8) : load_unaligned<std::uint32_t>(start + 8);
+    if (length > max_header_bytes)
+      refuse(errc::bad_file, "claims a header of ", length, " bytes; the limit is ", max_header_bytes);
+    data_offset_ = (version == 1 ? 10 : 12) + length;
+    std::string header(length, '\0');
+    file_->read(data_offset_ - length, std::as_writable_bytes(std::span(header)));
+    std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\n' || letter == '\t'; });
+    std::replace(header.begin(), header.end(), '"', '\'');
+    return header;
+  }
+
+  /// The header, a Python dictionary, from the value of `key` on.
+  [[nodiscard]] std::string_view value_of(std::string_view header, std::string_view key) const {
+    const std::string label = concat("'", key, "':");
+    const std::size_t found = header.find(label);
+    if (found == std::string_view::npos) refuse(errc::bad_file, "is damaged: its header has no '", key, "'");
+    return header.substr(found + label.size());
+  }
+
+  void parse_type(std::string_view text) {
+    const std::string_view type = text.substr(0, text.find(','));
+    for (const std::size_t bytes : {2U, 4U, 8U}) {
+      if (type.starts_with(concat("'<f", bytes, "'")) || type.starts_with(concat("'>f", bytes, "'")))
+        element_bytes_ = bytes;
+    }
+    if (element_bytes_ == 0)
+      refuse(errc::unsupported, "holds ", type.substr(0, 20), ", not float16, float32 or float64");
+    is_big_endian_ = type[1] == '>';
+  }
+
+  void parse_shape(std::string_view text) {
+    const auto skip = [&](char letter) {
+      const bool is_there = text.starts_with(letter);
+      text.remove_prefix(is_there ? 1 : 0);
+      return is_there;
+    };
+    skip('(');
+    while (!skip(')')) {
+      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), shape_.emplace_back());
+      if (status != std::errc{}) refuse(errc::bad_file, "is damaged: its shape is not a tuple of whole numbers");
+      text.remove_prefix(static_cast<std::size_t>(end - text.data()));
+      skip('L');  // Python 2 marked long integers.
+      skip(',');
+    }
+    if (shape_.size() != 2) refuse(errc::size_mismatch, "has shape ", shape_text(shape_), ", not [rows, dim]");
+    if (dim() == 0 || dim() > max_dim) refuse(errc::unsupported, "has dim ", dim(), ", not 1 to ", max_dim);
+  }
+
+  std::shared_ptr<const system::file> file_;
+  std::vector<std::uint64_t> shape_;
+  std::uint64_t data_offset_ = 0;
+  std::size_t element_bytes_ = 0;
+  bool is_big_endian_ = false;
+  bool is_column_major_ = false;
+};
+
+}  // namespace embshard::detail

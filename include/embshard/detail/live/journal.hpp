@@ -1,0 +1,214 @@
+// The journal file, as docs/file-format.md specifies it: a header, then records with checksums. Needs xxHash's header.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/os/atomic_file.hpp"
+#include "embshard/detail/storage/table_format.hpp"
+
+namespace embshard::detail {
+
+inline std::string journal_path(const std::string& directory) { return directory + "/journal"; }
+
+struct journal_header {
+  static constexpr std::array<char, 8> own_magic = {'E', 'M', 'B', 'S', 'J', 'R', 'N', 'L'};
+  static constexpr std::uint64_t current_format = 1;
+
+  std::array<char, 8> magic = own_magic;
+  std::uint64_t format = current_format;
+  std::uint64_t generation = 0;
+  /// All up to here has been acknowledged, so a fault there is damage, and not a write that was cut short.
+  std::uint64_t committed_bytes = 0;
+  std::uint64_t checksum = 0;
+
+  [[nodiscard]] std::uint64_t own_checksum() const { return XXH3_64bits(this, sizeof(*this) - sizeof(checksum)); }
+
+  [[nodiscard]] std::span<const std::byte> sealed() {
+    checksum = own_checksum();
+    return std::as_bytes(std::span(this, 1));
+  }
+};
+
+/// A record is 64-bit words: its checksum, its length in words, a version, and then fields.
+class record_writer {
+ public:
+  explicit record_writer(std::uint64_t version) : words_{0, 0, version} {}
+
+  void number(std::uint64_t value) { words_.push_back(value); }
+  void text(std::string_view value) { list(std::span(value)); }
+
+  /// Its length in bytes, and then the bytes, padded to a word.
+  template <class T>
+  void list(std::span<T> values) {
+    number(values.size_bytes());
+    const std::size_t start = words_.size();
+    words_.resize(start + ceil_div(values.size_bytes(), 8));
+    if (!values.empty()) std::memcpy(&words_[start], values.data(), values.size_bytes());
+  }
+
+  [[nodiscard]] std::size_t bytes() const { return words_.size() * 8; }
+
+  /// `seed` ties it to its file and its place.
+  std::span<const std::byte> sealed(std::uint64_t seed) {
+    words_[1] = words_.size();
+    words_[0] = XXH3_64bits_withSeed(&words_[1], bytes() - 8, seed);
+    return std::as_bytes(std::span(words_));
+  }
+
+ private:
+  std::vector<std::uint64_t> words_;
+};
+
+class record_reader {
+ public:
+  record_reader(std::vector<std::uint64_t> words, std::string place)
+      : words_(std::move(words)), place_(std::move(place)) {}
+
+  [[nodiscard]] std::uint64_t version() const { return words_[2]; }
+  [[nodiscard]] bool has_more() const { return next_ < words_.size(); }
+
+  std::uint64_t number() { return take(1)[0]; }
+  std::string text() {
+    const std::span<const std::byte> field = bytes();
+    return {reinterpret_cast<const char*>(field.data()), field.size()};
+  }
+
+  std::span<const std::byte> bytes() {
+    const std::uint64_t size = number();
+    return std::as_bytes(take(size / 8 + (size % 8 != 0 ? 1 : 0))).first(size);
+  }
+
+  std::span<const std::uint64_t> words() {
+    const std::uint64_t size = number();
+    require(size % 8 == 0);
+    return take(size / 8);
+  }
+
+  void require(bool is_sane) const {
+    if (!is_sane) fail(errc::bad_file, place_, " does not fit the model");
+  }
+
+ private:
+  std::span<const std::uint64_t> take(std::uint64_t count) {
+    require(count <= words_.size() - next_);
+    return std::span(words_).subspan(std::exchange(next_, next_ + count), count);
+  }
+
+  std::vector<std::uint64_t> words_;
+  std::string place_;
+  std::size_t next_ = 3;
+};
+
+/// Goes through the records that are whole.
+class journal_reader {
+ public:
+  explicit journal_reader(const std::string& path) : file_(system::file::open(path)), size_(file_.size()) {
+    file_.read(0,
+               std::as_writable_bytes(std::span(&header_, 1)).first(std::min<std::uint64_t>(size_, sizeof(header_))));
+    if (size_ < 8 || header_.magic != journal_header::own_magic)
+      fail(errc::bad_file, "'", path, "' is not an embshard journal");
+    if (size_ < sizeof(header_) || header_.checksum != header_.own_checksum())
+      fail(errc::bad_file, "'", path, "' is damaged: the header fails its checksum");
+    if (header_.format != journal_header::current_format)
+      fail(errc::unsupported, "'", path, "' has format version ", header_.format, ", and this library reads version ",
+           journal_header::current_format);
+    if (size_ < header_.committed_bytes)
+      fail(errc::bad_file, "'", path, "' is truncated: it has ", size_, " of its ", header_.committed_bytes, " bytes");
+  }
+
+  [[nodiscard]] const journal_header& header() const { return header_; }
+  /// Of the last record that `next` gave.
+  [[nodiscard]] std::uint64_t end() const { return end_; }
+
+  std::optional<record_reader> next() {
+    std::string place = concat("'", file_.path(), "' is damaged: the record at byte ", end_);
+    std::vector<std::uint64_t> words(3);
+    const std::uint64_t words_left = (size_ - end_) / 8;
+    if (words_left >= words.size()) file_.read(end_, std::as_writable_bytes(std::span(words)));
+    if (words[1] >= words.size() && words[1] <= words_left) {
+      words.resize(words[1]);
+      file_.read(end_, std::as_writable_bytes(std::span(words)));
+      if (words[0] == XXH3_64bits_withSeed(&words[1], (words.size() - 1) * 8, header_.generation + end_)) {
+        end_ += words.size() * 8;
+        return record_reader(std::move(words), std::move(place));
+      }
+    }
+    if (end_ < header_.committed_bytes || end_ == sizeof(header_)) fail(errc::bad_file, place, " fails its checksum");
+    return std::nullopt;
+  }
+
+ private:
+  system::file file_;
+  std::uint64_t size_;
+  journal_header header_;
+  std::uint64_t end_ = sizeof(header_);
+};
+
+/// Adds records in two steps: `append` makes one durable, and it counts once it is acknowledged.
+class journal_writer {
+ public:
+  /// Goes on after the first `end` bytes. They are made durable, since a process that was killed may not have.
+  journal_writer(const std::string& path, std::uint64_t generation, std::uint64_t end)
+      : file_(system::file::open_for_update(path)), header_{.generation = generation, .committed_bytes = end} {
+    file_.sync();
+    file_.write(0, header_.sealed());
+    has_loose_end_ = file_.size() != end;
+  }
+
+  /// Replaces the file in one step.
+  static journal_writer create(const std::string& path, std::uint64_t generation, std::span<record_writer> records) {
+    journal_header header{.generation = generation, .committed_bytes = sizeof(journal_header)};
+    for (const record_writer& record : records) header.committed_bytes += record.bytes();
+    atomic_file draft(path);
+    draft.append(header.sealed());
+    std::uint64_t end = sizeof(header);
+    for (record_writer& record : records)
+      draft.append(record.sealed(generation + std::exchange(end, end + record.bytes())));
+    return {draft.publish(), header};
+  }
+
+  [[nodiscard]] std::uint64_t bytes() const { return header_.committed_bytes; }
+
+  /// Removes for good whatever was appended and not acknowledged.
+  void trim() {
+    if (!has_loose_end_) return;
+    file_.truncate(bytes());
+    file_.sync();
+    has_loose_end_ = false;
+  }
+
+  void append(record_writer& record) {
+    trim();
+    has_loose_end_ = true;
+    file_.write(bytes(), record.sealed(header_.generation + bytes()));
+    file_.sync();
+    appended_ = record.bytes();
+  }
+
+  void acknowledge() noexcept {
+    header_.committed_bytes += std::exchange(appended_, 0);
+    has_loose_end_ = false;
+    // The record counts without this, which only lets later damage to it be told from a crash.
+    file_.try_write(0, header_.sealed());
+  }
+
+ private:
+  journal_writer(system::file file, journal_header header) : file_(std::move(file)), header_(header) {}
+
+  system::file file_;
+  journal_header header_;
+  std::uint64_t appended_ = 0;
+  bool has_loose_end_ = false;
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,151 @@
+// A shard in a storage, with its updated rows read from the table's patch file. Its caches are in front of both.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/live/patch_file.hpp"
+#include "embshard/detail/load/snapshot.hpp"
+#include "embshard/detail/storage/file_session.hpp"
+#include "embshard/detail/storage/forwarded_requests.hpp"
+
+namespace embshard::detail {
+
+class patched_session final : public any_session {
+ public:
+  patched_session(const patch_file& patch, std::uint64_t first_row, std::unique_ptr<any_session> storage,
+                  std::unique_ptr<any_session> patches, read_context& context)
+      : patch_(patch),
+        first_row_(first_row),
+        kept_(std::move(storage), context.memory),
+        updated_(std::move(patches), context.memory),
+        set_aside_(context.memory) {}
+
+  void reserve(std::size_t requests) override {
+    kept_.reserve(requests);
+    updated_.reserve(requests);
+    set_aside_.reserve(requests);
+  }
+
+  [[nodiscard]] bool keeps_deadlines() const override { return kept_.session().keeps_deadlines(); }
+  void take_back() noexcept override { kept_.session().take_back(); }
+
+  [[nodiscard]] std::optional<host_rows> dense_view_for(index_span ids) const override {
+    return patch_.is_used() ? std::nullopt : kept_.session().dense_view_for(ids);
+  }
+
+  std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* refs) override {
+    if (!patch_.is_used()) return kept_.session().lend(wanted, refs);
+    set_aside_.reserve(wanted.size());
+    std::size_t kept = 0, aside = 0;
+    for (const wanted_row item : wanted)
+      (patch_.find(first_row_ + item.row) < 0 ? wanted[kept++] : set_aside_[aside++]) = item;
+    kept = kept_.session().lend(wanted.first(kept), refs).size();
+    const std::span left = wanted.first(kept + aside);
+    while (aside != 0) {
+      wanted_row& last = left[kept + aside - 1];
+      last = kept != 0 && left[kept - 1].position > set_aside_[aside - 1].position ? left[--kept] : set_aside_[--aside];
+    }
+    return left;
+  }
+
+  void submit(std::span<row_request> requests) override {
+    kept_.clear();
+    updated_.clear();
+    const bool is_used = patch_.is_used();
+    for (row_request& request : requests) {
+      const std::int64_t slot = is_used ? patch_.find(first_row_ + request.row) : -1;
+      if (slot < 0) kept_.add(request);
+      if (slot >= 0) updated_.add(request).row = static_cast<std::uint64_t>(slot);
+    }
+    ending_on_failure([&] {
+      kept_.submit();
+      updated_.submit();
+    });
+    is_kept_done_ = is_updated_done_ = false;
+  }
+
+  bool advance(deadline limit) override {
+    ending_on_failure([&] {
+      is_kept_done_ = is_kept_done_ || kept_.advance(limit);
+      // Waiting twice would keep the caller from rows that have come.
+      is_updated_done_ = is_updated_done_ || updated_.advance(is_kept_done_ ? limit : deadline{});
+    });
+    return is_kept_done_ && is_updated_done_;
+  }
+
+  void cancel() override {
+    updated_.cancel();
+    kept_.cancel();
+  }
+
+ private:
+  void ending_on_failure(function_ref<void()> work) {
+    try {
+      work();
+    } catch (...) {
+      cancel();
+      throw;
+    }
+  }
+
+  const patch_file& patch_;
+  std::uint64_t first_row_;
+  forwarded_requests kept_, updated_;
+  buffer<wanted_row> set_aside_;
+  bool is_kept_done_ = true, is_updated_done_ = true;
+};
+
+class patched_shard final : public any_shard, session_layer {
+ public:
+  patched_shard(const slice& part, const band& columns, const row_format& format, std::shared_ptr<patch_file> patch)
+      : shard_(part.owner),
+        rows_(part.rows),
+        patch_(std::move(patch)),
+        patches_{{patch_->stored(),
+                  {0, patch_->slots()},
+                  format.code_bytes(columns.columns.begin),
+                  columns.size,
+                  file_access::buffered},
+                 rows_.size()} {
+    patches_.files.is_direct = true;  // A reader's `path()` speaks of the table's own files.
+  }
+
+  [[nodiscard]] bool has_rows() const override { return true; }
+  void append(const host_rows& /*rows*/) override {}
+  shard_access seal() override { return {shard_place::storage}; }
+  void write(std::span<const std::uint64_t> rows, const host_rows& values) override { shard_->write(rows, values); }
+  void list_cached(std::vector<hot_row>& hot) const override { shard_->list_cached(hot); }
+
+  [[nodiscard]] std::unique_ptr<any_session> open(read_context& context) const override {
+    context.state.beneath_caches = this;
+    return layered(shard_->open(context), context);
+  }
+
+ private:
+  struct patch_storage {
+    shard_files files;
+    std::uint64_t rows;
+
+    [[nodiscard]] file_session open(read_context& context) const { return {files, rows, context}; }
+  };
+
+  [[nodiscard]] std::unique_ptr<any_session> over(std::unique_ptr<any_session> storage,
+                                                  read_context& context) const override {
+    return std::make_unique<patched_session>(*patch_, rows_.begin, std::move(storage),
+                                             open_any_session(patches_, context), context);
+  }
+
+  std::shared_ptr<any_shard> shard_;
+  index_range rows_;
+  std::shared_ptr<patch_file> patch_;
+  patch_storage patches_;
+};
+
+}  // namespace embshard::detail

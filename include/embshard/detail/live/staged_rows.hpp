@@ -1,0 +1,116 @@
+// One table's part of an update that is being put together. Rows are quantized as soon as they are whole.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "embshard/detail/load/encode_stream.hpp"
+
+namespace embshard::detail {
+
+/// What an update needs to know of a table. Moving the table changes none of it.
+struct table_schema {
+  std::string name;
+  std::size_t dim = 0;
+  row_format format;
+  encoder_set encoders;
+  std::uint64_t id_count = 0;
+
+  [[nodiscard]] row_size size() const { return format.size(dim); }
+};
+
+class staged_rows {
+ public:
+  explicit staged_rows(const table_schema& schema) : schema_(&schema) {}
+
+  /// In the order in which they became whole. They may repeat.
+  [[nodiscard]] std::span<const std::int64_t> ids() const { return ids_; }
+  [[nodiscard]] host_rows values() const { return row_geometry({}, schema_->size(), ids_.size()).view(bytes_.data()); }
+
+  void add(index_span ids, const matrix_source& values, index_range columns) {
+    check(ids, values, columns);
+    if (columns.size() == schema_->dim) {
+      add_whole(ids, values);
+      for (std::size_t i = 0; !partial_.empty() && i < ids.size(); ++i) partial_.erase(ids[i]);
+      return;
+    }
+    std::vector<std::int64_t> whole;
+    const row_size size = values.format.size(values.dim);
+    std::vector<std::byte> read(ids.size() * size.total());
+    if (!read.empty()) values.read(0, read);
+    const host_rows pieces = row_geometry({}, size, ids.size()).view(read.data());
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      partial_row& row = partial_.try_emplace(ids[i], schema_->dim).first->second;
+      row.is_added = false;
+      values.format.decode(pieces[i], std::span(row.values).subspan(columns.begin, columns.size()));
+      if (row.cover(columns)) whole.push_back(ids[i]);
+    }
+    std::vector<float> joined(whole.size() * schema_->dim);
+    for (std::size_t i = 0; i < whole.size(); ++i)
+      std::copy_n(partial_.at(whole[i]).values.data(), schema_->dim, &joined[i * schema_->dim]);
+    add_whole(whole, matrix(schema_->name, joined, schema_->dim));
+    for (const std::int64_t id : whole) partial_.at(id).is_added = true;
+  }
+
+  void check_whole() const {
+    const auto found =
+        std::find_if(partial_.begin(), partial_.end(), [](const auto& entry) { return !entry.second.is_added; });
+    if (found == partial_.end()) return;
+    const auto& [id, row] = *found;
+    const auto gap = static_cast<std::size_t>(std::find(row.has.begin(), row.has.end(), false) - row.has.begin());
+    fail(errc::invalid_argument, "a row is not whole: id ", id,
+         gap != schema_->dim ? concat(" lacks column ", gap) : " was refused when its last part came");
+  }
+
+ private:
+  struct partial_row {
+    std::vector<float> values;
+    std::vector<bool> has;
+    bool is_added = false;  ///< It stays, for a later piece that changes some of its columns again.
+
+    explicit partial_row(std::size_t dim) : values(dim), has(dim) {}
+
+    /// True if it is whole now.
+    bool cover(index_range columns) {
+      std::fill_n(has.begin() + static_cast<std::ptrdiff_t>(columns.begin), columns.size(), true);
+      return std::find(has.begin(), has.end(), false) == has.end();
+    }
+  };
+
+  void check(index_span ids, const matrix_source& values, index_range columns) const {
+    check_not_virtual(values);
+    check_readable(values);
+    if (columns.empty() || columns.end > schema_->dim)
+      fail(errc::invalid_argument, "columns ", to_string(columns), " do not lie within dim ", schema_->dim);
+    if (values.rows != ids.size() || values.dim != columns.size())
+      fail(errc::size_mismatch, "there are ", values.rows, " rows of ", values.dim, " values for ", ids.size(),
+           " ids and ", columns.size(), " columns");
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (static_cast<std::uint64_t>(ids[i]) >= schema_->id_count)
+        fail(errc::bad_id, "id ", ids[i], " at position ", i, " is out of range [0, ", schema_->id_count, ")");
+    }
+  }
+
+  void add_whole(index_span ids, const matrix_source& values) {
+    const std::size_t earlier = ids_.size();
+    const row_geometry geometry({}, schema_->size(), earlier + ids.size());
+    bytes_.resize(geometry.bytes());
+    encode_stream(
+        values, {0, ids.size()}, schema_->format, schema_->encoders, {},
+        [&](std::uint64_t first, const host_rows& rows) { geometry.store(rows, bytes_.data(), earlier + first); });
+    ids_.resize(earlier + ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) ids_[earlier + i] = ids[i];
+  }
+
+  const table_schema* schema_;
+  std::vector<std::int64_t> ids_;
+  std::vector<std::byte> bytes_;  ///< What lies past the rows of `ids_` is left from a failure.
+  std::unordered_map<std::int64_t, partial_row> partial_;
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,240 @@
+// Takes a model from one version to the next.
+//
+// An update first lies over the shards as a layer, which readers of its version consult. Once no reader has an older
+// version, nobody reads those rows from the shards or the caches, so they are written there and the layer is dropped.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/live/update_store.hpp"
+#include "embshard/detail/live/version_keeper.hpp"
+#include "embshard/live/live_options.hpp"
+#include "embshard/live/row_update.hpp"
+#include "embshard/serving/collection.hpp"
+
+namespace embshard::detail {
+
+inline constexpr std::uint64_t last_version = ~std::uint64_t{0};
+
+/// For one thread at a time. A call that throws leaves the model as it was.
+class updater {
+ public:
+  struct prepared {
+    std::vector<table_delta> deltas;
+    version_keeper::draft next;
+  };
+
+  /// Has no tables until `open`. Those of one rank among several are pieces, and make no model.
+  explicit updater(live_options options, bool has_pieces = false)
+      : options_(checked(std::move(options))), has_pieces_(has_pieces), store_(options_.directory) {}
+
+  void open(std::vector<loaded_table> loaded, std::uint64_t at_most = last_version) {
+    tables_ = adopt(std::move(loaded), store_.site());
+    schema_ = schema_of(tables_);
+    version_keeper::draft first = version_of(tables_, store_.open(tables_, options_.tag, at_most));
+    versions_.publish(first);
+  }
+
+  [[nodiscard]] const live_options& options() const { return options_; }
+  [[nodiscard]] const std::shared_ptr<const model_schema>& schema() const { return schema_; }
+  [[nodiscard]] std::span<live_table> tables() { return tables_; }
+  [[nodiscard]] version_keeper& versions() { return versions_; }
+  [[nodiscard]] const model_version& current() const { return versions_.current(); }
+  [[nodiscard]] patch_site next_site() const { return store_.next_site(); }
+
+  /// All of an update that can fail, but for the write to the journal.
+  prepared prepare(const row_update& update, std::optional<std::uint64_t> version) {
+    if (update.schema_ != schema_)
+      fail(errc::invalid_argument, "the update was begun for another model, or for one that has since been replaced");
+    const std::uint64_t number = next_number(version);
+    std::size_t bytes = 0;
+    for (const auto& entry : update.tables_) {
+      naming_table(tables_[entry.first].name(), [&] { entry.second.check_whole(); });
+      bytes += row_layer::bytes_for(entry.second.ids().size(), tables_[entry.first].size());
+    }
+    wait_for_room(bytes);
+    store_.make_room(tables_, options_.tag, versions_.current(), options_.journal_bytes);
+
+    prepared ready{{}, versions_.copy_of_current()};
+    ready.next.front().number = number;
+    for (const auto& entry : update.tables_) {
+      live_table& table = tables_[entry.first];
+      if (entry.second.ids().empty()) continue;
+      const table_delta& delta =
+          ready.deltas.emplace_back(naming_table(table.name(), [&] { return table.resolve(entry.second); }));
+      delta.rows->version = number;
+      table_changes& changes = ready.next.front().tables[entry.first].changes;
+      if (changes.layers.size() >= most_layers) merge_smallest_pair(table, changes.layers);
+      changes.layers.push_back(delta.rows);
+      changes.added = table.added(delta.new_ids.size());
+    }
+    return ready;
+  }
+
+  void record(const prepared& ready) { store_.append(ready.next.front().number, ready.deltas); }
+
+  std::uint64_t commit(prepared ready) noexcept {
+    store_.acknowledge();
+    for (const table_delta& delta : ready.deltas) {
+      tables_[delta.table].accept(delta.new_ids);
+      tables_[delta.table].was_updated = true;
+    }
+    versions_.publish(ready.next);
+    ready.deltas.clear();
+    try {
+      write_pending(grace);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the update stands, and the next one meets the fault again.
+    }
+    return versions_.current().number;
+  }
+
+  /// True once no layer is left.
+  bool write_pending(std::chrono::microseconds patience) {
+    const auto is_written = [&] {
+      fold();
+      return versions_.pending_bytes() == 0;
+    };
+    return wait_until(is_written, patience);
+  }
+
+  [[nodiscard]] std::vector<live_table> adopt(std::vector<loaded_table> loaded, const patch_site& site,
+                                              memory_limits limits = {}) const {
+    std::vector<live_table> tables;
+    tables.reserve(loaded.size());
+    for (loaded_table& table : loaded)
+      tables.emplace_back(std::move(table), tables.size(), options_.max_new_ids, site, limits);
+    return tables;
+  }
+
+  /// Puts other tables, adopted at `site`, in service.
+  std::uint64_t switch_model(std::vector<live_table> tables, patch_site site, std::string tag) {
+    version_keeper::draft next = version_of(tables, next_number({}));
+    auto schema = schema_of(tables);
+    try {
+      store_.switch_to(std::move(site), tables, tag, next.front().number);
+    } catch (...) {
+      store_.make_room(tables_, options_.tag, versions_.current(), options_.journal_bytes);
+      throw;
+    }
+    tables_ = std::move(tables), schema_ = std::move(schema), options_.tag = std::move(tag);
+    versions_.publish(next);
+    return versions_.current().number;
+  }
+
+  /// Puts a table's incoming shards in service, under the same version.
+  void switch_shards(std::size_t index) {
+    version_keeper::draft next = versions_.copy_of_current();
+    next.front().tables[index].table = tables_[index].incoming;
+    next.front().whole = model_of(tables_, next.front().tables);
+    tables_[index].switch_to_incoming();
+    versions_.publish(next);
+  }
+
+  void remove_stale_files() const { store_.remove_stale_files(); }
+
+ private:
+  static constexpr std::size_t most_layers = 4;
+  /// Lookups under way mostly end within this, and a layer that stays until the next update slows all others.
+  static constexpr std::chrono::milliseconds grace{20};
+
+  static live_options checked(live_options options) {
+    if (options.max_new_ids > id_numbers::most_ids)
+      fail(errc::invalid_argument, "max_new_ids is ", options.max_new_ids, ", but can be up to 2^31");
+    options.max_pending_bytes = std::min(options.max_pending_bytes, id_numbers::most_ids * 8);
+    options.patience = std::min<std::chrono::milliseconds>(options.patience, std::chrono::years(100));
+    return options;
+  }
+
+  static std::shared_ptr<const model_schema> schema_of(std::span<const live_table> tables) {
+    auto schema = std::make_shared<model_schema>();
+    for (const live_table& table : tables) schema->push_back(table.loaded().schema);
+    return schema;
+  }
+
+  static std::shared_ptr<const model> model_of(std::span<const live_table> tables,
+                                               std::span<const table_version> shards) {
+    std::vector<collection_table> listed;
+    listed.reserve(tables.size());
+    for (std::size_t i = 0; i < tables.size(); ++i) listed.push_back({lease(shards[i].table), tables[i].loaded().use});
+    return make_model(std::move(listed));
+  }
+
+  [[nodiscard]] version_keeper::draft version_of(std::span<const live_table> tables, std::uint64_t number) const {
+    model_version made{number, {}, {}};
+    for (const live_table& table : tables) made.tables.push_back({table.loaded().shards, {{}, table.added(0)}});
+    if (!has_pieces_) made.whole = model_of(tables, made.tables);
+    return {std::move(made)};
+  }
+
+  [[nodiscard]] std::uint64_t next_number(std::optional<std::uint64_t> wanted) const {
+    const std::uint64_t current = versions_.current().number, next = wanted.value_or(current + 1);
+    if (next <= current)
+      fail(errc::invalid_argument, "version ", next, " does not come after the current one, ", current);
+    return next;
+  }
+
+  void wait_for_room(std::size_t bytes) {
+    const std::size_t limit = options_.max_pending_bytes;
+    if (bytes > limit)
+      fail(errc::invalid_argument, "the update takes ", bytes, " bytes, but max_pending_bytes is ", limit,
+           ": apply it in parts, or replace the model");
+    const auto has_room = [&] {
+      fold();
+      return versions_.pending_bytes() <= limit - bytes;
+    };
+    if (wait_until(has_room, options_.patience)) return;
+    fail(errc::timed_out, "a reader, or a batch that was prefetched or fetched, still holds version ",
+         versions_.sweep(), ", so ", versions_.pending_bytes(),
+         " bytes of updates are pending, and max_pending_bytes is ", limit);
+  }
+
+  /// Writes out the layers that every reader has.
+  void fold() {
+    const std::uint64_t oldest = versions_.sweep();
+    const auto is_ripe = [&](const auto& layer) { return layer->version <= oldest; };
+    const auto has_ripe = [&](const table_version& table) {
+      return !table.changes.layers.empty() && is_ripe(table.changes.layers[0]);
+    };
+    if (std::none_of(versions_.current().tables.begin(), versions_.current().tables.end(), has_ripe)) return;
+    versions_.finish_readers_work();
+    version_keeper::draft next = versions_.copy_of_current();
+    for (std::size_t index = 0; index < tables_.size(); ++index) {
+      auto& layers = next.front().tables[index].changes.layers;
+      for (; !layers.empty() && is_ripe(layers[0]); layers.erase(layers.begin()))
+        naming_table(tables_[index].name(), [&] { tables_[index].fold(*layers[0]); });
+    }
+    versions_.publish(next);
+    versions_.sweep();
+  }
+
+  /// A lookup tries each layer for each id, so they must stay few while a slow reader keeps them from being written.
+  static void merge_smallest_pair(const live_table& table, std::vector<std::shared_ptr<const row_layer>>& layers) {
+    const auto rows_at = [&](std::size_t i) { return layers[i]->rows().size() + layers[i + 1]->rows().size(); };
+    std::size_t best = 0;
+    for (std::size_t i = 1; i + 1 < layers.size(); ++i) best = rows_at(i) <= rows_at(best) ? i : best;
+    const std::shared_ptr<row_layer> merged = table.make_layer(rows_at(best));
+    merged->put_all(*layers[best]);
+    merged->put_all(*layers[best + 1]);
+    merged->version = layers[best + 1]->version;
+    layers[best + 1] = merged;
+    layers.erase(layers.begin() + static_cast<std::ptrdiff_t>(best));
+  }
+
+  live_options options_;
+  bool has_pieces_;
+  update_store store_;
+  std::vector<live_table> tables_;
+  std::shared_ptr<const model_schema> schema_;
+  version_keeper versions_;
+};
+
+}  // namespace embshard::detail

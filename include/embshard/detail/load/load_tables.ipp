@@ -1,0 +1,121 @@
+// The definitions for load_tables.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/engine/model_reader.hpp"
+#include "embshard/detail/load/load_tables.hpp"
+#include "embshard/detail/planner/plan_checks.hpp"
+
+namespace embshard::detail {
+
+EMBSHARD_INLINE void check_use(const table_use& use, const row_format& format, std::size_t dim, std::uint64_t ids,
+                               bool is_virtual) {
+  begin_misses({.default_row = use.default_row}, 0, dim);
+  std::vector<std::byte> row(format.size(dim).total());
+  if (!use.default_row.empty()) encode_default_row(format, use.default_row, row.data());
+  if (use.rules.padding_idx) padding_id(*use.rules.padding_idx, use.rules.pruning.id_count(ids));
+  wrap_for(use.rules.wraps_negative && !is_virtual, use.rules.pruning.id_count(ids));
+  if (is_virtual && (use.rules.bad_ids == on_bad_id::row_zero || use.rules.wraps_negative))
+    fail(errc::invalid_argument, "a virtual table has no row zero for bad ids, and no end for negative ones");
+  if (std::set(use.features.begin(), use.features.end()).size() != use.features.size())
+    fail(errc::invalid_argument, "it lists a feature twice");
+}
+
+EMBSHARD_INLINE std::shared_ptr<const model> make_model(std::vector<collection_table> tables) {
+  auto made = std::make_shared<model>(model{std::move(tables), {}});
+  std::map<std::string, std::size_t> readers;
+  std::set<std::string> table_names, output_names;
+  for (collection_table& entry : made->tables) {
+    const lease& table = entry.table;
+    if (!table_names.insert(table.name()).second)
+      fail(errc::invalid_argument, "two tables are called '", table.name(), "'");
+    if (entry.use.features.empty()) entry.use.features = {table.name()};
+    naming_table(table.name(),
+                 [&] { check_use(entry.use, table.format(), table.dim(), table.id_count(), table.is_virtual()); });
+    for (const std::string& key : entry.use.features) ++readers[key];
+  }
+  for (std::size_t index = 0; index < made->tables.size(); ++index) {
+    for (const std::string& key : made->tables[index].use.features) {
+      made->outputs.push_back(
+          {readers[key] == 1 ? key : concat(key, "@", made->tables[index].table.name()), key, index});
+      if (!output_names.insert(made->outputs.back().name).second)
+        fail(errc::invalid_argument, "two outputs are called '", made->outputs.back().name, "'");
+    }
+  }
+  return made;
+}
+
+EMBSHARD_INLINE const erased_precision& precision_of(const table_config& table,
+                                                     std::span<const erased_precision> precisions) {
+  const std::string& wanted = table.precision.empty() ? table.source.format.name : table.precision;
+  std::string names;
+  for (const erased_precision& erased : precisions) {
+    if (erased.format.name == wanted) return erased;
+    names += concat(names.empty() ? "" : ", ", erased.format.name);
+  }
+  fail(errc::unsupported, "its precision is ", wanted, ", but the collection was compiled for ", names);
+}
+
+EMBSHARD_INLINE table_recipe recipe_for(const table_config& table, const erased_precision& erased,
+                                        const std::vector<place>& where, const load_options& loading) {
+  std::vector<std::string_view> tiers(where.size());
+  std::transform(where.begin(), where.end(), tiers.begin(), [](const place& each) { return each.tier; });
+  if (where.empty()) fail(errc::bad_plan, "there is no place for it");
+  return {table.source,
+          erased.format,
+          erased.encoders(loading.cpu.instructions),
+          tiers,
+          [&where](const shard& piece, const shard_info& info) { return where[piece.tier].make_for(piece, info); },
+          erased.engines,
+          loading};
+}
+
+EMBSHARD_INLINE void for_each_checked(const std::vector<table_config>& tables,
+                                      std::span<const erased_precision> precisions, const std::vector<place>& where,
+                                      const load_options& loading,
+                                      function_ref<void(const table_config&, const table_recipe&, const plan&)> use) {
+  std::set<std::string> names;
+  for (const bool is_checked : {false, true}) {
+    for (const table_config& table : tables) {
+      if (!is_checked && !names.insert(table.source.name).second)
+        fail(errc::invalid_argument, "two tables are called '", table.source.name, "'");
+      naming_table(table.source.name, [&] {
+        const erased_precision& erased = precision_of(table, precisions);
+        const table_recipe recipe = recipe_for(table, erased, where, loading);
+        const plan layout = table.sharding.cut(recipe.shape());
+        if (is_checked) return use(table, recipe, layout);
+        for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
+          checked_bands(layout, recipe.shape(), replica);
+        for (const shard& piece : layout.shards) {
+          if (!piece.rows.empty()) where[piece.tier].check(piece);
+        }
+        check_use(table.use, erased.format, table.source.dim, recipe.shape().rows, table.source.ids != nullptr);
+      });
+    }
+  }
+}
+
+EMBSHARD_INLINE std::vector<collection_table> load_tables(const std::vector<table_config>& tables,
+                                                          const std::vector<erased_precision>& precisions,
+                                                          const std::vector<place>& where,
+                                                          const load_options& loading) {
+  std::vector<collection_table> loaded;
+  for_each_checked(tables, precisions, where, loading,
+                   [&](const table_config& table, const table_recipe& recipe, const plan& layout) {
+                     loaded.push_back({lease(load_table(recipe, layout)), table.use});
+                   });
+  return loaded;
+}
+
+}  // namespace embshard::detail

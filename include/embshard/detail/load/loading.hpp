@@ -1,0 +1,66 @@
+// From a source and a plan to a snapshot.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/cpu/kernel_set.hpp"
+#include "embshard/detail/load/snapshot.hpp"
+#include "embshard/serving/load_options.hpp"
+#include "embshard/serving/matrix_source.hpp"
+
+namespace embshard::detail {
+
+using shard_factory = std::function<std::unique_ptr<any_shard>(const shard& piece, const shard_info& info)>;
+
+/// A table with more rows is a space of keys, of which its storage has few.
+inline constexpr std::uint64_t most_dense_rows = std::uint64_t{1} << 36;
+
+/// What a table's policies come to.
+struct table_recipe {
+  const matrix_source& source;
+  row_format format;
+  encoder_set encoders;
+  std::vector<std::string_view> tier_names;
+  shard_factory make_shard;
+  engine_factory make_engine;
+  const load_options& loading;
+  memory_limits limits = {};
+  bool is_updated = false, is_replacement = false;  ///< As in `shard_info`.
+
+  /// The rows of a virtual table's shape are its ids.
+  [[nodiscard]] table_shape shape() const;
+
+  [[nodiscard]] snapshot blank(const plan& layout) const;
+
+  [[nodiscard]] band band_of(index_range columns) const;
+
+  /// Adds an empty shard for `piece`, whose columns are the band's.
+  void add_slice(band& columns, const shard& piece, double tier_share) const;
+
+  /// The map of some rows of a virtual table.
+  [[nodiscard]] std::shared_ptr<const virtual_index> index_of(index_range rows) const;
+};
+
+/// The shards of one copy, by band, once the plan has been checked. None is empty.
+std::vector<std::pair<index_range, std::vector<shard>>> checked_bands(const plan& layout, const table_shape& shape,
+                                                                      std::size_t replica);
+
+/// Encodes each such row once, and deals its bytes out. No shard is sealed before every row has been accepted.
+void fill_bands(snapshot& table, const matrix_source& source, const encoder_set& encoders, executor_ref threads);
+
+/// The first copy, which holds the others. `only` picks one alone.
+std::shared_ptr<const snapshot> load_table(const table_recipe& recipe, const plan& layout,
+                                           std::optional<std::size_t> only = {});
+
+}  // namespace embshard::detail
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/detail/load/loading.ipp"
+#endif

@@ -1,0 +1,106 @@
+// A loaded table: its plan and its shards. Any number of threads can read it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "embshard/detail/load/any_shard.hpp"
+#include "embshard/detail/load/virtual_index.hpp"
+#include "embshard/precision/row_format.hpp"
+#include "embshard/serving/reader_options.hpp"
+#include "embshard/serving/virtual_table.hpp"
+#include "embshard/sharding/plan.hpp"
+
+namespace embshard::detail {
+
+class engine;
+struct reader_context;
+struct snapshot;
+
+using engine_factory = std::unique_ptr<engine> (*)(const snapshot&, const reader_options&, reader_context&);
+
+/// The part of a shard that lies in one band.
+struct slice {
+  index_range rows;
+  shard_access access;
+  std::shared_ptr<any_shard> owner;
+  std::size_t tier = 0;
+};
+
+/// A range of columns within which the plan only cuts rows. Each band is reduced by itself.
+struct band {
+  index_range columns;
+  row_size size;
+  std::vector<slice> slices;  ///< In row order, none empty.
+
+  /// A binary search without branches, since ids are unpredictable.
+  [[nodiscard]] const slice& slice_of(std::uint64_t row) const {
+    const slice* found = slices.data();
+    for (std::size_t count = slices.size(); count > 1; count -= count / 2) {
+      found = found[count / 2].rows.begin <= row ? found + count / 2 : found;
+    }
+    return *found;
+  }
+
+  [[nodiscard]] bool has_rows_in(shard_place place) const {
+    return std::any_of(slices.begin(), slices.end(), [&](const slice& part) { return part.access.place == place; });
+  }
+};
+
+struct snapshot {
+  std::string name;
+  std::uint64_t rows = 0;
+  std::size_t dim = 0;
+  engine_factory make_engine = nullptr;
+  memory_ledger ledger;
+  row_format format;
+  plan layout;
+  std::vector<std::string_view> tier_names;
+  std::vector<band> bands;
+  std::shared_ptr<const virtual_index> ids = {};  ///< Of a virtual table, whose `rows` are those that it stores.
+  std::vector<std::shared_ptr<const snapshot>> other_copies = {};
+  bool is_remote_and_virtual = false;  ///< Whether its owners, on other hosts, may lack rows.
+  bool is_live = false;                ///< Whether an updater writes to its shards.
+  std::uint64_t first_row = 0;         ///< What updates call its row 0.
+
+  [[nodiscard]] bool has_storage() const {
+    return std::any_of(bands.begin(), bands.end(),
+                       [](const band& columns) { return columns.has_rows_in(shard_place::storage); });
+  }
+
+  /// The first GPU that a shard names, or -1.
+  [[nodiscard]] int device() const {
+    for (const band& columns : bands) {
+      for (const slice& part : columns.slices) {
+        if (part.access.device >= 0) return part.access.device;
+      }
+    }
+    return -1;
+  }
+};
+
+inline void check_takes_device_ids(const snapshot& table) {
+  if (table.ids != nullptr)
+    fail(errc::unsupported, "a virtual table has its ids in host memory, and takes only batches there");
+}
+
+/// The copy of a replicated table that `options` ask for.
+std::shared_ptr<const snapshot> replica_for(const std::shared_ptr<const snapshot>& table,
+                                            const reader_options& options);
+
+/// The same shards, whose ids are their rows.
+std::shared_ptr<const snapshot> by_row(const snapshot& table);
+
+/// A table of one slice, whose rows it numbers from 0. It fills only that slice's columns of an output.
+std::shared_ptr<snapshot> shard_view(const snapshot& table, const band& columns, const slice& part);
+
+}  // namespace embshard::detail
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/detail/load/snapshot.ipp"
+#endif

@@ -1,0 +1,134 @@
+// The operations that sort, written once for both workspaces. Each checks all sizes before its first step.
+//
+// A `Work` is a `host_steps` or a `device_steps`, which run each step at once or enqueue it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+#include "embshard/detail/moe/dispatch_lists.hpp"
+#include "embshard/detail/moe/scatter_lists.hpp"
+
+namespace embshard::detail {
+
+inline void check_sortable(std::size_t count, const char* what) {
+  if (count > max_gpu_batch)
+    fail(errc::invalid_argument, "there are ", count, " ", what, "; the limit is ", max_gpu_batch);
+}
+
+/// As `checked_output`, for a call that has several.
+inline output_matrix checked_as(const char* name, const output_matrix& out, std::uint64_t rows, std::size_t dim) {
+  if (rows > std::numeric_limits<std::size_t>::max() / dim)
+    fail(errc::size_mismatch, name, " cannot have ", rows, " rows");
+  try {
+    return checked_output(out, rows, dim);
+  } catch (const error& cause) {
+    fail(cause.code(), name, ": ", cause.what());
+  }
+}
+
+/// Row 0 may stand in for a bad id when it is read, but what is written there would spoil it.
+inline on_bad_id policy_for_writing(on_bad_id policy) {
+  return policy == on_bad_id::row_zero ? on_bad_id::skip : policy;
+}
+
+template <class Work, class Experts, class Gradient, class Output>
+void combine_backward(Work& work, const Experts& experts, slot_lists slots, const Gradient& grad_out, float scale,
+                      const Output& grad_experts, const std::optional<Output>& grad_weights) {
+  const std::size_t count = slots.indices.size;
+  check_count("rows in the output's gradient", grad_out.rows().count, slots.tokens);
+  check_count("columns in the output's gradient", grad_out.dim(), experts.dim());
+  const sum_target target{checked_as("grad_experts", grad_experts.matrix(), slots.rows, grad_out.dim()),
+                          checked_scale(scale)};
+  slots.reads_dropped = grad_weights.has_value();
+  const output_matrix dots =
+      grad_weights ? checked_as("grad_weights", grad_weights->matrix(), slots.tokens, slots.top_k) : output_matrix{};
+  if (count == 0) return work.zero(target.out, slots.rows, grad_out.dim());
+
+  work.reserve(count);
+  work.check(slots);
+  work.each(count, key_slots_step{slots, work.keys()});
+  const expert_gradient_lists lists{slots, work.sort(count, slots.rows)};
+  slots.reads_dropped ? work.sum_with_dots(grad_out, experts, lists, target, dots)
+                      : work.sum(grad_out, lists, count, target);
+}
+
+template <class Work, class Tokens, class Slots, memory_space Space>
+void dispatch(Work& work, const Tokens& tokens, const Slots& slots, const dispatch_options& options,
+              const basic_dispatched<Space>& out) {
+  const auto chosen = slot_lists::of(slots, options.experts, policy_for_writing(options.bad_ids), {});
+  const std::size_t count = chosen.indices.size, rows = options.rows_for(count);
+  const index_sink &scatter_index = out.scatter_index.sink(), &offsets = out.expert_offsets.sink();
+  check_sortable(options.experts, "experts");
+  check_sortable(rows, "rows to dispatch to");
+  check_count("rows of tokens", tokens.rows().count, chosen.tokens);
+  check_count("entries in the scatter index", scatter_index.size, count);
+  check_count("expert offsets", offsets.size, options.experts + 1);
+  const sum_target target{.out = checked_output(out.rows.matrix(), rows, tokens.dim()), .copies = true};
+  if (count == 0) {
+    work.zero(offsets.target, offsets.bytes());
+    return work.zero(target.out, rows, tokens.dim());
+  }
+
+  work.reserve(std::max(count, options.experts));
+  work.check(chosen);
+  work.each(count, key_experts_step{chosen, work.keys()});
+  const sorted_positions sorted = work.sort(count, options.experts);
+  const dispatch_lists lists{work.spare_positions(),           work.keys(), options.experts,
+                             options.capacity.value_or(count), rows,        options.is_padded};
+  work.each(options.experts, count_kept_step{sorted, lists.capacity, work.keys()});
+  work.scan_keys(options.experts);
+  work.each(std::max(count, offsets.size),
+            write_dispatch_step{chosen, sorted, lists, work.spare_positions(), scatter_index, offsets});
+  work.sum(tokens, lists, rows, target);
+}
+
+template <class Work, class Updates, class Ids, class Rules>
+void scatter(Work& work, const Updates& updates, const Ids& ids, scatter_mode mode, std::uint64_t rows,
+             const output_matrix& into, Rules rules) {
+  const std::size_t count = index_array::of(ids).size;
+  rules.bad_ids = policy_for_writing(rules.bad_ids);
+  sum_target target{.out = checked_as("target", into, rows, updates.dim()), .copies = mode == scatter_mode::overwrite};
+  if (count == 0) return;
+  check_count("rows of updates", updates.rows().count, count);
+  if (mode == scatter_mode::add) {
+    target.addend = {into.data, into.size, into.type};
+    target.addend_stride = target.out.stride;
+  }
+
+  work.reserve(count);
+  work.key_ids(ids, rules, rows);
+  work.sum(updates, scatter_lists{work.sort(count, rows), target.copies}, count, target);
+}
+
+/// `bags` has been checked. For a gather it has one id each.
+template <class Work, class Gradient, class Ids, class Bags, memory_space Space, class Rules>
+void lookup_backward(Work& work, const Gradient& grad_out, const Ids& ids, const Bags& bags, std::size_t bag_count,
+                     reduction op, std::uint64_t table_rows, const basic_row_gradients<Space>& out,
+                     const index_sink& distinct, const Rules& rules) {
+  const std::size_t count = index_array::of(ids).size, room = std::min<std::uint64_t>(count, table_rows);
+  const index_sink& out_ids = out.ids.sink();
+  if (op == reduction::max) fail(errc::unsupported, "max pooling has no gradient by whole rows");
+  if (const std::uint64_t most = std::uint64_t{1} << (out_ids.is_wide ? 63 : 31); table_rows > most)
+    fail(errc::invalid_argument, "the table has ", table_rows, " rows, but the gradient's ids can name only ", most);
+  check_sortable(bag_count, "bags");
+  check_count("rows in the output's gradient", grad_out.rows().count, bag_count);
+  check_count("places for the gradient's ids", out_ids.size, room);
+  check_count("places for the count", distinct.size, 1);
+  const sum_target target{checked_output(out.rows.matrix(), room, grad_out.dim())};
+  work.reserve(count);
+  if (room == 0) work.zero(distinct.target, distinct.bytes());
+  if (count == 0) return;
+  work.key_ids(ids, rules, table_rows);
+  const bag_share* shares = op == reduction::gather ? nullptr : work.share(bags, op == reduction::mean, table_rows + 1);
+  const row_gradient_lists lists{work.sort(count, table_rows), work.keys(), shares, room};
+  work.each(count, mark_rows_step{lists.sorted, work.keys()});
+  work.scan_keys(count);
+  work.each(room, write_gradient_ids_step{lists, out_ids, distinct});
+  work.sum(grad_out, lists, count, target);
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,239 @@
+// One rank's shards of a model, and its view of everybody's.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/engine/model_reader.hpp"
+#include "embshard/detail/mpi/remote_shard.hpp"
+#include "embshard/detail/planner/plan_checks.hpp"
+#include "embshard/serving/collection.hpp"
+
+namespace embshard::detail {
+
+/// A table of one shard of a source. A virtual one keeps its ids; any other numbers its rows from 0.
+inline std::shared_ptr<const snapshot> load_shard(const table_recipe& recipe, shard piece, double tier_share) {
+  const virtual_source* ids = recipe.source.ids.get();
+  if (ids != nullptr) piece.rows = ids->buckets.rows_of(piece.rows);
+  snapshot table = recipe.blank({});
+  band& columns = table.bands.emplace_back(recipe.band_of(piece.columns));
+  if (!piece.rows.empty()) recipe.add_slice(columns, piece, tier_share);
+  fill_bands(table, recipe.source, recipe.encoders, recipe.loading.cpu.threads);
+  const auto view =
+      piece.rows.empty() ? std::make_shared<snapshot>(table) : shard_view(table, columns, columns.slices[0]);
+  view->rows = piece.rows.size();
+  if (ids != nullptr) view->ids = recipe.index_of(piece.rows);
+  return view;
+}
+
+/// Stands for `remote_shard` among the tiers for which engines are compiled.
+struct remote_rows {
+  std::unique_ptr<any_session> open(read_context& context) const;
+};
+
+/// A shard on this rank, or a whole copy of a table.
+struct local_table {
+  std::shared_ptr<const snapshot> shards;
+  shard piece;
+  std::uint64_t first_id;  ///< Of the table, for what `shards` calls id 0.
+};
+
+/// Keeps a rank's local tables, in the order in which they are added. This one never changes them.
+class local_tables {
+ public:
+  virtual ~local_tables() = default;
+
+  /// For each table of the model, before its local tables.
+  virtual void begin_table(const table_config& /*table*/, const table_recipe& /*recipe*/, const plan& /*layout*/) {}
+  virtual void add(const local_table& table, const table_recipe& /*recipe*/) {
+    fixed_.tables.push_back({table.shards});
+  }
+  /// Collective, once all ranks have loaded.
+  virtual void open(communicator& /*ranks*/) {}
+  [[nodiscard]] virtual const model_version& current() const { return fixed_; }
+
+ private:
+  model_version fixed_;
+};
+
+class mpi_model {
+ public:
+  mpi_model(MPI_Comm ranks, const std::vector<table_config>& tables, const std::vector<erased_precision>& precisions,
+            const std::vector<place>& where, const collection_options& options, const load_options& loading,
+            std::unique_ptr<local_tables> locals)
+      : ranks_(ranks),
+        mail_(ranks_),
+        where_(where),
+        locals_(std::move(locals)),
+        servers_queue_(context_for(options.reader)) {
+    ranks_.together([&] {
+      if (options.reader.device >= 0)
+        fail(errc::unsupported, "a collection over MPI gives its results in host memory, and takes no device");
+      for_each_checked(tables, precisions, where, loading,
+                       [&](const table_config& table, const table_recipe& recipe, const plan& layout) {
+                         locals_->begin_table(table, recipe, layout);
+                         views_.push_back(add_table(recipe, layout));
+                       });
+    });
+    if (!ranks_.is_same_everywhere(print_))
+      fail(errc::bad_plan, "the ranks were not given the same tables, plans and hosts");
+    locals_->open(ranks_);
+    ranks_.together([&] { open_readers(tables, options); });
+  }
+
+  [[nodiscard]] communicator& ranks() { return ranks_; }
+  [[nodiscard]] local_tables& locals() { return *locals_; }
+  [[nodiscard]] model_reader& reader() { return *reader_; }
+
+  /// A rank whose own batch is bad still answers the others.
+  lookup_result run(const keyed_batch& batch, bool is_pooled, const output_matrix& out, const miss_rules& misses) {
+    bool has_exchanged = false;
+    mail_.clear();
+    try {
+      if (misses.until != no_deadline) fail(errc::unsupported, "a lookup over MPI takes no deadline");
+      const model_version& current = locals_->current();
+      reader_->use_changes(
+          [&](std::size_t table) { return views_[table].own ? &current.tables[*views_[table].own].changes : nullptr; });
+      lookup_result result = reader_->run(batch, is_pooled, out, misses, [&] {
+        has_exchanged = true;
+        exchange();
+      });
+      result.version = current.number;
+      return result;
+    } catch (...) {
+      if (!has_exchanged) serve();
+      throw;
+    }
+  }
+
+  void serve() {
+    mail_.clear();
+    exchange();
+  }
+
+ private:
+  /// How this rank reads a table.
+  struct table_access {
+    std::optional<std::size_t> own;  ///< The local table that is a whole copy of it.
+    std::shared_ptr<const snapshot> remote;
+  };
+
+  struct served_shard {
+    std::size_t local = 0;
+    std::uint64_t first_id = 0;
+    index_range columns;
+    std::optional<shard_server> server;
+  };
+
+  void exchange() {
+    mail_.exchange([&](const asked& next, word_list& message) {
+      served_shard& served = served_.at(next.head.shard);
+      return served.server->serve(next, locals_->current().tables[served.local].changes, message);
+    });
+  }
+
+  void open_readers(const std::vector<table_config>& tables, const collection_options& options) {
+    const std::vector<table_version>& locals = locals_->current().tables;
+    reader_options serving = options.reader;
+    serving.stats = nullptr;  // A rank counts its own batches.
+    servers_queue_.state.defers_queue = true;
+    for (auto& [number, served] : served_)
+      served.server.emplace(locals[served.local].table, served.first_id, served.columns, serving, servers_queue_);
+    if (servers_queue_.state.make_queue != nullptr) servers_queue_.state.make_queue(servers_queue_);
+    std::vector<collection_table> read;
+    read.reserve(views_.size());
+    for (const table_access& view : views_)
+      read.push_back({lease(view.own ? locals[*view.own].table : view.remote), tables[read.size()].use});
+    reader_.emplace(make_model(std::move(read)), options);
+  }
+
+  std::size_t add_local(const local_table& table, const table_recipe& recipe) {
+    locals_->add(table, recipe);
+    return local_count_++;
+  }
+
+  void note(const std::string& text) {
+    for (const char letter : text + "\n") print_ = (print_ ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  }
+
+  [[nodiscard]] std::size_t owner_of(const shard& piece) const {
+    const std::size_t host = where_[piece.tier].host;
+    if (host >= ranks_.ranks())
+      fail(errc::bad_plan, "place ", piece.tier, " is on rank ", host, ", but there are ", ranks_.ranks(), " ranks");
+    return host;
+  }
+
+  /// A rank reads a copy that is all its own directly. Otherwise it reads one through the mail, its own shards too.
+  table_access add_table(const table_recipe& recipe, const plan& layout) {
+    const table_shape shape = recipe.shape();
+    note(concat(recipe.source.name, " ", recipe.format.name, " ", shape.rows, " ", shape.dim, " ", shape.buckets));
+    table_access chosen;
+    for (std::size_t replica = 0; replica < replica_count(layout); ++replica) {
+      const auto bands = checked_bands(layout, shape, replica);
+      const auto is_ours = [&](const auto& columns) {
+        return std::all_of(columns.second.begin(), columns.second.end(),
+                           [&](const shard& piece) { return owner_of(piece) == ranks_.rank(); });
+      };
+      std::optional<std::size_t> whole;
+      if (std::all_of(bands.begin(), bands.end(), is_ours))
+        whole =
+            add_local({load_table(recipe, layout, replica), {{0, shape.rows}, {0, shape.dim}, 0, replica}, 0}, recipe);
+
+      auto view = std::make_shared<snapshot>(recipe.blank(layout));
+      view->rows = shape.rows;
+      view->is_remote_and_virtual = shape.buckets != 0;
+      for (const auto& [columns, pieces] : bands) {
+        band& made = view->bands.emplace_back(recipe.band_of(columns));
+        for (const shard& piece : pieces) {
+          note(concat(to_string(piece.rows), to_string(columns), owner_of(piece)));
+          const std::uint64_t number = shards_++;
+          made.slices.push_back(
+              {piece.rows,
+               {shard_place::storage},
+               std::make_shared<remote_shard>(mail_, owner_of(piece), number, made.size, columns.size()),
+               piece.tier});
+          if (owner_of(piece) != ranks_.rank()) continue;
+          const std::uint64_t first_id = whole || shape.buckets != 0 ? 0 : piece.rows.begin;
+          const std::size_t local =
+              whole ? *whole
+                    : add_local({load_shard(recipe, piece, share_of_place(piece, layout)), piece, first_id}, recipe);
+          served_shard& served = served_[number];
+          served.local = local, served.first_id = piece.rows.begin - first_id, served.columns = columns;
+        }
+      }
+      if (!chosen.own) chosen.own = whole;
+      if (replica == ranks_.rank() % replica_count(layout)) chosen.remote = view;
+    }
+    return chosen;
+  }
+
+  static double share_of_place(const shard& piece, const plan& layout) {
+    const auto area = [](const shard& each) {
+      return static_cast<double>(each.rows.size()) * static_cast<double>(each.columns.size());
+    };
+    double total = 0;
+    for (const shard& other : layout.shards) total += other.tier == piece.tier ? area(other) : 0;
+    return area(piece) / total;
+  }
+
+  communicator ranks_;
+  mailbox mail_;
+  std::vector<place> where_;
+  std::unique_ptr<local_tables> locals_;
+  std::size_t local_count_ = 0;
+  std::vector<table_access> views_;
+  read_context servers_queue_;
+  std::map<std::uint64_t, served_shard> served_;
+  std::uint64_t shards_ = 0;
+  std::uint64_t print_ = 0xcbf29ce484222325;  ///< FNV-1a of all that the ranks must agree on.
+  std::optional<model_reader> reader_;
+};
+
+}  // namespace embshard::detail

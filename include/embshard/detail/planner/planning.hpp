@@ -1,0 +1,208 @@
+// One attempt at a plan.
+//
+// Tier by tier, fastest first, it asks what saves the most time for each byte (tier_budget.hpp), and then how to
+// spread that over the tier's devices (tier_packer.hpp). Both steps are greedy.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/planner/tier_budget.hpp"
+#include "embshard/detail/planner/tier_packer.hpp"
+
+namespace embshard::detail {
+
+/// For speed; then without caches, whose tables take room twice; and then just so that it fits.
+enum class planning_aim : std::uint8_t { speed, speed_without_caches, fitting };
+
+class planning {
+ public:
+  model_plan planned;
+
+  planning(const model_spec& model, const std::vector<table_costs>& tables, planning_aim aim)
+      : planned{model.devices, {}, std::vector<device_load>(model.devices.size())},
+        tables_(tables),
+        aim_(aim),
+        progress_(tables.size()) {
+    for (const table_costs& table : tables)
+      planned.tables.push_back({.name = table.spec.name, .precision = table.spec.format.name});
+    for (std::size_t level = 0; level < planned_tiers.size(); ++level) fill(level);
+    for (std::size_t index = 0; index < tables.size(); ++index) add_caches(index);
+    for (const tier_costs& tier : planned_tiers) {
+      double busiest = 0;
+      for (std::size_t device = 0; device < planned.devices.size(); ++device) {
+        if (planned.devices[device].tier == tier.name) busiest = std::max(busiest, planned.loads[device].batch_ns);
+      }
+      planned.batch_ns += busiest;
+    }
+  }
+
+  /// The bytes of a table that found no place, as the slowest tier that it may be on would hold them.
+  [[nodiscard]] std::uint64_t shortfall(std::size_t index) const {
+    const table_costs& table = tables_[index];
+    std::size_t level = ssd_level;
+    while (fastest_device(table, level, level + 1) == nullptr) --level;
+    return table.bytes(table.units() - progress_[index].placed, table.spec.dim, level);
+  }
+
+  /// The most room that is left on one device that the table may be on.
+  [[nodiscard]] std::uint64_t largest_room(std::size_t index) const {
+    std::uint64_t room = 0;
+    for (std::size_t device = 0; device < planned.devices.size(); ++device) {
+      if (tables_[index].allows(planned.devices[device]))
+        room = std::max(room, planned.devices[device].capacity - planned.loads[device].bytes);
+    }
+    return room;
+  }
+
+ private:
+  struct progress {
+    std::uint64_t placed = 0;
+    std::uint64_t cache_bytes = 0;
+    double hit_rate = 0;
+  };
+
+  /// Of those that the table may be on, in the first of these tiers that has any.
+  [[nodiscard]] const device_spec* fastest_device(const table_costs& table, std::size_t first_level,
+                                                  std::size_t end_level) const {
+    const device_spec* best = nullptr;
+    const auto rank = [&](const device_spec& device) {
+      return std::pair(level_of(device.tier), row_ns_on(device, table.cached_row_bytes()));
+    };
+    for (const device_spec& device : planned.devices) {
+      const std::size_t level = level_of(device.tier);
+      if (level >= first_level && level < end_level && table.allows(device) &&
+          (best == nullptr || rank(device) < rank(*best)))
+        best = &device;
+    }
+    return best;
+  }
+
+  [[nodiscard]] std::vector<tier_claim> claims_on(std::size_t level) const {
+    std::vector<tier_claim> claims;
+    for (std::size_t index = 0; index < tables_.size(); ++index) {
+      const table_costs& table = tables_[index];
+      const device_spec* here = fastest_device(table, level, level + 1);
+      const device_spec* next = fastest_device(table, level + 1, planned_tiers.size());
+      const bool is_done = progress_[index].placed == table.units() && !planned.tables[index].layout.shards.empty();
+      if (here == nullptr || is_done) continue;
+      const auto time_an_id = [&](const device_spec& device) {
+        return row_ns_on(device, table.size_of(table.spec.dim).total()) +
+               planned_tiers[level_of(device.tier)].shard_ns / std::max(table.ids(), 1.0);
+      };
+      const bool may_cache =
+          level == cpu_level && table.spec.may_cache && aim_ == planning_aim::speed && !table.must_be_copied();
+      claims.push_back({&table, table.units() - progress_[index].placed,
+                        next == nullptr ? 0 : time_an_id(*next) - time_an_id(*here), next == nullptr, may_cache});
+    }
+    return claims;
+  }
+
+  void fill(std::size_t level) {
+    double budget = 0, devices = 0;
+    std::set<double> speeds;
+    for (const device_spec& device : planned.devices) {
+      if (level_of(device.tier) != level) continue;
+      budget += static_cast<double>(device.capacity);
+      ++devices;
+      speeds.insert(row_ns_on(device, 256));
+    }
+    std::vector<tier_claim> claims = claims_on(level);
+    const double spare = share_out(claims, level, budget, aim_ == planning_aim::fitting);
+
+    // Those with the fewest ways out go first, and then those that take longest: for each byte, if some devices
+    // are faster than others. To make them fit, those that take most room.
+    std::vector<std::tuple<bool, std::ptrdiff_t, bool, double, const tier_claim*>> order;
+    double total_ns = 0;
+    for (const tier_claim& claim : claims) {
+      const table_costs& table = *claim.table;
+      progress& state = progress_[index_of(table)];
+      if (claim.cache_bytes != 0) {
+        state.cache_bytes = claim.cache_bytes;
+        state.hit_rate = table.hit_rate(static_cast<double>(claim.cache_bytes) /
+                                        static_cast<double>(table.cached_row_bytes() * table.spec.rows) /
+                                        table.share_of(claim.units));
+      }
+      if (claim.units_granted == 0 && claim.units != 0) continue;
+      const double time = table.time(*fastest_device(table, level, level + 1),
+                                     table.share_of(claim.units_granted) * (1 - state.hit_rate), table.spec.dim);
+      const auto bytes = static_cast<double>(table.bytes(claim.units_granted, table.spec.dim, level));
+      const auto choices = std::count_if(
+          planned.devices.begin(), planned.devices.end(),
+          [&](const device_spec& device) { return level_of(device.tier) == level && table.allows(device); });
+      const double urgency = aim_ == planning_aim::fitting ? bytes : speeds.size() > 1 ? time / (bytes + 1) : time;
+      order.emplace_back(!claim.is_forced, choices, table.allows(sharding_kind::row_wise), -urgency, &claim);
+      total_ns += time;
+    }
+    std::sort(order.begin(), order.end());
+    tier_packer packer(planned, level, fair_slack * total_ns / std::max(devices, 1.0),
+                       aim_ == planning_aim::speed ? spare : 0);
+    for (const auto& entry : order) {
+      const tier_claim& claim = *std::get<4>(entry);
+      progress& state = progress_[index_of(*claim.table)];
+      const piece_to_place piece{*claim.table, {state.placed, state.placed + claim.units_granted}, 1 - state.hit_rate};
+      const arrangement chosen = packer.choose(piece);
+      if (chosen.shards.empty()) continue;
+      packer.take(piece, chosen, planned.tables[index_of(*claim.table)]);
+      state.placed = chosen.shards.back().rows.end;
+    }
+  }
+
+  /// A table's cache is shared among its shards on drives, each in the memory of its own host, as far as there is room.
+  void add_caches(std::size_t index) {
+    const table_costs& table = tables_[index];
+    table_plan& cut = planned.tables[index];
+    double stored_bytes = 0;
+    const auto is_stored = [&](std::size_t i) {
+      return level_of(planned.devices[cut.layout.shards[i].tier].tier) == ssd_level;
+    };
+    for (std::size_t i = 0; i < cut.shard_bytes.size(); ++i)
+      stored_bytes += is_stored(i) ? static_cast<double>(cut.shard_bytes[i]) : 0;
+    for (std::size_t i = 0; i < cut.shard_bytes.size() && progress_[index].cache_bytes != 0; ++i) {
+      if (!is_stored(i)) continue;
+      shard& part = cut.layout.shards[i];
+      const auto wanted = static_cast<std::uint64_t>(static_cast<double>(progress_[index].cache_bytes) *
+                                                     static_cast<double>(cut.shard_bytes[i]) / stored_bytes);
+      const double share = table.share_of(part.rows.size() / table.ids_per_unit()) * progress_[index].hit_rate;
+      double unserved = 1;
+      for (std::size_t device = 0; device < planned.devices.size(); ++device) {
+        const device_spec& memory = planned.devices[device];
+        const std::uint64_t bytes = std::min(wanted - part.cache_bytes, memory.capacity - planned.loads[device].bytes);
+        const bool is_near = level_of(memory.tier) == cpu_level && memory.host == planned.devices[part.tier].host &&
+                             table.allows(memory);
+        if (!is_near || bytes < least_cache_bytes + 2 * table.cached_row_bytes()) continue;
+        part.cache_bytes += bytes;
+        planned.loads[device].bytes += bytes;
+        const double served = static_cast<double>(bytes) / static_cast<double>(wanted);
+        add_time(cut, device, table.time(memory, share * served, part.columns.size()));
+        unserved -= served;
+      }
+      const device_spec& drive = planned.devices[part.tier];
+      add_time(cut, part.tier, table.time(drive, share * unserved, part.columns.size()) - table.time(drive, 0, 1));
+    }
+  }
+
+  void add_time(table_plan& cut, std::size_t device, double nanoseconds) {
+    cut.batch_ns += nanoseconds;
+    planned.loads[device].batch_ns += nanoseconds;
+  }
+
+  [[nodiscard]] std::size_t index_of(const table_costs& table) const {
+    return static_cast<std::size_t>(&table - tables_.data());
+  }
+
+  static constexpr std::uint64_t least_cache_bytes = 1024;
+  /// Estimates are not so good that a last bit of imbalance is worth cutting a table for.
+  static constexpr double fair_slack = 1.02;
+
+  const std::vector<table_costs>& tables_;
+  planning_aim aim_;
+  std::vector<progress> progress_;
+};
+
+}  // namespace embshard::detail

@@ -1,0 +1,234 @@
+// Many reads in flight at once: through io_uring, Linux AIO, or `pread` on the caller's threads.
+#pragma once
+
+#ifdef EMBSHARD_WITH_LIBURING
+#include <liburing.h>
+#endif
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "embshard/detail/os/system.hpp"
+#include "embshard/storage/storage.hpp"
+
+namespace embshard::detail {
+
+struct queued_read {
+  const system::file* file;
+  std::uint64_t offset;
+  std::span<std::byte> into;
+  std::size_t tag;  ///< Below the queue's depth, and different for all reads in flight.
+};
+
+struct finished_read {
+  std::size_t tag;
+  std::int64_t result;  ///< The bytes read, or a negated error number.
+};
+
+/// Every read that is started comes back from `reap` exactly once. One that the system would not take
+/// comes back as failed, so callers have one way of retrying.
+class read_queue {
+ public:
+  explicit read_queue(std::size_t depth) : depth_(depth) { finished_.reserve(depth); }
+  read_queue(const read_queue&) = delete;
+  read_queue& operator=(const read_queue&) = delete;
+  virtual ~read_queue() = default;
+
+  [[nodiscard]] std::size_t depth() const { return depth_; }
+  [[nodiscard]] virtual io_backend backend() const = 0;
+
+  /// `in_background` asks the kernel to do on its own threads what would hold the caller up.
+  virtual void start(std::span<const queued_read> reads, bool in_background) = 0;
+  /// Lets reads that have not reached the system come back as failed.
+  virtual void withdraw(function_ref<bool(std::size_t tag)> /*is_unwanted*/) {}
+
+  /// Waits for `least` reads, or until `limit` or a signal, and passes on those that have finished.
+  void reap(std::size_t least, deadline limit, function_ref<void(const finished_read&)> take) {
+    collect(finished_.empty() ? least : 0, limit);
+    for (const finished_read& read : finished_) take(read);
+    finished_.clear();
+  }
+
+ protected:
+  void finish(std::size_t tag, std::int64_t result) { finished_.push_back({tag, result}); }
+
+  template <class Timespec>
+  static Timespec time_until(deadline limit) {
+    const deadline now = deadline::clock::now();
+    const std::int64_t left = limit <= now ? 0 : std::chrono::nanoseconds(limit - now).count();
+    return {left / 1'000'000'000, left % 1'000'000'000};
+  }
+
+ private:
+  virtual void collect(std::size_t least, deadline limit) = 0;
+
+  std::size_t depth_;
+  std::vector<finished_read> finished_;
+};
+
+/// Reads only while it is asked for results, so a deadline can pass by the time of one read.
+class pread_queue final : public read_queue {
+ public:
+  pread_queue(std::size_t depth, const executor_ref& threads) : read_queue(depth), threads_(threads), results_(depth) {
+    waiting_.reserve(depth);
+  }
+
+  [[nodiscard]] io_backend backend() const override { return io_backend::pread; }
+
+  void start(std::span<const queued_read> reads, bool /*in_background*/) override {
+    waiting_.insert(waiting_.end(), reads.begin(), reads.end());
+  }
+
+  void withdraw(function_ref<bool(std::size_t)> is_unwanted) override {
+    std::erase_if(waiting_, [&](const queued_read& read) {
+      if (is_unwanted(read.tag)) finish(read.tag, -ECANCELED);
+      return is_unwanted(read.tag);
+    });
+  }
+
+ private:
+  void collect(std::size_t /*least*/, deadline limit) override {
+    const std::size_t count = std::min(waiting_.size(), limit == no_deadline ? depth() : threads_.concurrency());
+    threads_.run(
+        count, [&](std::size_t i) { results_[i] = waiting_[i].file->try_read(waiting_[i].offset, waiting_[i].into); });
+    for (std::size_t i = 0; i < count; ++i) finish(waiting_[i].tag, results_[i]);
+    waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
+  }
+
+  const executor_ref& threads_;
+  std::vector<queued_read> waiting_;
+  std::vector<std::int64_t> results_;
+};
+
+#ifdef __linux__
+class aio_queue final : public read_queue {
+ public:
+  explicit aio_queue(std::size_t depth) : read_queue(depth), blocks_(depth), batch_(depth), events_(depth) {
+    const long result = system::aio_setup(static_cast<unsigned>(depth), context_);
+    if (result < 0) system::fail_with(static_cast<int>(-result), "set up", "linux_aio");
+  }
+  ~aio_queue() override { system::aio_destroy(context_); }
+
+  [[nodiscard]] io_backend backend() const override { return io_backend::linux_aio; }
+
+  void start(std::span<const queued_read> reads, bool /*in_background*/) override {
+    for (std::size_t i = 0; i < reads.size(); ++i) {
+      iocb& block = blocks_[i] = {};
+      block.aio_data = reads[i].tag;
+      block.aio_lio_opcode = IOCB_CMD_PREAD;
+      block.aio_fildes = static_cast<std::uint32_t>(reads[i].file->descriptor());
+      block.aio_buf = reinterpret_cast<std::uintptr_t>(reads[i].into.data());
+      block.aio_nbytes = reads[i].into.size();
+      block.aio_offset = static_cast<std::int64_t>(reads[i].offset);
+      batch_[i] = &block;
+    }
+    for (std::size_t next = 0; next < reads.size();) {
+      const long taken = system::aio_submit(context_, {&batch_[next], reads.size() - next});
+      if (taken <= 0) finish(reads[next].tag, taken == 0 ? -EAGAIN : taken);
+      next += static_cast<std::size_t>(std::max(taken, 1L));
+    }
+  }
+
+ private:
+  void collect(std::size_t least, deadline limit) override {
+    auto timeout = time_until<timespec>(limit);
+    const long count = system::aio_wait(context_, least, events_, limit == no_deadline ? nullptr : &timeout);
+    if (count < 0 && count != -EINTR) system::fail_with(static_cast<int>(-count), "wait for", "linux_aio");
+    for (long i = 0; i < count; ++i)
+      finish(events_[static_cast<std::size_t>(i)].data, events_[static_cast<std::size_t>(i)].res);
+  }
+
+  aio_context_t context_ = 0;
+  std::vector<iocb> blocks_;
+  std::vector<iocb*> batch_;
+  std::vector<io_event> events_;
+};
+#endif
+
+#ifdef EMBSHARD_WITH_LIBURING
+class uring_queue final : public read_queue {
+ public:
+  explicit uring_queue(std::size_t depth) : read_queue(depth) {
+    io_uring_params settings{};
+    settings.flags = IORING_SETUP_CQSIZE;
+    settings.cq_entries = static_cast<unsigned>(2 * depth);
+    const int result =
+        io_uring_queue_init_params(static_cast<unsigned>(std::min(depth, ring_entries)), &ring_, &settings);
+    if (result < 0) system::fail_with(-result, "set up", "io_uring");
+    if ((settings.features & IORING_FEAT_EXT_ARG) != 0) return;
+    io_uring_queue_exit(&ring_);
+    fail(errc::unsupported, "io_uring needs Linux 5.11 or later");
+  }
+  ~uring_queue() override { io_uring_queue_exit(&ring_); }
+
+  [[nodiscard]] io_backend backend() const override { return io_backend::io_uring; }
+
+  void start(std::span<const queued_read> reads, bool in_background) override {
+    for (const queued_read& read : reads) {
+      if (io_uring_sq_space_left(&ring_) == 0) io_uring_submit(&ring_);
+      io_uring_sqe* entry = io_uring_get_sqe(&ring_);
+      if (entry == nullptr) {
+        finish(read.tag, -EAGAIN);
+        continue;
+      }
+      io_uring_prep_read(entry, read.file->descriptor(), read.into.data(), static_cast<unsigned>(read.into.size()),
+                         read.offset);
+      entry->user_data = read.tag;
+      if (in_background) entry->flags |= IOSQE_ASYNC;
+    }
+    io_uring_submit(&ring_);  // What this leaves in the ring, `collect` submits.
+  }
+
+ private:
+  static constexpr std::size_t ring_entries = 256;
+
+  void collect(std::size_t least, deadline limit) override {
+    int result = io_uring_sq_ready(&ring_) == 0 ? 0 : io_uring_submit(&ring_);
+    io_uring_cqe* done = nullptr;
+    // Reads that the kernel has yet to take cannot be waited for.
+    if (least != 0 && io_uring_sq_ready(&ring_) == 0) {
+      auto timeout = time_until<__kernel_timespec>(limit);
+      result = io_uring_wait_cqes(&ring_, &done, static_cast<unsigned>(least),
+                                  limit == no_deadline ? nullptr : &timeout, nullptr);
+    }
+    if (result < 0 && result != -ETIME && result != -EINTR && result != -EAGAIN && result != -EBUSY)
+      system::fail_with(-result, "wait for", "io_uring");
+    for (; io_uring_peek_cqe(&ring_, &done) == 0; io_uring_cqe_seen(&ring_, done)) finish(done->user_data, done->res);
+  }
+
+  io_uring ring_{};
+};
+#endif
+
+/// A queue of no more than `most` reads.
+inline std::unique_ptr<read_queue> make_read_queue(io_backend backend, const read_context& context, std::size_t most) {
+  if (backend == io_backend::automatic) {
+    for (const io_backend candidate : {io_backend::io_uring, io_backend::linux_aio}) {
+      try {
+        return make_read_queue(candidate, context, most);
+      } catch (const error&) {
+        continue;
+      }
+    }
+    backend = io_backend::pread;
+  }
+  const std::size_t depth = std::min(context.io.queue_depth, most);
+  if (backend == io_backend::pread) return std::make_unique<pread_queue>(depth, context.threads);
+#ifdef __linux__
+  // Never deeper for a prefetch: submitting would block, and the whole machine has 65,536 places by default.
+  if (backend == io_backend::linux_aio) return std::make_unique<aio_queue>(depth);
+#endif
+#ifdef EMBSHARD_WITH_LIBURING
+  if (backend == io_backend::io_uring)
+    return std::make_unique<uring_queue>(context.state.is_for_prefetches ? std::min(context.io.prefetch_depth, most)
+                                                                         : depth);
+#endif
+  fail(errc::unsupported, "this build has no ", name_of(backend));
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,81 @@
+// The definitions for collection_file.hpp.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/io/collection_entries.hpp"
+#include "embshard/io/collection_file.hpp"
+
+namespace embshard {
+
+namespace detail {
+
+EMBSHARD_INLINE std::vector<table_config> open_saved_tables(const std::string& folder,
+                                                            function_ref<matrix_source(const table_file&)> source_of) {
+  const std::string path = folder + "/collection.json";
+  // A save removes the files of the manifest that it replaces, perhaps just after we have read that.
+  for (nlohmann::json json = read_json(path);;) {
+    try {
+      const json_field top(json, path);
+      top.expect_version(1);
+      return top["tables"].each([&](const json_field& entry) { return open_entry(entry, folder, source_of); });
+    } catch (const error&) {
+      nlohmann::json newer = read_json(path);
+      if (newer == json) throw;
+      json = std::move(newer);
+    }
+  }
+}
+
+}  // namespace detail
+
+EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, const std::string& folder) {
+  std::set<std::string> names;
+  for (const table_config& entry : model) {
+    if (!names.insert(entry.source.name).second)
+      detail::fail(errc::invalid_argument, "two tables are called '", entry.source.name, "'");
+  }
+  detail::system::make_directories(folder);
+  std::error_code failure;
+  if (std::filesystem::is_symlink(folder + "/collection.json", failure))
+    detail::fail(errc::io, "cannot save to '", folder, "': its collection.json is a link into another collection");
+  detail::atomic_file manifest(folder + "/collection.json");
+  const std::uint64_t edition = detail::system::random_word() >> 24;
+  std::set<std::string> written;
+  try {
+    nlohmann::ordered_json tables = nlohmann::ordered_json::array();
+    for (const table_config& entry : model) {
+      detail::naming_table(entry.source.name, [&] {
+        tables.push_back(
+            detail::save_entry(entry, folder, detail::concat("saved-", edition, "-", tables.size()), written));
+      });
+    }
+    const std::string text = detail::json_text({{"version", 1}, {"tables", tables}});
+    manifest.append(std::as_bytes(std::span(text)));
+  } catch (...) {
+    for (const std::string& name : written) detail::system::remove(detail::concat(folder, "/", name));
+    throw;
+  }
+  manifest.publish();
+  failure.clear();
+  for (std::filesystem::directory_iterator next(folder, failure), end; !failure && next != end;
+       next.increment(failure)) {
+    const std::string name = next->path().filename();
+    if (detail::is_saved_table(name) && !written.contains(name)) detail::system::remove(next->path());
+  }
+}
+
+EMBSHARD_INLINE void save_collection(const collection_lease& model, const std::string& folder) {
+  std::vector<table_config> tables;
+  for (const collection_table& entry : model.tables())
+    tables.push_back({detail::source_over(entry.table), {}, entry.use});
+  save_collection(tables, folder);
+}
+
+}  // namespace embshard

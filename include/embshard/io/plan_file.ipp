@@ -1,0 +1,165 @@
+// The definitions for plan_file.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "embshard/detail/io/json_fields.hpp"
+#include "embshard/io/plan_file.hpp"
+
+namespace embshard {
+
+namespace detail {
+
+inline sharding_kind read_sharding(const json_field& field) {
+  return static_cast<sharding_kind>(field.one_of(sharding_names));
+}
+
+inline device_spec read_device(const json_field& field) {
+  constexpr std::string_view tiers[] = {"hbm", "cpu", "ssd"};
+  field.expect_keys({"name", "tier", "capacity", "bandwidth", "row_ns", "host", "gpu", "path", "tag"});
+  device_spec device{field["name"].text(), std::string(tiers[field["tier"].one_of(tiers)]), field["capacity"].bytes()};
+  field.take("bandwidth", device.bandwidth, &json_field::bytes_a_second);
+  field.take("row_ns", device.row_ns, &json_field::number);
+  field.take("host", device.host, &json_field::count);
+  if (field.has("gpu") && field["gpu"].count() > 65535) field["gpu"].refuse("is too large");
+  field.take("gpu", device.gpu, &json_field::count);
+  field.take("path", device.path, &json_field::text);
+  field.take("tag", device.tag, &json_field::text);
+  return device;
+}
+
+inline std::vector<std::int64_t> read_sample(const json_field& field, const std::string& model_path) {
+  if (field.is_list()) return field.each(&json_field::integer);
+  field.expect_keys({"file", "tensor"});
+  return safetensors_file(sample_path(field, model_path)).integers(field["tensor"].text());
+}
+
+inline table_spec read_table(const json_field& field, const std::string& model_path) {
+  const std::vector<std::string> known = names_of(standard_precisions{});
+  const std::vector<std::string_view> names(known.begin(), known.end());
+  field.expect_keys({"name", "rows", "dim", "precision", "pooling_factor", "sample", "id_count", "buckets", "shardings",
+                     "devices", "min_width", "may_cache"});
+  table_spec table{field["name"].text(), field["rows"].count(), field["dim"].count(),
+                   formats_of(standard_precisions{})[field["precision"].one_of(names)]};
+  field.take("pooling_factor", table.pooling_factor, &json_field::number);
+  field.take("id_count", table.id_count, &json_field::count);
+  field.take("buckets", table.buckets, &json_field::count);
+  field.take("min_width", table.min_width, &json_field::count);
+  field.take("may_cache", table.may_cache, &json_field::flag);
+  if (field.has("sample")) table.sample = read_sample(field["sample"], model_path);
+  if (field.has("shardings")) table.shardings = field["shardings"].each(read_sharding);
+  if (field.has("devices")) table.devices = field["devices"].each(&json_field::text);
+  return table;
+}
+
+inline index_range read_range(const json_field& field) {
+  const std::vector<std::uint64_t> ends = field.each(&json_field::count);
+  if (ends.size() != 2) field.refuse("must be a first and an end");
+  return {ends[0], ends[1]};
+}
+
+inline table_plan read_table_plan(const json_field& field, const std::vector<device_spec>& devices) {
+  std::vector<std::string_view> names(devices.size());
+  std::transform(devices.begin(), devices.end(), names.begin(),
+                 [](const device_spec& device) -> std::string_view { return device.name; });
+  field.expect_keys({"name", "precision", "sharding", "shards", "batch_ns"});
+  table_plan table{field["name"].text()};
+  field.take("precision", table.precision, &json_field::text);
+  field.take("sharding", table.sharding, read_sharding);
+  field.take("batch_ns", table.batch_ns, &json_field::number);
+  table.layout.shards = field["shards"].each([&](const json_field& entry) {
+    entry.expect_keys({"device", "rows", "columns", "replica", "cache", "bytes"});
+    shard piece{read_range(entry["rows"]), read_range(entry["columns"]), entry["device"].one_of(names)};
+    entry.take("replica", piece.replica, &json_field::count);
+    entry.take("cache", piece.cache_bytes, &json_field::bytes);
+    entry.take("bytes", table.shard_bytes.emplace_back(), &json_field::bytes);
+    return piece;
+  });
+  return table;
+}
+
+}  // namespace detail
+
+EMBSHARD_INLINE model_spec read_model(const std::string& path) {
+  const nlohmann::json json = detail::read_json(path);
+  const detail::json_field top(json, path);
+  top.expect_keys({"tables", "devices", "batch_size", "network_bandwidth"});
+  model_spec model{top["tables"].each([&](const detail::json_field& table) { return detail::read_table(table, path); }),
+                   top["devices"].each(detail::read_device)};
+  top.take("batch_size", model.batch_size, &detail::json_field::count);
+  top.take("network_bandwidth", model.network_bandwidth, &detail::json_field::bytes_a_second);
+  return model;
+}
+
+EMBSHARD_INLINE std::string to_json(const model_plan& planned) {
+  using json = nlohmann::ordered_json;
+  json devices = json::array(), loads = json::array(), tables = json::array();
+  for (const device_spec& device : planned.devices) {
+    devices.push_back({{"name", device.name},
+                       {"tier", device.tier},
+                       {"capacity", device.capacity},
+                       {"bandwidth", device.bandwidth},
+                       {"row_ns", device.row_ns},
+                       {"host", device.host},
+                       {"gpu", device.gpu},
+                       {"path", device.path},
+                       {"tag", device.tag}});
+  }
+  for (const device_load& load : planned.loads) loads.push_back({{"bytes", load.bytes}, {"batch_ns", load.batch_ns}});
+  for (const table_plan& table : planned.tables) {
+    json shards = json::array();
+    for (const shard& piece : table.layout.shards) {
+      shards.push_back({{"device", planned.devices.at(piece.tier).name},
+                        {"rows", {piece.rows.begin, piece.rows.end}},
+                        {"columns", {piece.columns.begin, piece.columns.end}},
+                        {"replica", piece.replica},
+                        {"cache", piece.cache_bytes},
+                        {"bytes", table.bytes_of(shards.size())}});
+    }
+    tables.push_back({{"name", table.name},
+                      {"precision", table.precision},
+                      {"sharding", detail::sharding_names[static_cast<std::size_t>(table.sharding)]},
+                      {"batch_ns", table.batch_ns},
+                      {"shards", shards}});
+  }
+  return detail::json_text(
+      {{"version", 1}, {"batch_ns", planned.batch_ns}, {"devices", devices}, {"loads", loads}, {"tables", tables}});
+}
+
+EMBSHARD_INLINE void save_plan(const model_plan& planned, const std::string& path) {
+  detail::atomic_file file(path);
+  detail::publish_text(file, to_json(planned));
+}
+
+EMBSHARD_INLINE model_plan read_plan(const std::string& path) {
+  const nlohmann::json json = detail::read_json(path);
+  const detail::json_field top(json, path);
+  top.expect_version(1);
+  top.expect_keys({"version", "batch_ns", "devices", "loads", "tables"});
+  model_plan planned{top["devices"].each(detail::read_device)};
+  planned.tables = top["tables"].each(
+      [&](const detail::json_field& table) { return detail::read_table_plan(table, planned.devices); });
+  const auto check_names = [&](const char* key, const auto& entries) {
+    std::set<std::string> names;
+    for (const auto& entry : entries) {
+      if (!names.insert(entry.name).second) top[key].refuse("has '", entry.name, "' twice");
+    }
+  };
+  check_names("devices", planned.devices);
+  check_names("tables", planned.tables);
+  top.take("batch_ns", planned.batch_ns, &detail::json_field::number);
+  if (top.has("loads")) {
+    planned.loads = top["loads"].each(
+        [](const detail::json_field& load) { return device_load{load["bytes"].bytes(), load["batch_ns"].number()}; });
+  }
+  planned.loads.resize(planned.devices.size());
+  return planned;
+}
+
+}  // namespace embshard

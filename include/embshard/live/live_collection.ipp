@@ -1,0 +1,115 @@
+// The definitions for live_collection.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/engine/versioned_model_reader.hpp"
+#include "embshard/detail/engine/versioned_table_reader.hpp"
+#include "embshard/detail/live/reloader.hpp"
+#include "embshard/live/live_collection.hpp"
+
+namespace embshard {
+
+struct live_model::state {
+  detail::updater model;
+  std::mutex updating, reloading;
+
+  explicit state(const live_options& options) : model(options) {}
+
+  [[nodiscard]] const detail::loaded_table& loaded(const std::string& table) {
+    return model.tables()[detail::index_of(*model.schema(), table)].loaded();
+  }
+};
+
+EMBSHARD_INLINE live_model::live_model(live_model&& other) noexcept = default;
+EMBSHARD_INLINE live_model& live_model::operator=(live_model&& other) noexcept = default;
+EMBSHARD_INLINE live_model::~live_model() = default;
+
+EMBSHARD_INLINE collection_reader live_model::reader(const collection_options& options) const {
+  return collection_reader(
+      std::make_unique<detail::versioned_model_reader>(state_->model.versions().registry(), options));
+}
+
+EMBSHARD_INLINE embshard::reader live_model::table_reader(const std::string& name,
+                                                          const reader_options& options) const {
+  return embshard::reader(
+      std::make_unique<detail::versioned_table_reader>(state_->model.versions().registry(), name, options));
+}
+
+EMBSHARD_INLINE std::uint64_t live_model::version() const {
+  detail::version_pin pin(state_->model.versions().registry());
+  return pin.hold().number;
+}
+
+EMBSHARD_INLINE embshard::plan live_model::plan(const std::string& table) const {
+  const std::scoped_lock lock(state_->updating);
+  return state_->loaded(table).shards->layout;
+}
+
+EMBSHARD_INLINE const memory_ledger& live_model::ledger() const { return state_->model.options().loading.ledger; }
+
+EMBSHARD_INLINE row_update live_model::begin_update() const {
+  const std::scoped_lock lock(state_->updating);
+  return row_update(state_->model.schema());
+}
+
+EMBSHARD_INLINE std::uint64_t live_model::apply(const row_update& update, std::optional<std::uint64_t> version) {
+  const std::scoped_lock lock(state_->updating);
+  detail::updater::prepared ready = state_->model.prepare(update, version);
+  state_->model.record(ready);
+  return state_->model.commit(std::move(ready));
+}
+
+EMBSHARD_INLINE bool live_model::settle() {
+  return detail::wait_until(
+      [&] {
+        const std::scoped_lock lock(state_->updating);
+        return state_->model.write_pending({});
+      },
+      state_->model.options().patience);
+}
+
+EMBSHARD_INLINE weight_route live_model::route_from(const std::string& table, embshard::plan trainer) const {
+  const std::scoped_lock lock(state_->updating);
+  const detail::loaded_table& found = state_->loaded(table);
+  detail::check_routable(table, found.use.rules.pruning);
+  const std::vector<std::size_t> here(found.shards->tier_names.size());
+  return {table, {found.schema.id_count, found.schema.dim}, std::move(trainer), found.shards->layout, here, false};
+}
+
+EMBSHARD_INLINE live_model::live_model(const std::vector<table_config>& tables, const erased_precisions& precisions,
+                                       const std::vector<detail::place>& where, const live_options& options)
+    : state_(std::make_unique<state>(options)) {
+  std::vector<detail::loaded_table> all;
+  detail::for_each_checked(
+      tables, precisions, where, options.loading,
+      [&](const table_config& table, const detail::table_recipe& recipe, const embshard::plan& layout) {
+        all.emplace_back(detail::load_table(recipe, layout), table.use, recipe);
+      });
+  state_->model.open(std::move(all));
+}
+
+EMBSHARD_INLINE void live_model::move_tables(const std::map<std::string, any_sharding>& shardings,
+                                             erased_precisions precisions, const std::vector<detail::place>& where,
+                                             const reload_limits& limits) {
+  const std::scoped_lock lock(state_->reloading);
+  detail::reloader(state_->model, state_->updating, std::move(precisions), where, limits).replan(shardings);
+}
+
+EMBSHARD_INLINE std::uint64_t live_model::replace_tables(const std::vector<table_config>& tables,
+                                                         const std::string& tag, erased_precisions precisions,
+                                                         const std::vector<detail::place>& where,
+                                                         const reload_limits& limits) {
+  const std::scoped_lock lock(state_->reloading);
+  return detail::reloader(state_->model, state_->updating, std::move(precisions), where, limits).replace(tables, tag);
+}
+
+}  // namespace embshard

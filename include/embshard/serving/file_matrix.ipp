@@ -1,0 +1,86 @@
+// The definitions for file_matrix.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/load/stored_matrix.hpp"
+#include "embshard/serving/file_matrix.hpp"
+
+namespace embshard {
+
+namespace detail {
+
+EMBSHARD_INLINE matrix_source extent_matrix(std::string name, std::size_t dim, row_format format,
+                                            const std::vector<file_extent>& extents,
+                                            const std::vector<file_extent>& scales) {
+  check_dim(dim);
+  stored_rows stored{format.size(dim)};
+  std::map<std::string, std::shared_ptr<const system::file>> files;
+  const auto add = [&](std::vector<row_run>& runs, const std::vector<file_extent>& listed, std::size_t bytes) {
+    for (const file_extent& extent : listed) {
+      auto& file = files[extent.path];
+      if (file == nullptr) file = std::make_shared<system::file>(system::file::open(extent.path));
+      add_run(runs, file, extent.offset, extent.rows, bytes, extent.stride);
+    }
+  };
+  if (!scales.empty() && stored.size.params == 0) fail(errc::invalid_argument, format.name, " rows have no scales");
+  add(stored.runs, extents, scales.empty() ? stored.size.total() : stored.size.codes);
+  add(stored.param_runs, scales, stored.size.params);
+  if (!scales.empty()) match_params(stored);
+  return stored_matrix(std::move(name), dim, std::move(format), std::move(stored));
+}
+
+/// Null unless all pieces lie in files, and in the same way.
+inline std::shared_ptr<const stored_rows> joined_runs(const std::vector<matrix_source>& pieces) {
+  stored_rows all{pieces[0].format.size(pieces[0].dim)};
+  std::uint64_t first = 0;
+  const auto append = [&](std::vector<row_run>& runs, const std::vector<row_run>& more) {
+    for (const row_run& run : more) runs.emplace_back(run).rows = {first + run.rows.begin, first + run.rows.end};
+  };
+  for (const matrix_source& piece : pieces) {
+    if (piece.rows == 0) continue;
+    if (piece.stored == nullptr || (first != 0 && piece.stored->param_runs.empty() != all.param_runs.empty()))
+      return nullptr;
+    append(all.runs, piece.stored->runs);
+    append(all.param_runs, piece.stored->param_runs);
+    first += piece.rows;
+  }
+  return std::make_shared<const stored_rows>(std::move(all));
+}
+
+}  // namespace detail
+
+EMBSHARD_INLINE matrix_source stacked(std::string name, std::vector<matrix_source> pieces) {
+  if (pieces.empty()) detail::fail(errc::invalid_argument, "table '", name, "' has no pieces");
+  matrix_source whole{std::move(name), 0, pieces[0].dim, pieces[0].format, {}};
+  for (const matrix_source& piece : pieces) {
+    if (piece.dim != whole.dim || piece.format.name != whole.format.name) {
+      detail::fail(errc::size_mismatch, "'", piece.name, "' is ", piece.format.name, " of dim ", piece.dim, ", but '",
+                   pieces[0].name, "' is ", whole.format.name, " of dim ", whole.dim);
+    }
+    detail::check_readable(piece);
+    detail::check_not_virtual(piece);
+    whole.rows += piece.rows;
+  }
+  whole.stored = detail::joined_runs(pieces);
+  whole.read = [pieces = std::move(pieces)](std::uint64_t first, std::span<std::byte> out) {
+    const std::size_t row_bytes = pieces[0].format.size(pieces[0].dim).total();
+    std::uint64_t begin = 0;
+    for (const matrix_source& piece : pieces) {
+      const index_range rows = index_range{begin, begin + piece.rows}.within({first, first + out.size() / row_bytes});
+      if (!rows.empty())
+        piece.read(rows.begin - begin, out.subspan((rows.begin - first) * row_bytes, rows.size() * row_bytes));
+      begin += piece.rows;
+    }
+  };
+  return whole;
+}
+
+}  // namespace embshard

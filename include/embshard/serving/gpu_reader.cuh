@@ -1,0 +1,60 @@
+// Reading any table on a GPU, through a reader or from kernels of your own.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "embshard/detail/cuda/reduce.cuh"
+#include "embshard/kernel/cuda/table_view.cuh"
+#include "embshard/serving/table.hpp"
+
+namespace embshard {
+
+namespace detail {
+
+std::unique_ptr<engine> make_gpu_engine(const snapshot& table, const gpu_kernel& kernel, reader_options options,
+                                        reader_context& reader);
+
+template <class P>
+struct gpu_engine_maker {
+  static std::unique_ptr<engine> make(const snapshot& table, const reader_options& options, reader_context& reader) {
+    return make_gpu_engine(table, gpu_kernel_for<P>(), options, reader);
+  }
+};
+
+template <class P>
+void check_precision_of(const lease& table) {
+  if (table.format().name == P::name()) return;
+  fail(errc::invalid_argument, "table '", table.name(), "' is ", table.format().name, ", not ", P::name());
+}
+
+}  // namespace detail
+
+/// A reader that reduces on `device` wherever the rows are, even if none is on a GPU.
+template <class P, class Sharding, class... Tiers>
+reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, reader_options options = {}) {
+  options.device = detail::naming_table(rows.name(), [&] { return detail::checked_device(device); });
+  return detail::reader_with(rows, options, detail::gpu_engine_maker<P>::make);
+}
+
+/// The rows of a table that is one `hbm` or `pinned` shard, for kernels of your own. Keep `table` while they run.
+template <precision P>
+device_table_view<P> device_view(const lease& table) {
+  detail::check_precision_of<P>(table);
+  detail::naming_table(table.name(), [&] { detail::check_takes_device_ids(*detail::snapshot_of(table)); });
+  const std::vector<detail::band>& bands = detail::snapshot_of(table)->bands;
+  if (table.rows() == 0) return {device_rows{}, table.dim()};
+  const detail::shard_access& access = bands[0].slices[0].access;
+  if (bands.size() != 1 || bands[0].slices.size() != 1 ||
+      (access.place != detail::shard_place::device && !access.is_pinned)) {
+    detail::fail(errc::unsupported, "table '", table.name(),
+                 "' has no device view, because it is not one hbm or pinned shard");
+  }
+  return {detail::bit_cast<device_rows>(access.rows), table.dim(), true};
+}
+
+}  // namespace embshard
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/serving/gpu_reader.ipp"
+#endif

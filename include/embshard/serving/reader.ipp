@@ -1,0 +1,124 @@
+// The definitions for reader.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "embshard/detail/engine/versioned_table_reader.hpp"
+#include "embshard/serving/reader.hpp"
+
+namespace embshard {
+
+EMBSHARD_INLINE reader::reader(reader&& other) noexcept = default;
+EMBSHARD_INLINE reader& reader::operator=(reader&& other) noexcept = default;
+EMBSHARD_INLINE reader::~reader() = default;
+
+EMBSHARD_INLINE reader::reader(std::unique_ptr<detail::versioned_table_reader> state) : state_(std::move(state)) {}
+
+EMBSHARD_INLINE lookup_result reader::pool(const bag_batch& bags, pooling mode, host_output out, const id_rules& rules,
+                                           const miss_rules& misses) {
+  return run(bags, detail::reduction_of(mode), out.matrix(), rules, misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::gather(index_span ids, host_output out, const id_rules& rules,
+                                             const miss_rules& misses) {
+  return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout,
+                                                     const id_rules& rules, const miss_rules& misses) {
+  return state_->at_current([&](detail::table_reader& rows) { return rows.copy(ids, out, layout, rules, misses); });
+}
+
+EMBSHARD_INLINE prefetched reader::prefetch(const bag_batch& bags, const id_rules& rules) {
+  return prefetched(state_->prefetch(bags, rules, true));
+}
+
+EMBSHARD_INLINE prefetched reader::prefetch(index_span ids, const id_rules& rules) {
+  return prefetched(state_->prefetch(bag_batch::fixed(ids, 1), rules, false));
+}
+
+EMBSHARD_INLINE lookup_result reader::pool(prefetched batch, pooling mode, host_output out, const miss_rules& misses) {
+  return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::gather(prefetched batch, host_output out, const miss_rules& misses) {
+  return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::warm(index_span ids, const id_rules& rules) {
+  return state_->at_current([&](detail::table_reader& rows) { return rows.warm(ids, rules); });
+}
+
+EMBSHARD_INLINE std::uint64_t reader::refresh() { return state_->refresh(); }
+
+EMBSHARD_INLINE std::optional<read_path> reader::path() const { return state_->bound->get_engine().path(); }
+
+EMBSHARD_INLINE lookup_result reader::pool_async(const bag_batch& bags, pooling mode, device_output out,
+                                                 const id_rules& rules, const miss_rules& misses) {
+  return run(bags, detail::reduction_of(mode), out.matrix(), rules, misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::gather_async(index_span ids, device_output out, const id_rules& rules,
+                                                   const miss_rules& misses) {
+  return run(bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::pool_async(prefetched batch, pooling mode, device_output out,
+                                                 const miss_rules& misses) {
+  return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::gather_async(prefetched batch, device_output out, const miss_rules& misses) {
+  return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
+}
+
+EMBSHARD_INLINE lookup_result reader::pool_async(const device_bag_batch& bags, pooling mode, device_output out,
+                                                 const device_id_rules& rules) {
+  return run(bags, detail::reduction_of(mode), out.matrix(), rules);
+}
+
+EMBSHARD_INLINE lookup_result reader::gather_async(device_index_span ids, device_output out,
+                                                   const device_id_rules& rules) {
+  return run(device_bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules);
+}
+
+EMBSHARD_INLINE lookup_result reader::fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules) {
+  return fetch(bags, stream, rules, true);
+}
+
+EMBSHARD_INLINE lookup_result reader::fetch(index_span ids, cuda_stream stream, const id_rules& rules) {
+  return fetch(bag_batch::fixed(ids, 1), stream, rules, false);
+}
+
+EMBSHARD_INLINE void reader::decode_async(pooling mode, device_output out) {
+  state_->bound->decode(detail::reduction_of(mode), out.matrix());
+}
+
+EMBSHARD_INLINE void reader::decode_async(device_output out) {
+  state_->bound->decode(detail::reduction::gather, out.matrix());
+}
+
+EMBSHARD_INLINE lookup_result reader::wait() { return state_->wait(); }
+
+EMBSHARD_INLINE lookup_result reader::run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
+                                          const id_rules& rules, const miss_rules& misses) {
+  return state_->at_current([&](detail::table_reader& rows) { return rows.run(bags, op, out, rules, misses); });
+}
+
+EMBSHARD_INLINE lookup_result reader::run(const device_bag_batch& bags, detail::reduction op,
+                                          const detail::output_matrix& out, const device_id_rules& rules) {
+  return state_->at_current([&](detail::table_reader& rows) { return rows.run_on_device(bags, op, out, rules); });
+}
+
+EMBSHARD_INLINE lookup_result reader::fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules,
+                                            bool is_pooled) {
+  return state_->at_current([&](detail::table_reader& rows) { return rows.fetch(bags, stream, rules, is_pooled); },
+                            true);
+}
+
+}  // namespace embshard

@@ -1,0 +1,61 @@
+// The definitions for model_plan.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "embshard/detail/base/readable_text.hpp"
+#include "embshard/sharding/model_plan.hpp"
+
+namespace embshard {
+
+namespace detail {
+
+inline std::string in_columns(std::vector<std::vector<std::string>> lines) {
+  const auto letters = [](const std::string& cell) {
+    return static_cast<std::size_t>(
+        std::count_if(cell.begin(), cell.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
+  };
+  std::vector<std::size_t> widths(lines[0].size());
+  for (std::vector<std::string>& line : lines) {
+    for (std::size_t i = 0; i < line.size(); ++i)
+      widths[i] = std::max(widths[i], letters(line[i] = printable(line[i])));
+  }
+  std::string text;
+  for (const std::vector<std::string>& line : lines) {
+    for (std::size_t i = 0; i < line.size(); ++i) text += line[i] + std::string(widths[i] + 2 - letters(line[i]), ' ');
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return text;
+}
+
+}  // namespace detail
+
+EMBSHARD_INLINE std::string to_string(const model_plan& planned) {
+  std::vector<std::vector<std::string>> shards = {
+      {"table", "sharding", "device", "rows", "columns", "size", "cache", "time"}};
+  for (const table_plan& table : planned.tables) {
+    for (std::size_t i = 0; i < table.layout.shards.size(); ++i) {
+      const shard& piece = table.layout.shards[i];
+      shards.push_back({i == 0 ? table.name : "",
+                        std::string(i == 0 ? detail::sharding_names[static_cast<std::size_t>(table.sharding)] : ""),
+                        planned.devices.at(piece.tier).name, to_string(piece.rows), to_string(piece.columns),
+                        detail::bytes_text(table.bytes_of(i)),
+                        piece.cache_bytes == 0 ? "" : detail::bytes_text(piece.cache_bytes),
+                        i == 0 ? detail::time_text(table.batch_ns) : ""});
+    }
+  }
+  std::vector<std::vector<std::string>> devices = {{"device", "tier", "host", "used", "capacity", "time"}};
+  for (std::size_t i = 0; i < planned.devices.size(); ++i) {
+    const device_spec& device = planned.devices[i];
+    const device_load load = i < planned.loads.size() ? planned.loads[i] : device_load{};
+    devices.push_back({device.name, device.tier, std::to_string(device.host), detail::bytes_text(load.bytes),
+                       detail::bytes_text(device.capacity), detail::time_text(load.batch_ns)});
+  }
+  return detail::concat(detail::in_columns(shards), "\n", detail::in_columns(devices),
+                        "\nEstimated time of a batch: ", detail::time_text(planned.batch_ns), "\n");
+}
+
+}  // namespace embshard

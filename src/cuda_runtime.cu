@@ -1,0 +1,5 @@
+// The part of the runtime that needs the CUDA toolkit.
+#include "mode.hpp"
+
+// After the mode is set.
+#include "embshard/serving/gpu_reader.ipp"

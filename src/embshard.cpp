@@ -1,0 +1,11 @@
+// The compiled library as one file. Add it to a build that defines EMBSHARD_SEPARATE_COMPILATION.
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "cpu_kernels.cpp"
+#include "runtime.cpp"
+#if __has_include(<xxhash.h>)
+#include "ssd.cpp"
+#endif
+#if __has_include(<nlohmann/json.hpp>)
+#include "json.cpp"
+#endif
+// NOLINTEND(bugprone-suspicious-include)

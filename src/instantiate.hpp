@@ -1,0 +1,30 @@
+// Instantiates a function template for the standard precisions, with no list of them but the library's own.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <tuple>
+#include <utility>
+
+#include "embshard/precision/builtin.hpp"
+
+// A build may compile a file of kernels several times at once, each time for another share of the precisions.
+#ifndef EMBSHARD_SHARES
+#define EMBSHARD_SHARE 0
+#define EMBSHARD_SHARES 1
+#endif
+
+namespace embshard::detail {
+
+/// `address_of(P{})` for each precision of this share. A variable that keeps these makes the compiler emit the
+/// functions.
+template <class... Precisions, class AddressOf>
+constexpr auto for_this_share(precision_list<Precisions...> /*all*/, AddressOf address_of) {
+  constexpr std::size_t count = (sizeof...(Precisions) + EMBSHARD_SHARES - 1 - EMBSHARD_SHARE) / EMBSHARD_SHARES;
+  return [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return std::array{
+        address_of(std::tuple_element_t<I * EMBSHARD_SHARES + EMBSHARD_SHARE, std::tuple<Precisions...>>{})...};
+  }(std::make_index_sequence<count>{});
+}
+
+}  // namespace embshard::detail

@@ -1,3 +1,0 @@
-#include "prebuilt/gpu_kernels.cuh"
-
-EMBSHARD_GPU_KERNELS();

@@ -1,3 +1,0 @@
-#include "prebuilt/list_kernels.hpp"
-
-EMBSHARD_LIST_KERNELS();
