@@ -52,7 +52,7 @@ by_subproject() {
 # check WAY ROWS_FROM_A_DRIVE [compiled]
 check() {
   local name=$1${3:+_$3}
-  cp -r "$root/tests/adoption/consumer" "$name"
+  cp -R "$root/tests/adoption/consumer" "$name"
   (cd "$name" && "$1" "${3:-}" && out/consumer) >"$name.log" 2>&1
   [[ $(tail -n 1 "$name.log") == "${3:+$3: }[3, 33] [1, 16], $2 from a drive" ]] && echo "$name: works"
 }

@@ -39,7 +39,7 @@ struct editions {
   }
 
   [[nodiscard]] std::vector<es::table_config> tables(const es::any_sharding& cut, std::uint64_t version = 0) const {
-    const auto source = [&](const char* name, std::int64_t step) {
+    const auto source = [&, this](const char* name, std::int64_t step) {
       const floats values = rows(every(step), version, false);
       return es::matrix_source{name, values.size() / dim, dim, es::format_of<es::fp32>(),
                                [values](std::uint64_t first, std::span<std::byte> out) {

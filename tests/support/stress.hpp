@@ -105,7 +105,7 @@ class stress {
 
   /// `work` gets the version that was acknowledged before it began.
   void repeat(const std::function<void(std::uint64_t)>& work) {
-    for (; !is_over_; std::this_thread::yield()) lookups_ += survives([&] { work(acknowledged_); }) ? 1 : 0;
+    for (; !is_over_; std::this_thread::yield()) lookups_ += survives([&, this] { work(acknowledged_); }) ? 1 : 0;
   }
 
   /// Half come from a few, so that caches hold rows that are being updated.
@@ -118,7 +118,7 @@ class stress {
 
   void read_both(random& dice) {
     es::collection_reader reader = live_.reader({{.stats = &stats_}});
-    repeat([&](std::uint64_t least) {
+    repeat([&, this](std::uint64_t least) {
       const std::optional<std::uint64_t> seen = model_.read(reader, batch(dice));
       require(seen.has_value(), "a row is torn, stale or of another version");
       require(*seen >= least, "a lookup missed an acknowledged update");
@@ -128,7 +128,7 @@ class stress {
   void read_ahead(random& dice) {
     es::reader reader = live_.table_reader("virtual", {.stats = &stats_});
     std::deque<std::tuple<ids, std::uint64_t, es::prefetched>> pending;
-    repeat([&](std::uint64_t least) {
+    repeat([&, this](std::uint64_t least) {
       const ids next = batch(dice);
       pending.emplace_back(next, least, reader.prefetch(next));
       if (pending.size() < 3) return;
@@ -144,7 +144,7 @@ class stress {
   void pool_at_owners(random& dice) {
     es::collection_reader reader = live_.reader({.outputs = {"dense"}, .pools_at_owner = true});
     const std::vector<std::string> keys = {"dense"};
-    repeat([&](std::uint64_t least) {
+    repeat([&, this](std::uint64_t least) {
       const ids listed = batch(dice);
       floats out(listed.size() * editions::dim, NAN);
       const std::uint64_t seen = reader.pool({keys, listed, ids(listed.size(), 1)}, out).version;
@@ -164,8 +164,9 @@ class stress {
 
   void move_tables(random& dice) {
     for (; !is_over_; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
-      moves_ +=
-          survives([&] { live_.replan({{dice() % 2 == 0 ? "dense" : "virtual", any_plan(dice)}}, where_); }) ? 1 : 0;
+      moves_ += survives([&, this] { live_.replan({{dice() % 2 == 0 ? "dense" : "virtual", any_plan(dice)}}, where_); })
+                    ? 1
+                    : 0;
       most_held_ =
           std::max(most_held_, live_.ledger().snapshot().bytes([](const es::memory_holder& /*any*/) { return true; }));
       static_cast<void>(stats_.read());
@@ -178,7 +179,7 @@ class stress {
       if (version % model_.reign != 0) {
         require(live_.apply(model_.update(live_, version)) == version, "an update has the wrong version");
       } else {
-        while (!survives([&] { live_.replace(model_.tables(any_plan(dice), version), where_); })) continue;
+        while (!survives([&, this] { live_.replace(model_.tables(any_plan(dice), version), where_); })) continue;
       }
       const auto spent =
           static_cast<std::uint64_t>((std::chrono::steady_clock::now() - start) / std::chrono::seconds(1));

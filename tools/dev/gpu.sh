@@ -28,7 +28,7 @@ for test in json.load(sys.stdin):
 pack_headers() {
   { grep -rhE '^#include <(boost/|nlohmann/|xxhash)' include src tests tools benchmarks; } | sort -u >"$1/stub.cu"
   # Boost takes other headers under nvcc.
-  { nvcc -std=c++20 -M "$1/stub.cu" && "${CXX:-c++}" -std=c++20 -M -x c++ "$1/stub.cu"; } | tr -s ' \\' '\n' |
+  { nvcc -std=c++20 -M "$1/stub.cu" && "${CXX:-c++}" -std=c++20 -M -x c++ "$1/stub.cu"; } | tr ' ' '\n' |
     grep -E '/include/(boost/|nlohmann/|xxhash)' | sort -u |
     tar -cJhf "$1/headers.tar.xz" --absolute-names --transform 's|.*/include/|include/|' --files-from -
   rm "$1/stub.cu"

@@ -73,6 +73,6 @@ dev_lint() {
   export torch_headers
   # shellcheck disable=SC2016  # The inner shell expands $1.
   sources '*.cpp' '*.cu' | grep -vFf <(grep -ho '[a-z_/]*_test\.c[a-z]*' tests/bundles/*) | grep -v ^src/embshard |
-    xargs -P "$(nproc)" -n 1 bash -c 'S=$SECONDS; tidy "$1"; echo "TIME $((SECONDS-S)) $1"' - || status=1
+    xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' - || status=1
   return $status
 }

@@ -68,7 +68,7 @@ EMBSHARD_INLINE void thread_pool::work(std::size_t own) {
     for (int poll = 0; poll < polls_before_sleep && announcements_ == seen; ++poll) rest(poll);
     if (announcements_ == seen) {
       std::unique_lock lock(mutex_);
-      wake_.wait(lock, [&] { return announcements_ != seen; });
+      wake_.wait(lock, [&, this] { return announcements_ != seen; });
     }
     seen = announcements_;
     // Counted before the task is read, so that its owner cannot leave while it is in use.

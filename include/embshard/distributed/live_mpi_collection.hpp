@@ -41,13 +41,13 @@ class live_local_tables final : public local_tables {
 
   void open(communicator& ranks) override {
     std::uint64_t saved = 0;
-    ranks.together([&] {
+    ranks.together([&, this] {
       if (!options_.directory.empty()) options_.directory += concat("/rank-", ranks.rank());
       model_.emplace(options_, true);
       if (!options_.directory.empty()) saved = saved_model_in(options_.directory).value_or(saved_model{}).version;
     });
     saved = ranks.least(saved);
-    ranks.together([&] { model_->open(std::move(loaded_), saved); });
+    ranks.together([&, this] { model_->open(std::move(loaded_), saved); });
   }
 
   [[nodiscard]] const model_version& current() const override { return model_->current(); }
@@ -61,18 +61,18 @@ class live_local_tables final : public local_tables {
 
   std::uint64_t apply(communicator& ranks, const mpi_update& update, std::optional<std::uint64_t> version) {
     word_list incoming;
-    ranks.exchange(update.messages_, incoming, [&] {
+    ranks.exchange(update.messages_, incoming, [&, this] {
       if (update.tables_ != routed_) fail(errc::invalid_argument, "the update was begun for another model");
     });
     std::optional<updater::prepared> ready;
-    ranks.together([&] {
+    ranks.together([&, this] {
       row_update own(model_->schema());
       for (std::size_t peer = 0; peer < ranks.ranks(); ++peer) receive(ranks.from(peer, incoming), own);
       ready = model_->prepare(own, version);
     });
     if (!ranks.is_same_everywhere(ready->next.front().number))
       fail(errc::invalid_argument, "the ranks gave the update different versions");
-    ranks.together([&] { model_->record(*ready); });
+    ranks.together([&, this] { model_->record(*ready); });
     return model_->commit(std::move(*ready));
   }
 

@@ -58,16 +58,17 @@ class mpi_update {
     std::vector<std::size_t> sizes(messages_.size());
     for (std::size_t rank = 0; rank < sizes.size(); ++rank) sizes[rank] = messages_[rank].size();
     try {
-      route.split(
-          trainer_shard, ids, values,
-          [&](std::size_t owner, std::span<const std::int64_t> own, index_range columns, std::span<const float> piece) {
-            if (owner >= messages_.size())
-              detail::fail(errc::bad_plan, "the route leads to rank ", owner, ", but there are ", messages_.size());
-            const detail::sent_rows head{table, own.size(), columns};
-            append(messages_[owner], std::as_bytes(std::span(&head, 1)));
-            append(messages_[owner], std::as_bytes(own));
-            append(messages_[owner], std::as_bytes(piece));
-          });
+      route.split(trainer_shard, ids, values,
+                  [&, this](std::size_t owner, std::span<const std::int64_t> own, index_range columns,
+                            std::span<const float> piece) {
+                    if (owner >= messages_.size())
+                      detail::fail(errc::bad_plan, "the route leads to rank ", owner, ", but there are ",
+                                   messages_.size());
+                    const detail::sent_rows head{table, own.size(), columns};
+                    append(messages_[owner], std::as_bytes(std::span(&head, 1)));
+                    append(messages_[owner], std::as_bytes(own));
+                    append(messages_[owner], std::as_bytes(piece));
+                  });
     } catch (...) {
       for (std::size_t rank = 0; rank < sizes.size(); ++rank) messages_[rank].resize(sizes[rank]);
       throw;

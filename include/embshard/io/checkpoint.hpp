@@ -50,13 +50,13 @@ class checkpoint {
   /// An F8_E4M3 matrix whose scales are those of `P`, an `fp8_e4m3`. This is the way to scales for blocks of columns.
   template <precision P>
   matrix_source matrix(const std::string& name, const std::string& scale = {}) {
-    return join(name, [&](const piece& part) { return scaled<P>(part, scale_of(part, scale)); });
+    return join(name, [&, this](const piece& part) { return scaled<P>(part, scale_of(part, scale)); });
   }
 
   /// Tensors whose rows are already rows of `P`, each its codes and then its parameters.
   template <precision P>
   matrix_source matrix(const std::string& name, std::size_t dim) {
-    return join(name, [&](const piece& part) { return file_of(part.tensor).matrix<P>(part.tensor, dim); });
+    return join(name, [&, this](const piece& part) { return file_of(part.tensor).matrix<P>(part.tensor, dim); });
   }
 
  private:

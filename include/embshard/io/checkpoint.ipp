@@ -35,7 +35,7 @@ EMBSHARD_INLINE const safetensors_file& checkpoint::file_of(const std::string& t
 }
 
 EMBSHARD_INLINE matrix_source checkpoint::matrix(const std::string& name, const std::string& scale) {
-  return join(name, [&](const piece& part) {
+  return join(name, [&, this](const piece& part) {
     const safetensors_file& file = file_of(part.tensor);
     if (file.tensor(part.tensor).dtype != "F8_E4M3" && scale.empty()) return file.matrix(part.tensor);
     const scale_tensor scales = scale_of(part, scale);

@@ -138,7 +138,7 @@ EMBSHARD_INLINE void safetensors_file::check_tiling(std::uint64_t data_offset, s
 
 EMBSHARD_INLINE tensor_info safetensors_file::parse_tensor(const std::string& name, const nlohmann::json& entry,
                                                            std::uint64_t data_offset, std::uint64_t file_bytes) const {
-  const auto whole_numbers = [&](const char* key) {
+  const auto whole_numbers = [&, this](const char* key) {
     const auto is_whole = [](const nlohmann::json& value) { return value.is_number_unsigned(); };
     if (!entry.contains(key) || !entry[key].is_array() ||
         !std::all_of(entry[key].begin(), entry[key].end(), is_whole)) {

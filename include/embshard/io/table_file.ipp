@@ -34,7 +34,8 @@ EMBSHARD_INLINE table_file::table_file(const std::string& path)
       header_(detail::read_header(*file_)) {}
 
 EMBSHARD_INLINE matrix_source table_file::matrix() const {
-  return with_precision(standard_precisions{}, info().precision, [&]<class P>(P /*precision*/) { return matrix<P>(); });
+  return with_precision(standard_precisions{}, info().precision,
+                        [&, this]<class P>(P /*precision*/) { return matrix<P>(); });
 }
 
 EMBSHARD_INLINE void table_file::verify() const {

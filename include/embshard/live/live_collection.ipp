@@ -70,7 +70,7 @@ EMBSHARD_INLINE std::uint64_t live_model::apply(const row_update& update, std::o
 
 EMBSHARD_INLINE bool live_model::settle() {
   return detail::wait_until(
-      [&] {
+      [&, this] {
         const std::scoped_lock lock(state_->updating);
         return state_->model.write_pending({});
       },

@@ -47,7 +47,7 @@ class row_update {
   /// Gives `ids` new rows from FP32, FP16 or BF16 values, one row after another.
   template <class Range, element = std::remove_const_t<detail::element_of<const Range>>>
   row_update& set(const std::string& table, index_span ids, const Range& values) {
-    return set(table, ids, detail::naming_table(table, [&] { return matrix(table, values, dim_of(table)); }));
+    return set(table, ids, detail::naming_table(table, [&, this] { return matrix(table, values, dim_of(table)); }));
   }
 
   /// Gives `ids` new values in some columns. They wait as FP32 until a row's other columns have come, which they must

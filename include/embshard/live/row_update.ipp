@@ -16,15 +16,15 @@ EMBSHARD_INLINE row_update& row_update::set(const std::string& table, index_span
 EMBSHARD_INLINE row_update& row_update::set(const std::string& table, index_span ids, const matrix_source& values,
                                             index_range columns) {
   const std::size_t index = detail::index_of(*schema_, table);
-  detail::naming_table(table,
-                       [&] { tables_.try_emplace(index, (*schema_)[index]).first->second.add(ids, values, columns); });
+  detail::naming_table(
+      table, [&, this] { tables_.try_emplace(index, (*schema_)[index]).first->second.add(ids, values, columns); });
   return *this;
 }
 
 EMBSHARD_INLINE row_update& row_update::set(const weight_route& route, std::size_t trainer_shard, index_span ids,
                                             std::span<const float> values) {
   route.split(trainer_shard, ids, values,
-              [&](std::size_t /*owner*/, index_span own, index_range columns, std::span<const float> piece) {
+              [&, this](std::size_t /*owner*/, index_span own, index_range columns, std::span<const float> piece) {
                 set(route.table(), own, matrix(route.table(), piece, columns.size()), columns);
               });
   return *this;

@@ -18,7 +18,7 @@ EMBSHARD_INLINE weight_route::weight_route(std::string table, const table_shape&
                                            std::span<const std::size_t> hosts, bool copies_share)
     : table_(std::move(table)), shape_{shape.rows, shape.dim, 1, ~std::size_t{0}}, trainer_(std::move(trainer)) {
   const std::size_t copies = detail::replica_count(trainer_);
-  detail::naming_table(table_, [&] {
+  detail::naming_table(table_, [&, this] {
     for (std::size_t copy = 0; copy < copies; ++copy) check_trainer(detail::copy_of(trainer_, shape_, copy));
   });
   const auto owned = rows_by_owner(ours, hosts);
@@ -38,7 +38,7 @@ EMBSHARD_INLINE weight_route::weight_route(std::string table, const table_shape&
 EMBSHARD_INLINE void weight_route::split(std::size_t trainer_shard, index_span ids, std::span<const float> values,
                                          const sink& send) const {
   const index_range columns =
-      detail::naming_table(table_, [&] { return checked_columns(trainer_shard, ids, values.size()); });
+      detail::naming_table(table_, [&, this] { return checked_columns(trainer_shard, ids, values.size()); });
   std::vector<std::int64_t> own_ids;
   std::vector<float> own_values;
   for (const weight_transfer& transfer : transfers_) {

@@ -47,7 +47,7 @@ struct key_ids_step {
   __device__ void operator()(std::size_t position) const {
     const std::int64_t id = load_index(ids, position);
     keys[position] = sorted_positions::key_of(
-        resolver.row_of(id, [&] { resolver.report(id, static_cast<unsigned>(position)); }), resolver.rows);
+        resolver.row_of(id, [&, this] { resolver.report(id, static_cast<unsigned>(position)); }), resolver.rows);
   }
 };
 

@@ -16,7 +16,7 @@ EMBSHARD_INLINE std::shared_ptr<reader_counters> counter_registry::open(const st
                                                                         std::vector<std::string> tiers) {
   auto made = std::make_shared<reader_counters>(table, std::move(tiers));
   const std::scoped_lock lock(mutex_);
-  open_.remove_if([&](const std::shared_ptr<reader_counters>& counters) {
+  open_.remove_if([&, this](const std::shared_ptr<reader_counters>& counters) {
     if (counters.use_count() != 1) return false;
     std::shared_ptr(counters).reset();  // Unlike the count, dropping a copy orders us after its last user.
     add_to(closed_, *counters);

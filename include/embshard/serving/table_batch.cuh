@@ -43,7 +43,7 @@ class table_batch {
     for (feature& input : features_) {
       input.table = lease(detail::replica_for(detail::snapshot_of(input.table), {.device = device}));
       detail::check_precision_of<P>(input.table);
-      detail::naming_table(input.table.name(), [&] {
+      detail::naming_table(input.table.name(), [&, this] {
         detail::check_takes_device_ids(*detail::snapshot_of(input.table));
         const detail::gpu_access& access = accesses_.emplace_back(*detail::snapshot_of(input.table), device, options);
         if (!access.reads_all() || access.has_cache()) {
@@ -72,7 +72,7 @@ class table_batch {
   void pool_async(const device_bag_batch& bags, device_output out) {
     detail::check_device_bags(bags, weighing());
     const detail::output_matrix checked = output_for(bags.size, out);
-    lookups_.enqueue([&] { pool(bags, checked); });
+    lookups_.enqueue([&, this] { pool(bags, checked); });
   }
 
   /// Pools a batch in host memory, which is free again on return. Bad ids show at `wait`. With two such lookups
@@ -82,8 +82,8 @@ class table_batch {
     detail::check_gpu_batch(batch.ids().size(), batch.size());
     const detail::output_matrix checked = output_for(batch.size(), out);
     const detail::packet_layout layout = layout_for(batch.size(), batch.weights().size(), batch.ids().size());
-    lookups_.enqueue([&] {
-      packet_.fill(layout.end, lookups_.stream(), [&] { pool(packet_.send_batch(batch, layout), checked); });
+    lookups_.enqueue([&, this] {
+      packet_.fill(layout.end, lookups_.stream(), [&, this] { pool(packet_.send_batch(batch, layout), checked); });
     });
   }
 
@@ -91,7 +91,8 @@ class table_batch {
   void gather_async(device_index_span ids, device_output out) {
     detail::check_gpu_batch(ids.size, ids.size);
     const detail::output_matrix checked = output_for(ids.size, out);
-    lookups_.enqueue([&] { launch(lists_[2], detail::reduction::gather, device_bag_batch::fixed(ids, 1), checked); });
+    lookups_.enqueue(
+        [&, this] { launch(lists_[2], detail::reduction::gather, device_bag_batch::fixed(ids, 1), checked); });
   }
 
   /// Waits for the lookups so far, and throws for the first fault in them. Positions count from the start of the batch.

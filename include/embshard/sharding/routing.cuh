@@ -40,7 +40,7 @@ class device_router {
   void lengths_to_offsets(device_span<const Index> lengths, device_span<Index> offsets) {
     sorter_.check_room(lengths.count);
     check_size("offsets", offsets.count, lengths.count + 1);
-    stream_.enqueue([&] {
+    stream_.enqueue([&, this] {
       auto* sums = array<std::int64_t>(0);
       each(lengths.count, detail::check_lengths_step<Index>{lengths.pointer, sums, stream_.record()});
       sorter_.scan(sums, lengths.count);
@@ -65,7 +65,7 @@ class device_router {
     check_size("weights", out.weights.count, bags.weights.count);
     if (out.inverse.count != 0) check_size("inverse", out.inverse.count, count);
     if (bags.size == 0) return;
-    stream_.enqueue([&] {
+    stream_.enqueue([&, this] {
       const detail::shard_bounds bounds{starts.pointer, shards};
       detail::check_cuda(cudaMemsetAsync(out.lengths.pointer, 0, out.lengths.count * sizeof(Index), stream_.stream()),
                          "clear the lengths");
@@ -86,7 +86,7 @@ class device_router {
     check_size("unique", unique.count, ids.count);
     check_size("inverse", inverse.count, ids.count);
     check_size("count", count.count, 1);
-    stream_.enqueue([&] {
+    stream_.enqueue([&, this] {
       detail::check_cuda(cudaMemsetAsync(count.pointer, 0, sizeof(Index), stream_.stream()), "clear the count");
       each(ids.count, detail::number_positions_step{array<unsigned>(2)});
       sorter_.sort(reinterpret_cast<const key*>(ids.pointer), ids.count, 8 * sizeof(Index));

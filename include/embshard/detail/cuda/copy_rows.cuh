@@ -23,7 +23,7 @@ struct copy_positions {
 
   __device__ void operator()(std::size_t index) const {
     const std::size_t position = first_position + index;
-    const row_ref row = rows.find(ids, static_cast<unsigned>(position), [&] {
+    const row_ref row = rows.find(ids, static_cast<unsigned>(position), [&, this] {
       if (lane_index() == 0) report_id(rows.resolver, ids, position);
     });
     if (row.is_live()) return warp_copy_row(row, size, out.codes_of(position), out.params_of(position));
@@ -42,7 +42,7 @@ struct resolve_through_caches {
   status_record* status;
 
   __device__ void operator()(std::size_t position) const {
-    const std::int64_t row = rows.resolver.row_of(load_index(ids, position), [&] {
+    const std::int64_t row = rows.resolver.row_of(load_index(ids, position), [&, this] {
       if (lane_index() == 0) report_id(rows.resolver, ids, position);
     });
     const row_ref found = row < 0 ? id_resolver::ref_for(row) : bring(static_cast<std::uint64_t>(row), position);
@@ -73,7 +73,7 @@ struct number_rows {
   std::int64_t* numbers;
 
   __device__ void operator()(std::size_t position) const {
-    numbers[position] = resolver.row_of(load_index(ids, position), [&] { report_id(resolver, ids, position); });
+    numbers[position] = resolver.row_of(load_index(ids, position), [&, this] { report_id(resolver, ids, position); });
   }
 };
 

@@ -61,7 +61,7 @@ class lane {
   __device__ void add_bias() {
     if constexpr (has_bias<params>)
       for_each_result(
-          [&](float& result, unsigned run, unsigned /*column*/) { result = exact::add(result, bias_[run]); });
+          [&, this](float& result, unsigned run, unsigned /*column*/) { result = exact::add(result, bias_[run]); });
   }
 
   /// A gather is the maximum of one row. `is_started` says whether the bag has had a live row.
@@ -71,7 +71,7 @@ class lane {
       const loaded_row row = load(rows[i], own);
 #pragma unroll
       for (unsigned run = 0; run < runs; ++run) {
-        decoder::unpack(row.codes[run], [&](unsigned column, float code) {
+        decoder::unpack(row.codes[run], [&, this](unsigned column, float code) {
           results[run][column] = exact::max(decoded(code, row.factors[run]), results[run][column], !is_started);
         });
       }
@@ -154,7 +154,7 @@ class lane {
         const auto bias = static_cast<float>(row.factors[run].bias);
         bias_[run] = IsWeighted ? exact::fma(weight, bias, bias_[run]) : exact::add(bias, bias_[run]);
       }
-      decoder::unpack(row.codes[run], [&](unsigned column, float code) {
+      decoder::unpack(row.codes[run], [&, this](unsigned column, float code) {
         results[run][column] = exact::fma(scale, code, results[run][column]);
       });
     }

@@ -115,11 +115,11 @@ class bag_pooler {
 
   /// Each group pools its own `range`.
   __device__ void pool(lane<P>& results, position_range range) const {
-    const auto note_bad = [&](unsigned position) {
+    const auto note_bad = [&, this](unsigned position) {
       atomicAdd(&shared_.bad_ids, 1);
       atomicMin(&shared_.first_bad_position, position);
     };
-    const auto note_padding = [&] {
+    const auto note_padding = [&, this] {
       atomicAdd(&shared_.padding_ids[shared_.long_bag != no_bag ? shared_.long_bag : block_group()], 1);
     };
     bool is_started = false;
@@ -163,7 +163,7 @@ class bag_pooler {
   __device__ void pool_long_stretch() const {
     lane<P> sums;
     pool(sums, long_chunk(block_group()));
-    const auto total = [&](unsigned run, unsigned column) -> float& {
+    const auto total = [&, this](unsigned run, unsigned column) -> float& {
       return shared_.long_total[run * lane<P>::run_columns + column][group_lane()];
     };
     const position_range whole = shared_.bags[shared_.long_bag];

@@ -58,7 +58,7 @@ struct shard_bounds {
 
   __device__ bool contains(std::int64_t id) const { return starts[0] <= id && id < starts[shards]; }
   __device__ unsigned shard_of(std::int64_t id) const {
-    return contains(id) ? last_at_most(id, shards, [&](unsigned shard) { return starts[shard]; }) : 0;
+    return contains(id) ? last_at_most(id, shards, [&, this](unsigned shard) { return starts[shard]; }) : 0;
   }
 };
 
@@ -83,7 +83,7 @@ struct find_shards_step {
     const unsigned shard = bounds.shard_of(id);
     shards[position] = shard;
     positions[position] = position;
-    const auto offset_of = [&](unsigned bag) { return load_index(bags.offsets, bag); };
+    const auto offset_of = [&, this](unsigned bag) { return load_index(bags.offsets, bag); };
     const std::size_t bag = bags.bag_size != 0 ? position / bags.bag_size
                                                : last_at_most(position, static_cast<unsigned>(bags.size), offset_of);
     using counter = std::conditional_t<sizeof(Index) == 4, unsigned, unsigned long long>;

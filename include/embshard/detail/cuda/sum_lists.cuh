@@ -40,7 +40,7 @@ struct sum_lists_step {
     }
     float addend[columns];
     if (target.addend.size != 0) load_run(target.addend.type, target.addend_at(list.out_row, first), count, addend);
-    sums.for_each_result([&](float& sum, unsigned /*run*/, unsigned column) {
+    sums.for_each_result([&, this](float& sum, unsigned /*run*/, unsigned column) {
       sum = exact::fma(target.scale, sum, target.addend.size != 0 ? addend[column] : -0.0F);
     });
     store_run(target.out.type, target.out.at(list.out_row, first), count, sums.results[0]);
@@ -51,7 +51,7 @@ struct sum_lists_step {
     constexpr unsigned in_flight = Length != 0 ? Length : 4;
     const unsigned length = Length != 0 ? Length : static_cast<unsigned>(::min(list.end - begin, chunk_positions));
     own_lane sums;
-    sums.for_each_result([&](float& sum, unsigned /*run*/, unsigned /*column*/) { sum = target.start_of(list); });
+    sums.for_each_result([&, this](float& sum, unsigned /*run*/, unsigned /*column*/) { sum = target.start_of(list); });
     term own;
 #pragma unroll 1
     for (unsigned done = 0; done < length; done += in_flight) {

@@ -66,7 +66,7 @@ class band_fetcher {
     }
 
     bool advance(deadline limit) {
-      const bool is_done = counting_errors([&] { return way.session->advance(limit); });
+      const bool is_done = counting_errors([&, this] { return way.session->advance(limit); });
       if (is_done && counters != nullptr) counters->fetch_latency.record(nanoseconds_since(asked_at));
       return is_done;
     }

@@ -23,14 +23,14 @@ class cpu_engine final : public engine {
 
   lookup_result run(const lookup& request, const fetch_terms& terms) override {
     if (request.out.space != memory_space::host) refuse_gpu_work();
-    for_each_band(request.bags.ids(), request.resolver, terms, [&](const band& /*columns*/, const band_rows& rows) {
-      reduce_band(kernels_, request, rows, threads_);
-    });
+    for_each_band(
+        request.bags.ids(), request.resolver, terms,
+        [&, this](const band& /*columns*/, const band_rows& rows) { reduce_band(kernels_, request, rows, threads_); });
     return {};
   }
 
   lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) override {
-    for_each_band(request.ids, request.resolver, terms, [&](const band& columns, const band_rows& rows) {
+    for_each_band(request.ids, request.resolver, terms, [&, this](const band& columns, const band_rows& rows) {
       copy_band(request, rows.resolve, table_.format.code_bytes(rows.first_column), columns.size, threads_);
     });
     return {};
@@ -77,7 +77,7 @@ class cpu_engine final : public engine {
     const table_changes* updated = reader_.updated_rows();
     for (const band& columns : table_.bands) {
       const shard_index& shards = indices_[static_cast<std::size_t>(&columns - table_.bands.data())];
-      const auto resolve = [&](std::size_t first, std::size_t count, row_ref* refs) {
+      const auto resolve = [&, this](std::size_t first, std::size_t count, row_ref* refs) {
         shards.resolve(resolver, ids.subspan(first, count), refs);
         if (updated != nullptr) take_updated(*updated, columns, resolver, ids.subspan(first, count), refs);
         if (!filler.is_live()) return refs;
@@ -120,7 +120,7 @@ class fetching_cpu_engine final : public engine {
     for (bag_cursor first; first.bag < end.bag;) {
       bag_cursor next = seek(bags, first, std::min(first.bag + first.position + block_work, end.bag + end.position));
       if (fetcher.collect(next.position, terms.misses) == end.position) next = end;
-      for_each_band(fetcher, [&](const band& /*columns*/, const band_rows& rows) {
+      for_each_band(fetcher, [&, this](const band& /*columns*/, const band_rows& rows) {
         reduce_band(kernels_, request, rows, {first, next}, threads_);
       });
       first = next;
@@ -133,7 +133,7 @@ class fetching_cpu_engine final : public engine {
     const batch_guard guard(fetcher);
     fetcher.use_default_row(terms.defaulted, terms.misses);
     fetcher.collect(request.ids.size(), terms.misses);
-    for_each_band(fetcher, [&](const band& columns, const band_rows& rows) {
+    for_each_band(fetcher, [&, this](const band& columns, const band_rows& rows) {
       copy_band(request, rows.resolve, table_.format.code_bytes(rows.first_column), columns.size, threads_);
     });
     return fetcher.result();

@@ -39,17 +39,17 @@ class feature_reader {
   /// Starts whatever has to be read or sent.
   void start(const keyed_bags::part& input, bool is_pooled, const miss_rules& misses) {
     if (!starts_early_ && !owners_) return;
-    named([&] {
+    named([&, this] {
       if (!is_pooled || !owners_) return reader_.start(input.bags.ids(), operation(is_pooled), use_.rules);
       if (misses.until != no_deadline || !misses.mask.empty())
         fail(errc::unsupported, "pooling at the owner takes no deadline and gives no miss mask");
-      naming_table(reader_.table().name, [&] { owners_->start(input.bags, use_.rules, changes_); });
+      naming_table(reader_.table().name, [&, this] { owners_->start(input.bags, use_.rules, changes_); });
     });
   }
 
   lookup_result finish(const keyed_bags::part& input, bool is_pooled, const output_matrix& out, miss_rules misses,
                        pooled_scratch& scratch) {
-    return named([&] {
+    return named([&, this] {
       const bag_batch bags = is_pooled ? input.bags : bag_batch::fixed(input.bags.ids(), 1);
       misses.default_row = use_.default_row;
       if (!misses.mask.empty()) misses.mask = misses.mask.subspan(input.first_position, bags.ids().size());
@@ -88,7 +88,7 @@ class feature_reader {
   }
 
   lookup_result sum_owners(const bag_batch& bags, on_miss absent, float* out) {
-    return reader_.meter().lookup(bags.ids().size(), [&] {
+    return reader_.meter().lookup(bags.ids().size(), [&, this] {
       const lookup_result result = owners_->finish(bags, operation(true), use_.rules, absent, out);
       const id_resolver resolver(use_.rules, reader_.table().rows, true);
       if (result.bad_ids != 0 || use_.rules.bad_ids == on_bad_id::row_zero) resolver.note_bad_id();

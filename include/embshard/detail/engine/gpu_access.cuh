@@ -72,7 +72,7 @@ class gpu_access {
   /// For rows that are in place if they can be, and otherwise staged.
   [[nodiscard]] segment segment_of(std::size_t band_index, const row_finder& rows) const {
     const band& columns = table_.bands[band_index];
-    const auto is_aligned = [&](const slice& part) {
+    const auto is_aligned = [&, this](const slice& part) {
       if (can_read(part) && cache_of(part) == nullptr) return is_aligned_for_loads(part.access.rows, columns.size);
       const std::size_t stride = staged_stride(columns);
       return is_aligned_for_loads(0, stride, columns.size.codes, stride, columns.size);

@@ -35,9 +35,9 @@ class gpu_engine final : public engine {
 
   lookup_result run(const lookup& request, const fetch_terms& terms) override {
     if (request.bags.size() == 0) return {};
-    const auto reduce_into = [&](const output_matrix& out) {
+    const auto reduce_into = [&, this](const output_matrix& out) {
       return resolver_.from_host(request.bags, request.resolver, terms,
-                                 [&](const ready_bags& ready) { reduce(ready, request.op, out); });
+                                 [&, this](const ready_bags& ready) { reduce(ready, request.op, out); });
     };
     if (request.out.space == memory_space::device) {
       lookup_result result;
@@ -45,7 +45,7 @@ class gpu_engine final : public engine {
       return result;
     }
     const std::size_t row_bytes = table_.dim * size_of(request.out.type);
-    return to_host(request.bags.size() * row_bytes, [&] {
+    return to_host(request.bags.size() * row_bytes, [&, this] {
       const lookup_result fetched =
           reduce_into({output_.data(), 0, table_.dim, request.out.type, memory_space::device});
       download(request.out.data, request.out.stride * size_of(request.out.type), output_.data(), row_bytes,
@@ -59,10 +59,10 @@ class gpu_engine final : public engine {
     if (ids == 0) return {};
     const row_size size = table_.format.size(table_.dim);
     const row_geometry geometry({params_place::apart}, size, ids);
-    return to_host(geometry.bytes(), [&] {
+    return to_host(geometry.bytes(), [&, this] {
       const row_slots out = geometry.slots(output_.data());
       const lookup_result fetched = resolver_.from_host(bag_batch::fixed(request.ids, 1), request.resolver, terms,
-                                                        [&](const ready_bags& ready) { copy_rows(ready, out); });
+                                                        [&, this](const ready_bags& ready) { copy_rows(ready, out); });
       download(request.out.codes, request.out.code_stride, out.codes, size.codes, ids);
       if (size.params != 0) download(request.out.params, request.out.param_stride, out.params, size.params, ids);
       return fetched;
@@ -78,8 +78,8 @@ class gpu_engine final : public engine {
     const auto resolver =
         device_resolver::from(request.rules, table_.rows, request.op != reduction::gather, lookups_.record());
     if (request.bags.size == 0) return;
-    lookups_.enqueue([&] {
-      add_to(since_wait_, resolver_.from_device(request.bags, resolver, [&](const ready_bags& ready) {
+    lookups_.enqueue([&, this] {
+      add_to(since_wait_, resolver_.from_device(request.bags, resolver, [&, this](const ready_bags& ready) {
         reduce(ready, request.op, request.out);
       }));
     });
@@ -93,14 +93,15 @@ class gpu_engine final : public engine {
   void decode(reduction op, const output_matrix& out) override {
     const device_bag_batch bags = resolver_.fetched_bags(op);
     const output_matrix checked = checked_output(out, bags.size, table_.dim);
-    lookups_.enqueue(
-        [&] { resolver_.from_fetched(bags, op, [&](const ready_bags& ready) { reduce(ready, op, checked); }); });
+    lookups_.enqueue([&, this] {
+      resolver_.from_fetched(bags, op, [&, this](const ready_bags& ready) { reduce(ready, op, checked); });
+    });
   }
 
   lookup_result warm(index_span ids, const id_resolver& resolver) override {
     const warming_scope warming(resolver_.context());
     lookup_result result;
-    lookups_.enqueue([&] {
+    lookups_.enqueue([&, this] {
       result = resolver_.from_host(bag_batch::fixed(ids, 1), resolver, {miss_rules{}}, [](const ready_bags&) {});
     });
     return result;
@@ -110,7 +111,7 @@ class gpu_engine final : public engine {
 
   void upload(const std::byte* rows, std::size_t count, const output_matrix& out) override {
     const std::size_t row_bytes = table_.dim * size_of(out.type);
-    lookups_.enqueue([&] {
+    lookups_.enqueue([&, this] {
       check_cuda(cudaMemcpy2DAsync(out.data, out.stride * size_of(out.type), rows, row_bytes, row_bytes, count,
                                    cudaMemcpyHostToDevice, lookups_.stream()),
                  "send the output");
@@ -167,7 +168,7 @@ class gpu_engine final : public engine {
   lookup_result to_host(std::size_t bytes, Work work) {
     if (bytes > output_.size()) lookups_.finished().wait();
     output_.reserve(bytes);
-    lookups_.enqueue([&] { add_to(since_wait_, work()); });
+    lookups_.enqueue([&, this] { add_to(since_wait_, work()); });
     return wait();
   }
 

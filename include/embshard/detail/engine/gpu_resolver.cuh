@@ -38,7 +38,7 @@ class gpu_resolver {
         context_(context_for(options, reader.shared_queue)),
         fetcher_(
             table,
-            [&](const band& columns, const slice& part) {
+            [&, this](const band& columns, const slice& part) {
               const device_scope scope(lookups.device());
               return gpu_route(access, columns, part, state_, context_, options);
             },
@@ -61,7 +61,7 @@ class gpu_resolver {
     if (needs_host() || !terms.defaulted.empty()) return fetch_in_blocks(bags, resolver, terms, consume);
     const index_span ids = bags.ids();
     const packet_layout layout(bags.size(), bags.weights().size(), ids.size() * sizeof(std::int64_t), 0);
-    refill(layout.end, lookups_.stream(), [&] {
+    refill(layout.end, lookups_.stream(), [&, this] {
       // The host looks at each id too, so that it can report a bad one at once.
       if (resolver.is_plain()) {
         for (std::size_t position = 0; position < ids.size(); ++position) resolver.row_of(ids[position]);
@@ -86,12 +86,12 @@ class gpu_resolver {
     }
     const std::size_t ids = bags.ids.size;
     const packet_layout layout = layout_of_refs(0, 0, ids);
-    refill(layout.end, lookups_.stream(), [&] {
+    refill(layout.end, lookups_.stream(), [&, this] {
       row_numbers_.reserve(ids);
       for_each_item(ids, lookups_.stream(), number_rows{resolver, bags.ids, row_numbers_.data()});
       check_cuda(cudaStreamSynchronize(lookups_.stream()), "read the ids of a batch");
       start_fetching(layout, ids, ids, lookups_.stream());
-      fetch_rows({0, ids}, {miss_rules{}}, [&](std::size_t position) { return row_numbers_[position]; });
+      fetch_rows({0, ids}, {miss_rules{}}, [&, this](std::size_t position) { return row_numbers_[position]; });
       packet_.send(layout.ids, layout.rows + fetcher_.staged_bytes());
       hand_over(layout, ids, bags, {0, bags.size}, consume, resolver.status);
     });
@@ -116,14 +116,14 @@ class gpu_resolver {
       fail(errc::invalid_argument, "a graph has captured a gather of this reader, which takes ids and no bags");
     if (!is_captured_) kept_.shape = shape;
     const packet_layout layout = kept_layout();
-    const auto pack_and_send = [&] {
+    const auto pack_and_send = [&, this] {
       static_cast<void>(packet_.pack_bags(bags, layout, true));
       start_fetching(layout, ids.size(), shape.room, stream);
       fetch_rows({0, ids.size()}, {miss_rules{}}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
       packet_.send(0, layout.rows + fetcher_.staged_bytes());
     };
     kept_.is_whole = false;
-    packet_.fill(layout.end, stream, [&] { fetched_.record_after(stream, pack_and_send); });
+    packet_.fill(layout.end, stream, [&, this] { fetched_.record_after(stream, pack_and_send); });
     kept_.is_whole = true;
     kept_.has_single_ids = has_single_ids;
     return fetcher_.result();
@@ -232,7 +232,7 @@ class gpu_resolver {
     const row_fetcher* prefetched = completed(terms);
     const index_span ids = bags.ids();
     const packet_layout layout = layout_of_refs(bags.size(), bags.weights().size(), ids.size());
-    refill(layout.end, lookups_.stream(), [&] {
+    refill(layout.end, lookups_.stream(), [&, this] {
       const device_bag_batch sent = packet_.pack_bags(bags, layout);
       start_fetching(layout, ids.size(), ids.size(), lookups_.stream(), prefetched);
       for (bag_cursor next; next.bag < bags.size();) {

@@ -16,7 +16,7 @@ class host_staging {
         refs_(context_.memory),
         rows_(context_.memory),
         fetcher_(
-            table, [&](const band& /*columns*/, const slice& part) { return route{part.owner->open(context_)}; },
+            table, [&, this](const band& /*columns*/, const slice& part) { return route{part.owner->open(context_)}; },
             context_, reader) {
     reserve(max_ids);
   }

@@ -99,7 +99,7 @@ class lookup_meter {
 
   /// For ids that it does not see. False unless each tier has a part of all rows or of none.
   bool count_by_tier(std::size_t ids) {
-    const auto is_whole = [&](const tier_span& span) { return span.rows.size() == table_.rows; };
+    const auto is_whole = [&, this](const tier_span& span) { return span.rows.size() == table_.rows; };
     if (!std::all_of(spans_.begin(), spans_.end(), is_whole)) return false;
     for (const tier_span& span : spans_) tiers()[span.tier].ids += ids;
     return true;

@@ -38,7 +38,7 @@ class row_fetcher {
         default_refs_(table.bands.size()) {
     bands_.reserve(table.bands.size());
     for (const band& columns : table.bands) bands_.emplace_back(columns, route_for, context, reader.meter.tiers());
-    for_each_slice([&](open_slice& part) { keeps_deadlines_ &= part.way.session->keeps_deadlines(); });
+    for_each_slice([&, this](open_slice& part) { keeps_deadlines_ &= part.way.session->keeps_deadlines(); });
     default_row_.reserve(table.format.size(table.dim).total());
   }
 
@@ -80,7 +80,7 @@ class row_fetcher {
   template <class RowAt>
   void submit(index_range positions, RowAt row_at) {
     end_ = positions.end;
-    finishing_on_failure([&] {
+    finishing_on_failure([&, this] {
       if (const table_changes* updated = reader_.updated_rows()) return submit_beside(*updated, positions, row_at);
       submit_to_bands(positions, row_at);
     });
@@ -88,7 +88,7 @@ class row_fetcher {
 
   /// For positions that have been submitted, and that their caller has counted as missing.
   void use_default_row(std::span<const std::size_t> positions, const miss_rules& rules) {
-    finishing_on_failure([&] {
+    finishing_on_failure([&, this] {
       for (const std::size_t position : positions) replace_by_default(position, rules);
     });
   }
@@ -96,7 +96,7 @@ class row_fetcher {
   /// Waits until the positions below `least` can be reduced, and returns how many can.
   std::size_t collect(std::size_t least, const miss_rules& rules) {
     std::size_t ready = 0;
-    finishing_on_failure([&] {
+    finishing_on_failure([&, this] {
       check_deadline(rules.until);
       // At once, so that a row that cannot be stored does not wait for the first miss to show.
       if (!rules.default_row.empty() && batch_.staging.size != 0 && !std::exchange(has_default_refs_, true))
@@ -112,12 +112,12 @@ class row_fetcher {
   /// Waits for the reads alone, and returns whether all have ended.
   bool wait(deadline limit) {
     open_slice* reading = nullptr;
-    const auto find_reading = [&] {
+    const auto find_reading = [&, this] {
       reading = nullptr;
       for_each_slice([&](open_slice& part) { reading = reading == nullptr && part.is_reading ? &part : reading; });
       return reading != nullptr;
     };
-    finishing_on_failure([&] {
+    finishing_on_failure([&, this] {
       for (bool is_first = true; find_reading() && (is_first || !has_passed(limit)); is_first = false)
         advance(*reading, limit);
     });
@@ -181,7 +181,7 @@ class row_fetcher {
   /// No shard or cache is asked for an updated row, since the updater may be writing it there.
   void submit_beside(const table_changes& updated, index_range positions,
                      function_ref<std::int64_t(std::size_t)> row_at) {
-    const auto find = [&](std::int64_t row) {
+    const auto find = [&, this](std::int64_t row) {
       return row >= 0 ? updated.find(table_.first_row + static_cast<std::uint64_t>(row)) : row_ref::skip();
     };
     submit_to_bands(positions, [&](std::size_t position) {

@@ -22,7 +22,7 @@ class table_reader {
 
   template <class Work>
   lookup_result counted(std::size_t ids, Work work) {
-    return named([&] { return context_.meter.lookup(ids, work); });
+    return named([&, this] { return context_.meter.lookup(ids, work); });
   }
 
  public:
@@ -32,9 +32,10 @@ class table_reader {
       : table_(replica_for(table, options)),
         context_{std::make_shared<memory_accounts>(table->ledger, table->name), {options.stats, *table_}, shared_queue},
         options_(tracking_host_memory(options, *context_.accounts)),
-        engine_(named(
-            [&] { return (make_engine != nullptr ? make_engine : table->make_engine)(*table_, options_, context_); })),
-        absent_(named([&] { return absent_ids(*table_, options.max_ids, options_.memory); })) {}
+        engine_(named([&, this] {
+          return (make_engine != nullptr ? make_engine : table->make_engine)(*table_, options_, context_);
+        })),
+        absent_(named([&, this] { return absent_ids(*table_, options.max_ids, options_.memory); })) {}
 
   table_reader(const table_reader&) = delete;
   table_reader& operator=(const table_reader&) = delete;
@@ -48,13 +49,13 @@ class table_reader {
 
   lookup_result run(const bag_batch& bags, reduction op, const output_matrix& out, const id_rules& rules,
                     const miss_rules& misses, bool adds_to_mask = false) {
-    return counted(bags.ids().size(), [&] {
+    return counted(bags.ids().size(), [&, this] {
       return look_up(bags, op, out, effective_rules(rules), {.misses = misses, .adds_to_mask = adds_to_mask});
     });
   }
 
   lookup_result run(prefetch_job& job, reduction op, const output_matrix& out, const miss_rules& misses) {
-    return counted(job.bags().ids().size(), [&] {
+    return counted(job.bags().ids().size(), [&, this] {
       if (job.is_pooled() == (op == reduction::gather)) {
         fail(errc::invalid_argument, job.is_pooled() ? "bags were prefetched, which take a pooling"
                                                      : "ids were prefetched without bags, so they take a gather");
@@ -72,17 +73,17 @@ class table_reader {
 
   lookup_result copy(index_span ids, std::span<std::byte> out, row_layout layout, const id_rules& rules,
                      const miss_rules& misses) {
-    return counted(ids.size(), [&] {
+    return counted(ids.size(), [&, this] {
       const encoded_lookup request(ids, out, layout, effective_rules(rules), table_->rows,
                                    table_->format.size(table_->dim));
       return served(ids, request.resolver, {misses},
-                    [&](const fetch_terms& terms) { return engine_->copy(request, terms); });
+                    [&, this](const fetch_terms& terms) { return engine_->copy(request, terms); });
     });
   }
 
   /// An idle job. Those of a live table have a slot on its registry.
   prefetch_ticket take_job(const std::shared_ptr<version_registry>& registry) {
-    return named([&] {
+    return named([&, this] {
       if (prefetches_ == nullptr)
         prefetches_ = std::make_shared<prefetch_pool>(table_, options_, context_.accounts, registry);
       return prefetch_ticket(prefetches_);
@@ -90,11 +91,11 @@ class table_reader {
   }
 
   void start(prefetch_job& job, const bag_batch& bags, const id_rules& rules, bool is_pooled) {
-    named([&] { context_.meter.counting_errors([&] { job.start(bags, rules, is_pooled); }); });
+    named([&, this] { context_.meter.counting_errors([&] { job.start(bags, rules, is_pooled); }); });
   }
 
   lookup_result warm(index_span ids, const id_rules& rules) {
-    return named([&] {
+    return named([&, this] {
       const id_resolver resolver(effective_rules(rules), table_->rows, false);
       resolver.note_bad_id();
       lookup_result total{.bad_ids = resolver.report_bad_ids(ids)};
@@ -107,7 +108,7 @@ class table_reader {
 
   lookup_result run_on_device(const device_bag_batch& bags, reduction op, const output_matrix& out,
                               const device_id_rules& rules) {
-    return counted(bags.ids.size, [&] {
+    return counted(bags.ids.size, [&, this] {
       engine_->run_on_device({bags, op, out, rules, table_->dim});
       context_.meter.count_by_tier(bags.ids.size);
       return lookup_result{};
@@ -115,29 +116,30 @@ class table_reader {
   }
 
   lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules, bool is_pooled) {
-    return counted(bags.ids().size(), [&] {
+    return counted(bags.ids().size(), [&, this] {
       const id_resolver resolver(effective_rules(rules), table_->rows, is_pooled);
-      return served(bags.ids(), resolver, {miss_rules{}}, [&](const fetch_terms& /*terms*/) {
+      return served(bags.ids(), resolver, {miss_rules{}}, [&, this](const fetch_terms& /*terms*/) {
         return engine_->fetch(checked_bags(bags, reduction::sum), resolver, stream);
       });
     });
   }
 
   void decode(reduction op, const output_matrix& out) {
-    named([&] { engine_->decode(op, out); });
+    named([&, this] { engine_->decode(op, out); });
   }
 
   lookup_result wait() {
-    const lookup_result found = named([&] { return context_.meter.counting_errors([&] { return engine_->wait(); }); });
+    const lookup_result found =
+        named([&, this] { return context_.meter.counting_errors([&, this] { return engine_->wait(); }); });
     context_.meter.count_from_gpu(found);
     return found;
   }
 
   /// Begins the next lookup, which has these ids and rules, unless the engine is cancelled first.
   void start(index_span ids, reduction op, const id_rules& rules) {
-    named([&] {
+    named([&, this] {
       context_.meter.counting_errors(
-          [&] { engine_->start(ids, {effective_rules(rules), table_->rows, op != reduction::gather}); });
+          [&, this] { engine_->start(ids, {effective_rules(rules), table_->rows, op != reduction::gather}); });
     });
   }
 
@@ -165,7 +167,7 @@ class table_reader {
                         const fetch_terms& terms) {
     const lookup request(bags, op, out, rules, table_->rows, table_->dim);
     return served(bags.ids(), request.resolver, terms,
-                  [&](const fetch_terms& all) { return engine_->run(request, all); });
+                  [&, this](const fetch_terms& all) { return engine_->run(request, all); });
   }
 
   // In this order, so that the engine ends its work before the rows go.

@@ -80,7 +80,7 @@ class versioned_table_reader : public versioned_reader<table_reader> {
 
   [[gnu::cold]] void bind_to(const model_version& current) {
     const auto found = std::find_if(current.tables.begin(), current.tables.end(),
-                                    [&](const table_version& entry) { return entry.table->name == name_; });
+                                    [&, this](const table_version& entry) { return entry.table->name == name_; });
     if (found == current.tables.end()) fail(errc::not_found, "the collection has no table '", name_, "'");
     if (bound != nullptr && bound->get_engine().is_captured()) {
       fail(errc::invalid_argument, "table '", name_,

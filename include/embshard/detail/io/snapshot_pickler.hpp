@@ -21,13 +21,13 @@ class snapshot_pickler {
   explicit snapshot_pickler(const memory_snapshot& taken) {
     for (const memory_block& block : taken.blocks) count_gpu(block);
     for (const memory_event& event : taken.history) count_gpu(event.block);
-    out_.dictionary([&] {
-      out_.list_entry("segments", [&] {
+    out_.dictionary([&, this] {
+      out_.list_entry("segments", [&, this] {
         for (const memory_block& block : taken.blocks) write_segment(block);
       });
-      out_.list_entry("device_traces", [&] {
+      out_.list_entry("device_traces", [&, this] {
         for (std::size_t device = 0; device < gpus_ + 3; ++device)
-          out_.list([&] { write_trace(taken.history, device); });
+          out_.list([&, this] { write_trace(taken.history, device); });
       });
     });
   }
@@ -45,10 +45,11 @@ class snapshot_pickler {
   }
 
   void write_frames(const memory_holder& holder) {
-    const auto frame = [&](std::string_view level, std::string_view name) {
+    const auto frame = [&, this](std::string_view level, std::string_view name) {
       if (name.empty()) return;
-      out_.dictionary(
-          [&] { out_.entry("filename", level), out_.entry("line", 0U), out_.entry("name", as_plain_text(name)); });
+      out_.dictionary([&, this] {
+        out_.entry("filename", level), out_.entry("line", 0U), out_.entry("name", as_plain_text(name));
+      });
     };
     out_.list_entry("frames", [&] {
       frame("role", name_of(holder.role)), frame("table", holder.table), frame("tier", holder.tier),
@@ -64,7 +65,7 @@ class snapshot_pickler {
   }
 
   void write_segment(const memory_block& block) {
-    out_.dictionary([&] {
+    out_.dictionary([&, this] {
       out_.entry("device", device_of(*block.holder));
       out_.entry("address", block.address);
       for (const char* key : {"total_size", "allocated_size", "active_size", "requested_size"})
@@ -72,10 +73,10 @@ class snapshot_pickler {
       out_.entry("stream", 0U);
       out_.entry("segment_type", "large");
       out_.value("segment_pool_id");
-      out_.tuple([&] { out_.value(0U), out_.value(0U); });
+      out_.tuple([&, this] { out_.value(0U), out_.value(0U); });
       write_frames(*block.holder);
-      out_.list_entry("blocks", [&] {
-        out_.dictionary([&] {
+      out_.list_entry("blocks", [&, this] {
+        out_.dictionary([&, this] {
           out_.entry("address", block.address), out_.entry("size", block.bytes),
               out_.entry("requested_size", block.bytes);
           out_.entry("state", "active_allocated");
@@ -98,7 +99,7 @@ class snapshot_pickler {
   void write_events(const memory_event& event, std::initializer_list<std::string_view> actions) {
     const auto time = std::chrono::duration_cast<std::chrono::microseconds>(event.time.time_since_epoch());
     for (const std::string_view action : actions) {
-      out_.dictionary([&] {
+      out_.dictionary([&, this] {
         out_.entry("action", action);
         out_.entry(action == "oom" ? "device_free" : "addr", event.block.address);
         out_.entry("size", event.block.bytes), out_.entry("stream", 0U);

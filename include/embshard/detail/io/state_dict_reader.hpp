@@ -54,11 +54,11 @@ class state_dict_reader {
     top.expect_keys({"version", "tables"});
     if (top.has("version")) top.expect_version(1);
     if (top["tables"].is_list() && json["tables"].empty()) top["tables"].refuse("is empty");
-    return top["tables"].each([&](const json_field& entry) {
+    return top["tables"].each([&, this](const json_field& entry) {
       entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "num_embeddings", "feature_names",
                          "pooling", "padding_idx", "use_virtual_table", "total_num_buckets",
                          "virtual_table_dim_offsets"});
-      return naming_table(entry["name"].text(), [&] { return table_of(entry); });
+      return naming_table(entry["name"].text(), [&, this] { return table_of(entry); });
     });
   }
 
@@ -149,7 +149,7 @@ class state_dict_reader {
   matrix_source with_ids(matrix_source rows, const json_field& entry, const std::vector<tensor_piece>& pieces) {
     if (!entry.has("num_embeddings"))
       fail(errc::invalid_argument, "it is virtual, so it needs its num_embeddings in a configuration");
-    const auto append = [&](std::vector<std::int64_t>& all, const std::string& tensor) {
+    const auto append = [&, this](std::vector<std::int64_t>& all, const std::string& tensor) {
       const std::vector<std::int64_t> more = files_.file_of(tensor).integers(tensor);
       all.insert(all.end(), more.begin(), more.end());
     };

@@ -108,7 +108,7 @@ class tensor_rows {
   [[nodiscard]] matrix_source with_split_params(const std::string& tensor, std::size_t columns,
                                                 stored_rows codes) const {
     const std::uint64_t rows = file_of(tensor).tensor(tensor).shape[0];
-    const auto half_of = [&](const std::string& name) {
+    const auto half_of = [&, this](const std::string& name) {
       const tensor_info& info = file_of(name).tensor(name);
       if ((info.dtype != "F16" && info.dtype != "U8") || info.shape.empty() || info.shape[0] != rows ||
           info.bytes != 2 * rows)

@@ -185,7 +185,7 @@ class live_table {
     if (patch() == nullptr || !patch()->is_used() || is_sparse()) return;
     was_updated = true;
     check_writable(*loaded_.shards);
-    const auto is_in_storage = [&](std::uint64_t row) {
+    const auto is_in_storage = [&, this](std::uint64_t row) {
       bool is_everywhere = true;
       for_each_copy(*loaded_.shards, [&](const snapshot& copy) {
         for (const band& columns : copy.bands)
@@ -193,7 +193,7 @@ class live_table {
       });
       return is_everywhere;
     };
-    patch()->marks().in_pieces([&](std::span<const std::uint64_t> marked) {
+    patch()->marks().in_pieces([&, this](std::span<const std::uint64_t> marked) {
       std::vector<std::uint64_t> rows(marked.begin(), marked.end());
       std::erase_if(rows, is_in_storage);
       std::vector<std::byte> bytes(rows.size() * size().total());
@@ -227,7 +227,7 @@ class live_table {
   }
 
   void check_writable(const snapshot& table) const {
-    for_each_copy(table, [&](const snapshot& copy) {
+    for_each_copy(table, [&, this](const snapshot& copy) {
       for (const band& columns : copy.bands) {
         for (const slice& part : columns.slices) {
           const std::string_view tier = copy.tier_names[part.tier];
@@ -273,7 +273,7 @@ class live_table {
 
   /// -1 for a pruned id. One that needs a number gets it in `fresh`.
   [[nodiscard]] std::int64_t row_of(std::int64_t id, id_numbers& fresh) const {
-    const auto number_of = [&](std::int64_t key) {
+    const auto number_of = [&, this](std::int64_t key) {
       const auto word = static_cast<std::uint64_t>(key);
       if (const std::int64_t known = lasting_->new_ids->find(word); known >= 0) return known;
       if (fresh.find(word) < 0) fresh.add(word);

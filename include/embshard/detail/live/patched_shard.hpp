@@ -64,7 +64,7 @@ class patched_session final : public any_session {
       if (slot < 0) kept_.add(request);
       if (slot >= 0) updated_.add(request).row = static_cast<std::uint64_t>(slot);
     }
-    ending_on_failure([&] {
+    ending_on_failure([&, this] {
       kept_.submit();
       updated_.submit();
     });
@@ -72,7 +72,7 @@ class patched_session final : public any_session {
   }
 
   bool advance(deadline limit) override {
-    ending_on_failure([&] {
+    ending_on_failure([&, this] {
       is_kept_done_ = is_kept_done_ || kept_.advance(limit);
       // Waiting twice would keep the caller from rows that have come.
       is_updated_done_ = is_updated_done_ || updated_.advance(is_kept_done_ ? limit : deadline{});

@@ -70,7 +70,7 @@ class reloader {
       tables.push_back({std::move(source), {}, table.loaded().use, sharding});
     }
     for_each_checked(tables, precisions_, where_, model_.options().loading,
-                     [&](const table_config& table, const table_recipe& recipe, const plan& layout) {
+                     [&, this](const table_config& table, const table_recipe& recipe, const plan& layout) {
                        move(index_of(*model_.schema(), table.source.name), recipe, layout);
                      });
   }
@@ -87,11 +87,11 @@ class reloader {
       for (const live_table& table : model_.tables()) old.push_back(table.loaded().shards);
       version = model_.switch_model(std::move(tables), site, tag);
     } catch (...) {
-      quietly([&] { model_.remove_stale_files(); });
+      quietly([&, this] { model_.remove_stale_files(); });
       throw;
     }
     leaving_ = std::move(old);
-    quietly([&] { model_.remove_stale_files(); });
+    quietly([&, this] { model_.remove_stale_files(); });
     let_go_of_old();
     return version;
   }
@@ -123,9 +123,9 @@ class reloader {
   /// An idle reader frees the old shards itself at its next lookup. One that is at work holds a version, which only the
   /// updater can drop, so it is given longer.
   void let_go_of_old() noexcept {
-    const auto are_all_current = [&] {
+    const auto are_all_current = [&, this] {
       bool is_done = false;
-      quietly([&] { model_.versions().sweep(), is_done = !model_.versions().keeps_other_shards(); });
+      quietly([&, this] { model_.versions().sweep(), is_done = !model_.versions().keeps_other_shards(); });
       return is_done;
     };
     if (!let_go_of_old(brief_wait))
@@ -136,8 +136,8 @@ class reloader {
   /// Waits for readers to leave the old shards, and then frees them here, so that no lookup has to.
   bool let_go_of_old(std::chrono::milliseconds patience) noexcept {
     return wait_until(
-        [&] {
-          quietly([&] { model_.versions().sweep(); });
+        [&, this] {
+          quietly([&, this] { model_.versions().sweep(); });
           std::erase_if(leaving_, [](const auto& shards) { return shards.use_count() == 1; });
           return leaving_.empty();
         },
@@ -168,13 +168,13 @@ class reloader {
   std::vector<loaded_table> load_all(const std::vector<table_config>& configs) {
     std::map<int, std::size_t> bytes_by_gpu;
     std::vector<loaded_table> loaded;
-    quietly([&] { model_.versions().sweep(); });
+    quietly([&, this] { model_.versions().sweep(); });
     for_each_checked(configs, precisions_, where_, model_.options().loading,
-                     [&](const table_config& /*table*/, const table_recipe& recipe, const plan& layout) {
+                     [&, this](const table_config& /*table*/, const table_recipe& recipe, const plan& layout) {
                        check_peak(recipe, layout, bytes_by_gpu);
                      });
     for_each_checked(configs, precisions_, where_, model_.options().loading,
-                     [&](const table_config& table, const table_recipe& recipe, const plan& layout) {
+                     [&, this](const table_config& table, const table_recipe& recipe, const plan& layout) {
                        loaded.emplace_back(load(recipe, recipe.source, layout, false), table.use, recipe);
                      });
     return loaded;
@@ -193,7 +193,7 @@ class reloader {
   void copy_and_switch(std::size_t index, const table_recipe& recipe, const plan& layout) {
     live_table& table = model_.tables()[index];
     std::map<int, std::size_t> bytes_by_gpu;
-    quietly([&] { model_.versions().sweep(); });
+    quietly([&, this] { model_.versions().sweep(); });
     check_peak(recipe, layout, bytes_by_gpu);
     const std::shared_ptr<const snapshot> old = table.loaded().shards;
     row_marks touched(table.is_sparse() ? 0 : table.stored_rows(), table.memory());
@@ -212,12 +212,12 @@ class reloader {
     read_context scan{.state = {.is_scanning = true}};
     table_reader old_rows(by_row(*old), {}, &scan);
     std::vector<std::int64_t> numbers;
-    const auto read_numbered = [&](std::span<std::byte> out) {
+    const auto read_numbered = [&, this](std::span<std::byte> out) {
       old_rows.use_changes(&model_.current().tables[index].changes);
       old_rows.copy(numbers, out, {}, {}, {.absent = on_miss::raise});
     };
     matrix_source source = recipe.source;
-    source.read = [&](std::uint64_t first, std::span<std::byte> out) {
+    source.read = [&, this](std::uint64_t first, std::span<std::byte> out) {
       numbers.resize(out.size() / table.size().total());
       std::iota(numbers.begin(), numbers.end(), static_cast<std::int64_t>(first));
       const std::scoped_lock lock(mutex_);
@@ -232,7 +232,7 @@ class reloader {
       if (table.was_updated) table.check_writable(*incoming);
       table.touched = nullptr, table.incoming = incoming;
     }
-    touched.in_pieces([&](std::span<const std::uint64_t> rows) {
+    touched.in_pieces([&, this](std::span<const std::uint64_t> rows) {
       const row_geometry geometry({}, table.size(), rows.size());
       std::vector<std::byte> bytes(geometry.bytes());
       numbers.assign(rows.begin(), rows.end());
@@ -251,7 +251,7 @@ class reloader {
   /// Those in its caches, the hottest first.
   std::vector<std::int64_t> hot_rows(const snapshot& table) {
     std::vector<hot_row> hot;
-    for_each_copy(table, [&](const snapshot& copy) {
+    for_each_copy(table, [&, this](const snapshot& copy) {
       for (const band& columns : copy.bands) {
         for (const slice& part : columns.slices) list_cached(part, hot);
       }

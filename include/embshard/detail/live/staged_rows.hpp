@@ -100,9 +100,10 @@ class staged_rows {
     const std::size_t earlier = ids_.size();
     const row_geometry geometry({}, schema_->size(), earlier + ids.size());
     bytes_.resize(geometry.bytes());
-    encode_stream(
-        values, {0, ids.size()}, schema_->format, schema_->encoders, {},
-        [&](std::uint64_t first, const host_rows& rows) { geometry.store(rows, bytes_.data(), earlier + first); });
+    encode_stream(values, {0, ids.size()}, schema_->format, schema_->encoders, {},
+                  [&, this](std::uint64_t first, const host_rows& rows) {
+                    geometry.store(rows, bytes_.data(), earlier + first);
+                  });
     ids_.resize(earlier + ids.size());
     for (std::size_t i = 0; i < ids.size(); ++i) ids_[earlier + i] = ids[i];
   }

@@ -164,7 +164,7 @@ class update_store {
 
   void read_base(record_reader& record, std::span<live_table> tables, const std::string& tag) const {
     const std::string saved_tag = record.text();
-    const auto refuse = [&](const std::string& difference) {
+    const auto refuse = [&, this](const std::string& difference) {
       fail(errc::invalid_argument, "'", site_.directory, "' has the updates of another model, tagged '", saved_tag,
            "': ", difference, ". Open it with that model, or use an empty directory");
     };

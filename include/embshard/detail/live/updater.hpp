@@ -99,7 +99,7 @@ class updater {
 
   /// True once no layer is left.
   bool write_pending(std::chrono::microseconds patience) {
-    const auto is_written = [&] {
+    const auto is_written = [&, this] {
       fold();
       return versions_.pending_bytes() == 0;
     };
@@ -187,7 +187,7 @@ class updater {
     if (bytes > limit)
       fail(errc::invalid_argument, "the update takes ", bytes, " bytes, but max_pending_bytes is ", limit,
            ": apply it in parts, or replace the model");
-    const auto has_room = [&] {
+    const auto has_room = [&, this] {
       fold();
       return versions_.pending_bytes() <= limit - bytes;
     };
@@ -210,7 +210,7 @@ class updater {
     for (std::size_t index = 0; index < tables_.size(); ++index) {
       auto& layers = next.front().tables[index].changes.layers;
       for (; !layers.empty() && is_ripe(layers[0]); layers.erase(layers.begin()))
-        naming_table(tables_[index].name(), [&] { tables_[index].fold(*layers[0]); });
+        naming_table(tables_[index].name(), [&, this] { tables_[index].fold(*layers[0]); });
     }
     versions_.publish(next);
     versions_.sweep();

@@ -49,7 +49,7 @@ EMBSHARD_INLINE void table_recipe::add_slice(band& columns, const shard& piece, 
                         format.code_bytes(piece.columns.begin),
                         source.format.name,
                         source.format.name == format.name ? source.stored : nullptr,
-                        [&] { return sample_rows(source, piece.rows); },
+                        [&, this] { return sample_rows(source, piece.rows); },
                         is_updated,
                         is_replacement,
                         &made->accounts};

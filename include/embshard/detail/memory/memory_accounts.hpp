@@ -96,8 +96,8 @@ class memory_accounts {
    private:
     void* do_allocate(std::size_t bytes, std::size_t alignment) override {
       return owner_.enter(
-          bytes, [&] { return upstream_.allocate(bytes, alignment); },
-          [&](void* block) { upstream_.deallocate(block, bytes, alignment); });
+          bytes, [&, this] { return upstream_.allocate(bytes, alignment); },
+          [&, this](void* block) { upstream_.deallocate(block, bytes, alignment); });
     }
     void do_deallocate(void* block, std::size_t bytes, std::size_t alignment) override {
       owner_.leave(block, bytes);
@@ -118,7 +118,8 @@ class memory_accounts {
 
     void* allocate(std::size_t bytes) override {
       return owner_.enter(
-          bytes, [&] { return upstream_.allocate(bytes); }, [&](void* block) { upstream_.deallocate(block, bytes); });
+          bytes, [&, this] { return upstream_.allocate(bytes); },
+          [&, this](void* block) { upstream_.deallocate(block, bytes); });
     }
     void deallocate(void* block, std::size_t bytes) noexcept override {
       owner_.leave(block, bytes);

@@ -50,7 +50,7 @@ struct combine_backward_step {
       }
       each_column([&](unsigned i) { sums[i] = list.begin != list.end ? exact::fma(weight, gradient[i], 0) : 0; });
       if (list.end - list.begin > 1) add_later_terms(list, first, count, sums);
-      each_column([&](unsigned i) { sums[i] = exact::mul(target.scale, sums[i]); });
+      each_column([&, this](unsigned i) { sums[i] = exact::mul(target.scale, sums[i]); });
       store_run(target.out.type, target.out.at(list.is_wanted() ? list.out_row : 0, first),
                 list.is_wanted() ? count : 0, sums);
     }

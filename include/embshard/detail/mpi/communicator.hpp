@@ -110,7 +110,7 @@ class communicator {
       std::fill(sent_counts_.begin(), sent_counts_.end(), 0);
     }
     check(MPI_Alltoall(sent_counts_.data(), 1, MPI_INT, counts_.data(), 1, MPI_INT, own_));
-    together([&] {
+    together([&, this] {
       if (failure) std::rethrow_exception(failure);
       std::size_t total = 0;
       for (std::size_t peer = 0; peer < ranks(); total += static_cast<std::size_t>(counts_[peer++]))

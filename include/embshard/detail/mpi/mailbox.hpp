@@ -87,7 +87,7 @@ class mailbox {
   /// Collective. A question that `serve` cannot answer is an error for the rank that asked it, and for no other.
   void exchange(server serve) {
     ranks_.exchange(questions_, incoming_, [] {});
-    ranks_.exchange(answers_, incoming_, [&] {
+    ranks_.exchange(answers_, incoming_, [&, this] {
       for (std::size_t peer = 0; peer < ranks_.ranks(); ++peer) {
         answers_[peer].clear();
         for (auto left = ranks_.from(peer, incoming_); !left.empty();) answer_next(left, answers_[peer], serve);

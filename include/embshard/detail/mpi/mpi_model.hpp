@@ -73,11 +73,11 @@ class mpi_model {
         where_(where),
         locals_(std::move(locals)),
         servers_queue_(context_for(options.reader)) {
-    ranks_.together([&] {
+    ranks_.together([&, this] {
       if (options.reader.device >= 0)
         fail(errc::unsupported, "a collection over MPI gives its results in host memory, and takes no device");
       for_each_checked(tables, precisions, where, loading,
-                       [&](const table_config& table, const table_recipe& recipe, const plan& layout) {
+                       [&, this](const table_config& table, const table_recipe& recipe, const plan& layout) {
                          locals_->begin_table(table, recipe, layout);
                          views_.push_back(add_table(recipe, layout));
                        });
@@ -85,7 +85,7 @@ class mpi_model {
     if (!ranks_.is_same_everywhere(print_))
       fail(errc::bad_plan, "the ranks were not given the same tables, plans and hosts");
     locals_->open(ranks_);
-    ranks_.together([&] { open_readers(tables, options); });
+    ranks_.together([&, this] { open_readers(tables, options); });
   }
 
   [[nodiscard]] communicator& ranks() { return ranks_; }
@@ -99,9 +99,10 @@ class mpi_model {
     try {
       if (misses.until != no_deadline) fail(errc::unsupported, "a lookup over MPI takes no deadline");
       const model_version& current = locals_->current();
-      reader_->use_changes(
-          [&](std::size_t table) { return views_[table].own ? &current.tables[*views_[table].own].changes : nullptr; });
-      lookup_result result = reader_->run(batch, is_pooled, out, misses, [&] {
+      reader_->use_changes([&, this](std::size_t table) {
+        return views_[table].own ? &current.tables[*views_[table].own].changes : nullptr;
+      });
+      lookup_result result = reader_->run(batch, is_pooled, out, misses, [&, this] {
         has_exchanged = true;
         exchange();
       });
@@ -133,7 +134,7 @@ class mpi_model {
   };
 
   void exchange() {
-    mail_.exchange([&](const asked& next, word_list& message) {
+    mail_.exchange([&, this](const asked& next, word_list& message) {
       served_shard& served = served_.at(next.head.shard);
       return served.server->serve(next, locals_->current().tables[served.local].changes, message);
     });
@@ -177,9 +178,9 @@ class mpi_model {
     table_access chosen;
     for (std::size_t replica = 0; replica < replica_count(layout); ++replica) {
       const auto bands = checked_bands(layout, shape, replica);
-      const auto is_ours = [&](const auto& columns) {
+      const auto is_ours = [&, this](const auto& columns) {
         return std::all_of(columns.second.begin(), columns.second.end(),
-                           [&](const shard& piece) { return owner_of(piece) == ranks_.rank(); });
+                           [&, this](const shard& piece) { return owner_of(piece) == ranks_.rank(); });
       };
       std::optional<std::size_t> whole;
       if (std::all_of(bands.begin(), bands.end(), is_ours))

@@ -97,7 +97,8 @@ class shard_server {
   answer serve(const asked& next, const table_changes& changes, word_list& message) {
     reader_.use_changes(&changes);
     ids_.resize(next.ids.size());
-    std::transform(next.ids.begin(), next.ids.end(), ids_.begin(), [&](std::int64_t id) { return first_id_ + id; });
+    std::transform(next.ids.begin(), next.ids.end(), ids_.begin(),
+                   [&, this](std::int64_t id) { return first_id_ + id; });
     return next.head.bags == 0 ? send_rows(message) : send_sums(next, message);
   }
 

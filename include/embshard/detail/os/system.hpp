@@ -197,7 +197,7 @@ class file {
 
   /// False if another handle has the lock. A file system without locks grants them all.
   [[nodiscard]] bool lock(bool waits) const {
-    if (uninterrupted([&] { return ::flock(descriptor_, LOCK_EX | (waits ? 0 : LOCK_NB)); }) == 0) return true;
+    if (uninterrupted([&, this] { return ::flock(descriptor_, LOCK_EX | (waits ? 0 : LOCK_NB)); }) == 0) return true;
     if (errno == EWOULDBLOCK) return false;
     if (errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) fail_with(errno, "lock", path_);
     return true;
@@ -209,7 +209,7 @@ class file {
   /// One `pread`: the bytes read, or the negated error number.
   [[nodiscard]] std::int64_t try_read(std::uint64_t offset, std::span<std::byte> into) const {
     const auto result =
-        uninterrupted([&] { return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
+        uninterrupted([&, this] { return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset)); });
     return result < 0 ? -errno : result;
   }
 
@@ -228,7 +228,7 @@ class file {
 
   void append(std::span<const std::byte> bytes) const {
     while (!bytes.empty()) {
-      const auto result = uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+      const auto result = uninterrupted([&, this] { return ::write(descriptor_, bytes.data(), bytes.size()); });
       if (result < 0) fail_with(errno, "write", path_);
       bytes = bytes.subspan(static_cast<std::size_t>(result));
     }
@@ -236,8 +236,9 @@ class file {
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const {
     for (std::size_t done = 0; done < bytes.size();) {
-      const auto result = uninterrupted(
-          [&] { return ::pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done)); });
+      const auto result = uninterrupted([&, this] {
+        return ::pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+      });
       if (result < 0) fail_with(errno, "write", path_);
       done += static_cast<std::size_t>(result);
     }
@@ -245,11 +246,11 @@ class file {
 
   /// For a few bytes that can be done without.
   void try_write(std::uint64_t offset, std::span<const std::byte> bytes) const noexcept {
-    uninterrupted([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+    uninterrupted([&, this] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
   }
 
   void truncate(std::uint64_t size) const {
-    if (uninterrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0)
+    if (uninterrupted([&, this] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0)
       fail_with(errno, "resize", path_);
   }
 
@@ -267,7 +268,7 @@ class file {
   }
 
   void sync() const {
-    if (uninterrupted([&] { return ::fsync(descriptor_); }) != 0) fail_with(errno, "sync", path_);
+    if (uninterrupted([&, this] { return ::fsync(descriptor_); }) != 0) fail_with(errno, "sync", path_);
   }
 
   /// Starts writing dirty pages out, and takes the clean ones out of the page cache.

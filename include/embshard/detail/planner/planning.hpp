@@ -158,7 +158,7 @@ class planning {
     const table_costs& table = tables_[index];
     table_plan& cut = planned.tables[index];
     double stored_bytes = 0;
-    const auto is_stored = [&](std::size_t i) {
+    const auto is_stored = [&, this](std::size_t i) {
       return level_of(planned.devices[cut.layout.shards[i].tier].tier) == ssd_level;
     };
     for (std::size_t i = 0; i < cut.shard_bytes.size(); ++i)

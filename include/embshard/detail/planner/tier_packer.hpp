@@ -42,11 +42,11 @@ class tier_packer {
     for (std::size_t device = 0; device < devices_.size(); ++device) {
       if (level_of(devices_[device].tier) == level_ && piece.table.allows(devices_[device])) allowed.push_back(device);
     }
-    std::sort(allowed.begin(), allowed.end(), [&](std::size_t a, std::size_t b) {
+    std::sort(allowed.begin(), allowed.end(), [&, this](std::size_t a, std::size_t b) {
       return std::pair(loads_[a].batch_ns, a) < std::pair(loads_[b].batch_ns, b);
     });
     std::optional<std::pair<double, arrangement>> best;
-    const auto consider = [&](arrangement next) {
+    const auto consider = [&, this](arrangement next) {
       const bool is_part = piece.units.size() != piece.table.units();
       if (!piece.table.allows(is_part ? sharding_kind::row_wise : next.kind) ||
           (is_part && next.kind > sharding_kind::row_wise))
@@ -104,7 +104,7 @@ class tier_packer {
     const std::uint64_t whole_bytes = piece.table.bytes(piece.units.size(), spec.dim, level_);
     for (const std::size_t device : allowed) {
       const device_list& host = by_host[devices_[device].host];
-      const auto has_room = [&](std::size_t own) { return room_on(own) >= whole_bytes; };
+      const auto has_room = [&, this](std::size_t own) { return room_on(own) >= whole_bytes; };
       const auto roomy = std::find_if(host.begin(), host.end(), has_room);
       if (by_host.size() == 1 || device == (roomy != host.end() ? *roomy : host[0]))
         copies.shards.push_back({piece.units, {0, spec.dim}, device, copies.shards.size()});
@@ -144,7 +144,8 @@ class tier_packer {
   [[nodiscard]] arrangement blocks_by_room(sharding_kind kind, const piece_to_place& piece, std::size_t width,
                                            const device_list& devices) const {
     std::vector<std::uint64_t> rooms(devices.size());
-    std::transform(devices.begin(), devices.end(), rooms.begin(), [&](std::size_t device) { return room_on(device); });
+    std::transform(devices.begin(), devices.end(), rooms.begin(),
+                   [&, this](std::size_t device) { return room_on(device); });
     arrangement made{kind};
     for (std::size_t column = 0; column < piece.table.spec.dim; column += width) {
       const auto most = std::max_element(rooms.begin(), rooms.end());
@@ -158,7 +159,7 @@ class tier_packer {
   /// Fills the devices with the most room first.
   [[nodiscard]] arrangement filling(const piece_to_place& piece, device_list devices) const {
     std::sort(devices.begin(), devices.end(),
-              [&](std::size_t a, std::size_t b) { return std::pair(room_on(a), b) > std::pair(room_on(b), a); });
+              [&, this](std::size_t a, std::size_t b) { return std::pair(room_on(a), b) > std::pair(room_on(b), a); });
     arrangement made{sharding_kind::row_wise};
     std::uint64_t next = piece.units.begin;
     for (const std::size_t device : devices) {

@@ -107,7 +107,7 @@ class block_reader {
   void cancel(read_job& job) noexcept {
     if (job.left_ == 0) return;
     disown(job);
-    queue_->withdraw([&](std::size_t tag) { return slots_[tag].job == nullptr; });
+    queue_->withdraw([&, this](std::size_t tag) { return slots_[tag].job == nullptr; });
   }
 
  private:
@@ -156,7 +156,8 @@ class block_reader {
   }
 
   void reap(std::size_t least, deadline limit) {
-    queue_->reap(idle_.size() == slots_.size() ? 0 : least, limit, [&](const finished_read& read) { take(read); });
+    queue_->reap(idle_.size() == slots_.size() ? 0 : least, limit,
+                 [&, this](const finished_read& read) { take(read); });
     start_queued(false);
   }
 

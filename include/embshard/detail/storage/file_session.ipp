@@ -96,7 +96,7 @@ EMBSHARD_INLINE std::size_t file_session::read_from(const system::file& file, st
 }
 
 EMBSHARD_INLINE void file_session::deliver(std::size_t read, const std::byte* bytes) {
-  const auto at = [&](std::uint64_t offset) { return bytes + (offset - reads_[read].offset); };
+  const auto at = [&, this](std::uint64_t offset) { return bytes + (offset - reads_[read].offset); };
   const row_size size = files_.size;
   std::uint64_t checked = none;
   for (std::size_t index = last_parts_[read]; index != none; index = parts_[index].previous) {

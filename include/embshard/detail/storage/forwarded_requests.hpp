@@ -35,18 +35,18 @@ class forwarded_requests {
   }
 
   void submit() {
-    if (count_ != 0) ending_on_failure([&] { session_->submit({copies_.data(), count_}); });
+    if (count_ != 0) ending_on_failure([&, this] { session_->submit({copies_.data(), count_}); });
   }
 
   bool advance(deadline limit) {
     bool is_done = count_ == 0;
-    if (!is_done) ending_on_failure([&] { is_done = session_->advance(limit); });
+    if (!is_done) ending_on_failure([&, this] { is_done = session_->advance(limit); });
     for (; reported_ < count_ && copies_[reported_].state != row_state::pending; ++reported_) report(reported_);
     return is_done;
   }
 
   void cancel() {
-    if (count_ != 0) ending_on_failure([&] { session_->cancel(); });
+    if (count_ != 0) ending_on_failure([&, this] { session_->cancel(); });
     for (; reported_ < count_; ++reported_) report(reported_);
   }
 

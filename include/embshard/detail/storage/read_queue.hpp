@@ -85,7 +85,7 @@ class pread_queue final : public read_queue {
   }
 
   void withdraw(function_ref<bool(std::size_t)> is_unwanted) override {
-    std::erase_if(waiting_, [&](const queued_read& read) {
+    std::erase_if(waiting_, [&, this](const queued_read& read) {
       if (is_unwanted(read.tag)) finish(read.tag, -ECANCELED);
       return is_unwanted(read.tag);
     });
@@ -94,8 +94,9 @@ class pread_queue final : public read_queue {
  private:
   void collect(std::size_t /*least*/, deadline limit) override {
     const std::size_t count = std::min(waiting_.size(), limit == no_deadline ? depth() : threads_.concurrency());
-    threads_.run(
-        count, [&](std::size_t i) { results_[i] = waiting_[i].file->try_read(waiting_[i].offset, waiting_[i].into); });
+    threads_.run(count, [&, this](std::size_t i) {
+      results_[i] = waiting_[i].file->try_read(waiting_[i].offset, waiting_[i].into);
+    });
     for (std::size_t i = 0; i < count; ++i) finish(waiting_[i].tag, results_[i]);
     waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
   }

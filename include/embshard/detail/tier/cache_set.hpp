@@ -60,7 +60,7 @@ struct alignas(64) set_index {
   [[nodiscard]] unsigned likely_way(std::uint32_t tag) const {
     const std::uint32_t wanted = tag << 1 | 1;
 #ifdef __x86_64__
-    const auto matches = [&](unsigned first) {
+    const auto matches = [&, this](unsigned first) {
       __m128i four;  // In assembly, because C++ has no load that may race.
       asm volatile("movdqa %1, %0" : "=x"(four) : "m"(*reinterpret_cast<const __m128i*>(&words[first])));
       return _mm_cmpeq_epi32(_mm_srli_epi32(four, 9), _mm_set1_epi32(static_cast<int>(wanted)));

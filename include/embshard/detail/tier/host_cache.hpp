@@ -108,7 +108,7 @@ class host_cache {
   /// Gives a row its new value, if it is here. No reader is using it, but one may be evicting it.
   void refresh(std::uint64_t row, row_ref value) {
     const std::size_t set = shape_.set_of(row);
-    with_locked(set, [&](unsigned way, std::size_t slot) {
+    with_locked(set, [&, this](unsigned way, std::size_t slot) {
       if (!index_[set][way].holds(shape_.tag_of(row)) || (shape_.needs_keys && keys_[slot] != row)) return;
       copy_row(value, size_, rows_ + slot * size_.total(), rows_ + slot * size_.total() + size_.codes);
     });
@@ -120,7 +120,7 @@ class host_cache {
     for (std::size_t set = 0; set < shape_.sets; ++set) {
       std::pair<std::uint64_t, unsigned> found[set_index::most_ways];
       std::size_t count = 0;
-      with_locked(set, [&](unsigned way, std::size_t slot) {
+      with_locked(set, [&, this](unsigned way, std::size_t slot) {
         const way_word word = index_[set][way];
         if (word.is_live())
           found[count++] = {shape_.needs_keys ? keys_[slot] : shape_.row_of(set, word.tag()), word.uses()};
@@ -198,7 +198,7 @@ class host_cache {
       if (!index[way].is_live()) vacant = way;
     }
     set_admission admission(policy_, index, shape_.ways, history_[set], turnover, tag, is_warming);
-    const auto put = [&](unsigned way) {
+    const auto put = [&, this](unsigned way) {
       const std::size_t slot = set * shape_.ways + way;
       std::memcpy(rows_ + slot * size_.total(), request.destination, size_.total());
       if (shape_.needs_keys) keys_[slot] = request.row;

@@ -55,12 +55,12 @@ class host_cache_session final : public any_session {
     reader_.pin();
     cache_.find(
         requests,
-        [&](row_request& request, row_ref row) {
+        [&, this](row_request& request, row_ref row) {
           copy_row(row, size, request.destination, request.destination + size.codes);
           request.state = row_state::filled;
           ++context_.state.cache_hits;
         },
-        [&](row_request& request) { misses_.add(request); });
+        [&, this](row_request& request) { misses_.add(request); });
     if (!is_borrowing) reader_.unpin();
     misses_.submit();
   }
