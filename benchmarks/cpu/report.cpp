@@ -1,4 +1,4 @@
-// The table of results, its summary against the targets, and the JSON file.
+// The table of results, its summary, and the JSON file.
 #include <cstdio>
 #include <fstream>
 #include <nlohmann/json.hpp>

@@ -60,15 +60,15 @@ class cache_cases {
                               .reader({.max_ids = count, .stream = watch_.stream()}));
         shapes += es::detail::concat(table == 0 ? "" : " ", source_.rows, ":1");
       }
-      const auto gather = [&] {
+      const action gather = [&] {
         for (std::size_t table = 0; table < tables; ++table)
           readers[table].gather_async(ids_.device.span(table * count, count),
                                       out_.span(table * count * dim, count * dim));
       };
       gather();  // Fills the caches.
       expect_same_bits(out_, expected_);
-      const timing measured =
-          needs_host ? watch_.race({gather}, true) : watch_.replay(1, [&](std::size_t /*call*/) { gather(); });
+      const timing measured = needs_host ? watch_.race(std::vector{gather}, true)
+                                         : watch_.replay(1, [&](std::size_t /*call*/) { gather(); });
       expect_same_bits(out_, expected_);
       list_.add({name, "fp32", source_.rows, dim, count, 1, "fp32", shapes, skew},
                 bytes_moved<es::fp32>(tables * count, tables * count, dim), measured);

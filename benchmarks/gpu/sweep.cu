@@ -81,7 +81,8 @@ void name_winner(const std::string& group, const slowdowns& scores) {
     if (times.size() == cases) ranked.emplace(geometric_mean(times), name);
   }
   if (ranked.empty()) return;
-  const std::string usual = name_of(es::detail::cuda_tuning::current());
+  constexpr auto own_tuning = es::detail::cuda_tuning::current();
+  const std::string usual = name_of(own_tuning);
   std::printf("Winner for %s: %s", group.c_str(), ranked.begin()->second.c_str());
   if (scores.contains(usual))
     std::printf(", %.2f times as fast as the library's %s", geometric_mean(scores.at(usual)) / ranked.begin()->first,

@@ -19,7 +19,7 @@ template <class P>
 bool add_variant() {
   constexpr cuda_tuning::architecture tuning = cuda_tuning::current();
   return bench::kernel_variants()[P::name()]
-      .try_emplace(bench::name_of(tuning), lane<P>::columns, launch_sums<P>)
+      .try_emplace(bench::name_of(tuning), gpu_kernel{lane<P>::columns, launch_sums<P>})
       .second;
 }
 

@@ -1,5 +1,5 @@
 // All of embshard that needs only C++20. Headers that need another library are included by name, and
-// docs/getting-started.md lists them.
+// docs/building.md lists them.
 #pragma once
 
 #include "embshard/core/thread_pool.hpp"

@@ -30,7 +30,7 @@ pack_headers() {
   # Boost takes other headers under nvcc.
   { nvcc -std=c++20 -M "$1/stub.cu" && "${CXX:-c++}" -std=c++20 -M -x c++ "$1/stub.cu"; } | tr ' ' '\n' |
     grep -E '/include/(boost/|nlohmann/|xxhash)' | sort -u |
-    tar -cJhf "$1/headers.tar.xz" --absolute-names --transform 's|.*/include/|include/|' --files-from -
+    tar -czhf "$1/headers.tar.gz" --absolute-names --transform 's|.*/include/|include/|' --files-from -
   rm "$1/stub.cu"
 }
 
@@ -38,7 +38,6 @@ dev_gpu-kit() {
   local arch=90 kit=$build/gpu-kit programs library
   if [[ $# == 2 && $1 == --arch && $2 =~ ^[0-9]+$ ]]; then arch=$2; elif (($# > 0)); then fail "gpu-kit takes only --arch N, as in --arch 80"; fi
   install_for_tests
-  install_needs "xz, xz-utils, xz"
   has nvcc || fail "gpu-kit needs the CUDA toolkit, and there is no nvcc"
   has_header xxhash.h || fail "gpu-kit needs xxHash's header, without which the suites of the GPU tiers are left out"
 
@@ -58,6 +57,7 @@ dev_gpu-kit() {
 
   install -s -t "$kit/bin" "${programs[@]/#/$build/}"
   for library in $(ldd "$kit"/bin/* | awk '/lib(cudart|uring)/ { print $3 }' | sort -u); do cp -L "$library" "$kit/lib"; done
+  tar -czf "$kit/programs.tar.gz" -C "$kit" --remove-files bin lib
   if [[ -d ../shared/golden ]]; then install -D -m 644 -t "$kit/golden" ../shared/golden/*.safetensors; fi
   cp tools/gpu-kit/run benchmarks/gpu/torch_peer.py "$kit"
   pack_headers "$kit"
