@@ -115,7 +115,8 @@ if torch_dir != ''
 endif
 
 # The library has the code that must be fast, and keeps the project's options.
-quick_to_compile = has_library ? ['optimization=0'] : []
+# This says 'plain' because for '0', newer Mesons pass -G to nvcc.
+quick_to_compile = has_library ? ['optimization=plain'] : []
 
 subdir('tools')
 subdir('examples')

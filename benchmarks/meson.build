@@ -29,7 +29,7 @@ if has_cuda
       cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, f'gpu_@name@.cu')],
       include_directories: '../examples',
       dependencies: programs_dep,
-      override_options: quick_to_compile,
+      override_options: name == 'report' ? [] : quick_to_compile,  # Some of its times include the host's work.
       build_by_default: false,
     )
     executable(

@@ -1,6 +1,9 @@
 # The compiled library: the files of embshard.cpp and embshard.cu, each by itself so that they compile side by side.
 objects = []
 
+# Sanitizers make optimizing slow, and only the kernels are too slow to run without it.
+is_optimized = get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
+
 # Each share is an object file, and a program links only those that have a precision which it names.
 shares = 3
 foreach share : range(shares)
@@ -22,7 +25,7 @@ if json.found()
     cpp_args: xxhash.found() ? [] : ['-DEMBSHARD_WITHOUT_XXHASH'],
     dependencies: embshard_dep,
     # It only reads headers and plans, and nlohmann/json is slow to optimize.
-    override_options: get_option('optimization') == '0' ? [] : ['optimization=1'],
+    override_options: is_optimized ? ['optimization=1'] : ['optimization=0'],
     pic: true,
     build_by_default: false,
   )
@@ -53,6 +56,7 @@ compiled_library = static_library(
   cuda_objects,
   objects: objects,
   cpp_args: '-fno-semantic-interposition',
+  override_options: is_optimized ? [] : ['optimization=0'],
   dependencies: embshard_dep,
   pic: true,
   build_by_default: not meson.is_subproject(),

@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120] if "--all" in sys.argv else [90]
 MOST_REGISTERS = 64
+KERNELS = 2 * 12  # For each standard precision, one sums and one takes maxima.
 
 
 def most_spilled(precision: str) -> int:
@@ -27,7 +28,7 @@ def main() -> int:
         log = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stderr
     pattern = r"reduce_kernelINS_\d+(\w+?)ELb(\d)\w*' for 'sm_(\d+)'.*?(\d+) bytes spill st.*?Used (\d+) reg"
     kernels = re.findall(pattern, log, re.DOTALL)
-    passes = bool(kernels) and len(kernels) == len(re.findall(r"Compiling entry function '\w*reduce_kernel", log))
+    passes = len(kernels) == KERNELS * len(ARCHITECTURES)
     for precision, is_sum, architecture, spilled, registers in kernels:
         fits = int(registers) <= MOST_REGISTERS and int(spilled) <= most_spilled(precision)
         passes &= fits

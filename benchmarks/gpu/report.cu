@@ -25,16 +25,18 @@ void measure_moe(const stopwatch& watch, std::size_t top_k, std::size_t hidden, 
   layer.wait();
 }
 
+void measure_precisions(const stopwatch& watch, std::size_t dim, results& list) {
+  list.attempt("int4", [&] { measure_lookups<es::int4, float>(watch, dim, list); });
+  list.attempt("int8", [&] { measure_lookups<es::int8, float>(watch, dim, list); });
+  list.attempt("bf16", [&] { measure_lookups<es::bf16, es::bfloat16>(watch, dim, list); });
+  list.attempt("fp16", [&] { measure_lookups<es::fp16, es::float16>(watch, dim, list); });
+  list.attempt("fp32", [&] { measure_lookups<es::fp32, float>(watch, dim, list); });
+}
+
 void measure_all(results& list) {
   const stopwatch watch(list.is_small() ? 1 << 16 : 1 << 28, list.is_small() ? 1 : 21);
-  for (const std::size_t dim :
-       list.is_small() ? std::vector<std::size_t>{128} : std::vector<std::size_t>{128, 64, 256}) {
-    list.attempt("int4", [&] { measure_lookups<es::int4, float>(watch, dim, list); });
-    list.attempt("int8", [&] { measure_lookups<es::int8, float>(watch, dim, list); });
-    list.attempt("bf16", [&] { measure_lookups<es::bf16, es::bfloat16>(watch, dim, list); });
-    list.attempt("fp16", [&] { measure_lookups<es::fp16, es::float16>(watch, dim, list); });
-    list.attempt("fp32", [&] { measure_lookups<es::fp32, float>(watch, dim, list); });
-  }
+  // The most wanted first, in case time runs out.
+  measure_precisions(watch, 128, list);
   list.attempt("dlrm", [&] { measure_dlrm(watch, list); });
   list.attempt("caches", [&] { cache_cases(watch, list).measure(); });
   for (const std::size_t tokens : {1U, list.is_small() ? 2U : 4096U}) {
@@ -42,6 +44,8 @@ void measure_all(results& list) {
     list.attempt("Mixtral", [&] { measure_moe(watch, 2, 4096, tokens, list); });
     list.attempt("Qwen3", [&] { measure_moe(watch, 8, 2048, tokens, list); });
   }
+  if (list.is_small()) return;
+  for (const std::size_t dim : {64U, 256U}) measure_precisions(watch, dim, list);
 }
 
 }  // namespace

@@ -49,6 +49,17 @@ by_subproject() {
   meson setup out --force-fallback-for=embshard "-Dpart=${1:-ssd}" && meson compile -C out
 }
 
+# Only linked, since there may be no GPU: with the installed library, and with its two source files.
+with_cuda() {
+  local nvcc=(nvcc -std=c++20 -DEMBSHARD_SEPARATE_COMPILATION "-I$whole/include") libraries
+  read -ra libraries <<<"$(PKG_CONFIG_PATH=$whole/share/pkgconfig pkg-config --libs-only-L --libs-only-l embshard-compiled)"
+  "${nvcc[@]}" -c "$root/examples/own_kernel.cu"
+  "${nvcc[@]}" own_kernel.o "${libraries[@]}"
+  "${nvcc[@]}" -c "$whole/share/embshard/src/embshard.cu" -o cuda_part.o
+  g++ -std=c++20 "-I$whole/include" -c "$whole/share/embshard/src/embshard.cpp"
+  "${nvcc[@]}" own_kernel.o cuda_part.o embshard.o
+}
+
 # check WAY ROWS_FROM_A_DRIVE [compiled]
 check() {
   local name=$1${3:+_$3}
@@ -71,4 +82,8 @@ if [[ ${2:-} == --all ]]; then
   check by_subproject 1 compiled &
   check by_include_path 0 compiled
   wait $!
+  if command -v nvcc >/dev/null; then
+    with_cuda >cuda.log 2>&1
+    echo "with_cuda: links"
+  fi
 fi

@@ -1,7 +1,7 @@
 """Checks the includes, and that headers compile alone.
 
-Usage: headers.py [--all]. It compiles the public .hpp files with g++, and with --all every one, also with clang and
-for the compiled library.
+Usage: headers.py [--all]. It compiles the public .hpp files for the compiled library, or with --all every one
+header-only, with g++ and with clang.
 """
 
 import os
@@ -82,7 +82,7 @@ def compile_alone(job):
 graph = {str(path.relative_to(ROOT)): includes_of(path) for path in sorted(ROOT.rglob("*.*"))}
 faults = list(faults_in_includes(graph))
 takes_all = "--all" in sys.argv
-commands = [["g++"], ["clang++"], ["clang++", "-DEMBSHARD_SEPARATE_COMPILATION"]] if takes_all else [["g++"]]
+commands = [["g++"], ["clang++"]] if takes_all else [["g++", "-DEMBSHARD_SEPARATE_COMPILATION"]]
 headers = [header for header in graph if header.endswith(".hpp") and (takes_all or "/detail/" not in header)]
 jobs = [(command, header) for command in commands for header in headers]
 with ThreadPoolExecutor(os.cpu_count()) as threads:

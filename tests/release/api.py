@@ -11,6 +11,11 @@ from xml.etree import ElementTree
 
 HERE = Path(__file__).resolve().parent
 UMBRELLAS = {"embshard.hpp", "cuda.cuh"}
+# With the compiled library, these bring in no more than they need.
+LIGHT = {
+    f"serving/{name}.hpp"
+    for name in ("reader", "prefetch", "lease", "collection_reader", "feature_reader", "model_reader")
+}
 
 
 def text_of(node):
@@ -103,15 +108,16 @@ def faults_in(xml, program):
         if not (include / "embshard" / header).exists():
             yield f"{header} is gone"
             continue
-        # Programs rely on all that a header brings in. An umbrella must do so with the compiled library too.
+        # Programs rely on all that a header brings in.
         promised = {name for each in reached_from(header, includes.get) for name in names[each]}
-        reached = reached_from(header, includes_in(include, ".ipp" if header in UMBRELLAS else ()))
+        reached = reached_from(header, includes_in(include, () if header in LIGHT else ".ipp"))
         if lost := promised.difference(*(homes.get(each, ()) for each in reached)):
             yield f"{header} no longer gives {', '.join(sorted(lost))}"
 
     source = [f"#include <embshard/{header}>" for header in names if "openmp" not in header]
+    source += ["namespace released {"]
     source += [f"using embshard::{name};" for header in names if "openmp" not in header for name in names[header]]
-    program.write_text("\n".join([*source, ""]))
+    program.write_text("\n".join([*source, "}", ""]))
 
 
 if sys.argv[1] == "record":

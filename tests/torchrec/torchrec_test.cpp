@@ -1,4 +1,6 @@
 // Compares with what make_cases.py had TorchRec and FBGEMM compute, in the folder EMBSHARD_TORCHREC_CASES.
+#include <nlohmann/json.hpp>
+
 #include "embshard/embshard.hpp"
 #include "embshard/io/safetensors.hpp"
 #include "support/checks.hpp"

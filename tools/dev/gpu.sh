@@ -47,6 +47,8 @@ dev_gpu-kit() {
     local build=$build-sm_$arch
     configure "-Dgpu_arch=$arch"
   fi
+  ! grep -q 'nvcc.* -G ' "$build/compile_commands.json" || fail "$build has debug kernels, whose times would mean nothing"
+  [[ -d ../shared/golden ]] || say "there is no ../shared/golden, so the kit will lack the suite of PyTorch's results"
   rm -rf "$kit"
   mkdir -p "$kit/bin" "$kit/lib"
   list_cuda_suites "$build" >"$kit/suites.tsv"

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154  # install.sh sets $cache.
+# shellcheck shell=bash disable=SC2154  # install.sh sets $cache, and build.sh $build.
 # Format and lint checks. The tools are pinned, because each version formats a little differently.
 
 # sources PATTERN... lists the project's files with such names.
@@ -30,8 +30,8 @@ tidy() {
     pkg-config --exists mpi-cxx || return 0
     flags+=(-isystem "$(pkg-config --variable=includedir mpi-cxx)")
   fi
-  if [[ $1 == */peers.cpp || $1 == */pytorch/* ]]; then flags+=(-isystem "$torch_headers"); fi
-  clang-tidy --quiet --experimental-custom-checks "$@" -- "${flags[@]}" 2> >(grep -v 'warnings\? generated' >&2)
+  if [[ $1 == */peers.cpp || $1 == */pytorch/* || $1 == */lint/cpu.cpp ]]; then flags+=(-isystem "$torch_headers"); fi
+  clang-tidy --quiet --experimental-custom-checks --config-file=.clang-tidy "$@" -- "${flags[@]}" 2> >(grep -v 'warnings\? generated' >&2)
 }
 
 # Only the compiler's own diagnostics. The packaged clang-tidy is a clang that is new enough for the CUDA toolkit.
@@ -46,6 +46,17 @@ install_lint_tools() {
   if has nvcc; then cuda_home=$(dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")"); fi
   export cuda_home
   export -f tidy parse_with_clang
+}
+
+# Most of clang-tidy's time goes to the headers, so the files of one program are checked as one, as the tests' bundles are.
+units_to_tidy() {
+  local folder file folders=(tools/cli benchmarks/cpu benchmarks/ssd)
+  mkdir -p "$build/lint"
+  for folder in "${folders[@]}"; do
+    for file in "$folder"/*.cpp; do echo "#include \"${file#*/}\"  // NOLINT"; done >"$build/lint/${folder##*/}.cpp"
+    echo "$build/lint/${folder##*/}.cpp"
+  done
+  sources '*.cpp' '*.cu' | grep -vFf <(grep -ho '[a-z0-9_/]*_test\.c[a-z]*' tests/bundles/* && printf '%s/\n' "${folders[@]}" && echo src/embshard.c)
 }
 
 dev_lint() {
@@ -72,7 +83,6 @@ dev_lint() {
   torch_headers=$(torch_dir)/include
   export torch_headers
   # shellcheck disable=SC2016  # The inner shell expands $1.
-  sources '*.cpp' '*.cu' | grep -vFf <(grep -ho '[a-z_/]*_test\.c[a-z]*' tests/bundles/*) | grep -v ^src/embshard |
-    xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' - || status=1
+  units_to_tidy | xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' - || status=1
   return $status
 }

@@ -8,7 +8,7 @@ default_variants() {
 
 # For check-all.
 slow_variants() {
-  echo gcc-O0 clang-O0 clang-O2 arm-O0
+  echo gcc-O0 clang-O0 clang-O2 arm-O0 header-only
   grep -qw avx512bw /proc/cpuinfo || echo simde-O0
 }
 
@@ -28,6 +28,11 @@ test_variant() {
       options+=("-Dcpp_args=-std=c++20 -mavx2 -mfma -mf16c -Wno-psabi -I$PWD/include
         -include $PWD/tests/support/emulated_avx512.hpp")
       ;;
+    header-only)
+      options[-1]=-Doptimization=0
+      options+=(-Dlibrary=disabled)
+      suites=(--suite around_kernels --suite faults) targets=(tests/cpu_tests tests/fault_tests)
+      ;;
     sanitized)
       # Clang instruments the kernels in half the time that g++ takes.
       if install_clang_runtime; then compiler=clang++ && install_openmp_header; fi
@@ -41,7 +46,7 @@ test_variant() {
       options+=(-Db_sanitize=thread -Drocksdb=disabled -Dwerror=false)
       suites=(core/thread_pool live/stress serving/prefetch serving/table storage/direct_file tier/host_cache) targets=(tests/cpu_tests)
       ;;
-    *) fail "there is no variant '$1'; there are gcc-O2, clang-O2, arm-O2, simde-O2, the same with -O0, sanitized and threads" ;;
+    *) fail "there is no variant '$1'; there are gcc-O2, clang-O2, arm-O2, simde-O2, the same with -O0, header-only, sanitized and threads" ;;
   esac
   install_needs "${needs[@]}"
   if [[ -n $(missing 2 "${needs[@]}") ]]; then

@@ -125,7 +125,7 @@ class bag_batch {
 enum class pooling : std::uint8_t { sum, mean, max };
 /// Pools a bag by adding its rows, each times its weight.
 inline constexpr pooling sum = pooling::sum;
-/// The sum over the bag's length, less its padding ids.
+/// Pools a bag by dividing its sum by its number of ids, not counting the padding id.
 inline constexpr pooling mean = pooling::mean;
 /// Pools a bag by taking the greatest value of each column.
 inline constexpr pooling max = pooling::max;

@@ -52,7 +52,8 @@ class mpi_update {
   mpi_update(std::shared_ptr<const detail::routed_model> tables, std::size_t ranks)
       : tables_(std::move(tables)), messages_(ranks) {}
 
-  /// Adds the values that one of a trainer's shards has for `ids`, which `weight_route::split` describes.
+  /// Gives `ids` new values in the columns of one of a trainer's shards. The arguments are those of
+  /// `weight_route::split`.
   mpi_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values) {
     const std::size_t table = detail::index_of(*tables_, route.table());
     std::vector<std::size_t> sizes(messages_.size());

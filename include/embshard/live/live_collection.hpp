@@ -32,8 +32,8 @@ class live_model {
   /// allocates its scratch anew.
   [[nodiscard]] collection_reader reader(const collection_options& options = {}) const;
 
-  /// Returns such a reader for one table. Throws `errc::not_found` if there is none, as its lookups do after a
-  /// `replace` without it.
+  /// Returns a reader of one table that follows updates, moves and replacements. Throws `errc::not_found` if there is
+  /// none, as its lookups do after a `replace` without it.
   [[nodiscard]] embshard::reader table_reader(const std::string& name, const reader_options& options = {}) const;
 
   /// Returns the current version, which is 0 before the first update.
@@ -55,9 +55,9 @@ class live_model {
   /// may find it, whole. It throws `errc::timed_out` if readers of old versions leave no room for it.
   std::uint64_t apply(const row_update& update, std::optional<std::uint64_t> version = {});
 
-  /// Rows that a slow reader kept from being written to their shards slow lookups until the next `apply`. This writes
-  /// them now, and frees shards that such a reader kept after a move or a replacement. False if a reader still holds an
-  /// older version after `live_options::patience`.
+  /// Writes pending updates to their shards, and frees shards that were moved or replaced. A slow reader can delay both
+  /// until the next `apply`, and lookups are slower meanwhile. Returns false if a reader still holds an older version
+  /// after `live_options::patience`.
   bool settle();
 
   /// Returns the route from a trainer that has `table` cut as `trainer` says. It holds across `replan`. Throws as

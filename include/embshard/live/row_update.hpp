@@ -54,7 +54,8 @@ class row_update {
   /// before `apply`.
   row_update& set(const std::string& table, index_span ids, const matrix_source& values, index_range columns);
 
-  /// Adds the values that one of a trainer's shards has for `ids`, which `weight_route::split` describes.
+  /// Gives `ids` new values in the columns of one of a trainer's shards. The arguments are those of
+  /// `weight_route::split`.
   row_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values);
 
  private:

@@ -4,3 +4,4 @@
 #include "embshard/live/saved_model.hpp"
 #include "embshard/serving/feature_reader.hpp"
 #include "embshard/serving/loading.hpp"
+#include "embshard/serving/statistics.hpp"

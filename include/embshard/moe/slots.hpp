@@ -25,7 +25,8 @@ struct basic_slots {
   slot_order order = slot_order::by_token;
 };
 
-/// Leaves out the slots whose weight is at most `epsilon` in magnitude; a NaN is not. Without weights, none.
+/// Leaves out the slots whose weight is at most `epsilon` in magnitude. It keeps those of weight NaN, and all if there
+/// are no weights.
 template <memory_space Space>
 struct basic_slot_mask {
   std::optional<basic_input<Space>> weights = {};
@@ -45,7 +46,7 @@ struct dispatch_options {
   std::size_t experts;
   std::optional<std::size_t> capacity = {};  ///< An expert's later slots are dropped.
   bool is_padded = false;                    ///< Whether expert `e` starts at row `e * capacity`.
-  on_bad_id bad_ids = on_bad_id::raise;      ///< `row_zero` skips too, so that a bad index takes no place.
+  on_bad_id bad_ids = on_bad_id::raise;      ///< Here `row_zero` acts as `skip`, so that a bad index takes no row.
 
   /// Returns how many rows `dispatch` writes for a number of slots.
   [[nodiscard]] std::size_t rows_for(std::size_t slots) const {

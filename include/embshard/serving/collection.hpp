@@ -43,7 +43,7 @@ class collection_lease {
 template <class... Precisions>
 class collection : public collection_lease {
  public:
-  /// A sharding's tier is a position in `where`. The sources are not needed afterwards.
+  /// Loads the tables. A sharding's tier is a position in `where`. The sources are not needed afterwards.
   template <class... Tiers>
   collection(const std::vector<table_config>& tables, const places<Tiers...>& where, const load_options& loading = {})
       : collection_lease(detail::load_tables(

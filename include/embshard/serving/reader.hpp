@@ -54,7 +54,7 @@ class reader {
   /// Starts reading the rows of `ids` for a later `gather`.
   [[nodiscard]] prefetched prefetch(index_span ids, const id_rules& rules = {});
 
-  /// Consumes a prefetched batch, even if it throws.
+  /// Pools a prefetched batch into `out`. The batch is consumed even if this throws.
   lookup_result pool(prefetched batch, pooling mode, host_output out, const miss_rules& misses = {});
 
   /// Consumes ids that were prefetched without bags, and decodes their rows into `out`.
@@ -80,7 +80,7 @@ class reader {
   lookup_result gather_async(index_span ids, device_output out, const id_rules& rules = {},
                              const miss_rules& misses = {});
 
-  /// Consumes a prefetched batch, on the terms of `pool_async`.
+  /// Pools a prefetched batch into device memory, and consumes it. `out` is ready in stream order.
   lookup_result pool_async(prefetched batch, pooling mode, device_output out, const miss_rules& misses = {});
 
   /// Consumes ids that were prefetched without bags, and gathers their rows into device memory.
@@ -94,15 +94,16 @@ class reader {
   /// Gathers ids in device memory, on the terms of `pool_async` for a batch there.
   lookup_result gather_async(device_index_span ids, device_output out, const device_id_rules& rules = {});
 
-  /// The host's half of a lookup on a GPU: reads the batch's rows into this reader's pinned staging, and sends them on
+  /// Reads a batch's rows into this reader's pinned staging for a later `decode_async`, and sends them to the GPU on
   /// `stream`, which may be a side stream. They stay until the reader's next batch, whatever any cache evicts.
   lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules = {});
 
   /// Reads and sends the rows of `ids` for a later gather by `decode_async`.
   lookup_result fetch(index_span ids, cuda_stream stream, const id_rules& rules = {});
 
-  /// The GPU's half: pools the fetched bags on the reader's stream. It can be captured in a graph, each launch of which
-  /// pools the batch that was fetched last. Those then have the same number of bags, and up to `max_ids` ids.
+  /// Pools the bags of the last `fetch` on the reader's stream. It can be captured in a graph, each launch of which
+  /// pools the batch that was fetched last. All later batches must then have the same number of bags, and up to
+  /// `max_ids` ids.
   void decode_async(pooling mode, device_output out);
 
   /// Decodes the rows that were fetched without bags into `out`, on the reader's stream.

@@ -13,7 +13,8 @@ namespace embshard {
 
 class statistics;
 
-/// Whatever these refer to must outlive the reader and its prefetches. Null resources mean the library's defaults.
+/// The settings of a reader. Whatever they refer to must outlive the reader and its prefetches. Null resources mean the
+/// library's defaults.
 struct reader_options {
   /// The largest batch to reserve scratch for. Up to it a lookup allocates nothing; past it, scratch grows.
   std::size_t max_ids = 0;

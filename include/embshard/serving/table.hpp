@@ -8,6 +8,7 @@
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/serving/lease.hpp"
+#include "embshard/serving/statistics.hpp"
 #include "embshard/serving/virtual_table.hpp"
 
 namespace embshard {

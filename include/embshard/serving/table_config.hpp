@@ -34,12 +34,12 @@ class any_sharding {
 /// A table to be built. It has the name of its source.
 struct table_config {
   matrix_source source;
-  std::string precision = {};  ///< The name of one of the collection's; by default, the source's.
+  std::string precision = {};  ///< One of the collection's precisions, by name. By default it is the source's.
   table_use use = {};
   any_sharding sharding = {};
 };
 
-/// Returns the tables, each cut as `planned` says. One that names no precision gets that which it was planned in.
+/// Returns the tables, each cut as `planned` says. A table that names no precision gets the plan's.
 std::vector<table_config> with_plan(std::vector<table_config> tables, const model_plan& planned);
 
 }  // namespace embshard

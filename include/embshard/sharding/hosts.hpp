@@ -62,7 +62,7 @@ struct table_column_wise {
 struct grid {
   std::size_t tiers_per_host = 1;
   std::size_t min_width = 128;
-  std::vector<std::size_t> hosts = {};  ///< All, if empty.
+  std::vector<std::size_t> hosts = {};  ///< The hosts to use. An empty list means all.
 
   [[nodiscard]] plan cut(const table_shape& shape) const {
     std::vector<std::vector<std::size_t>> groups;

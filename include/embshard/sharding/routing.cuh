@@ -20,7 +20,7 @@ struct bucketized {
   device_span<Index> ids;           ///< `[ids]`, each counted from the start of its shard.
   device_span<Index> lengths;       ///< `[shards, bags]`.
   device_span<Index> inverse = {};  ///< `[ids]` or empty: where each position went.
-  device_span<float> weights = {};  ///< It has as many weights as the batch.
+  device_span<float> weights = {};  ///< Receives the batch's weights, if it has any.
 };
 
 /// Owns the scratch for routing up to `max_count` ids or lengths of type `Index`. Its calls enqueue on `stream`,

@@ -21,7 +21,7 @@ constexpr std::string_view name_of(io_backend backend) {
 /// How a storage reads its files.
 enum class file_access : std::uint8_t {
   automatic,  ///< Direct where the file system allows it, and otherwise buffered.
-  direct,     ///< Round the page cache, or an error.
+  direct,     ///< Bypasses the page cache, and fails if the file system cannot.
   buffered,   ///< Through the page cache, which processes share.
 };
 
@@ -29,9 +29,9 @@ enum class file_access : std::uint8_t {
 struct io_options {
   static constexpr std::size_t max_depth = 32768;
 
-  io_backend backend = io_backend::automatic;  ///< Any other is required: making the reader fails without it.
-  std::size_t queue_depth = 256;               ///< Reads in flight.
-  std::size_t prefetch_depth = 16384;          ///< The same for each prefetch, if it goes through io_uring.
+  io_backend backend = io_backend::automatic;  ///< If you name one that is missing, making the reader fails.
+  std::size_t queue_depth = 256;               ///< The most reads in flight for a lookup.
+  std::size_t prefetch_depth = 16384;          ///< The most reads in flight for each prefetch, with io_uring.
 };
 
 /// What a reader's reads of files go through.

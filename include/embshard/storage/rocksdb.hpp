@@ -48,7 +48,7 @@ class rocksdb_storage {
   [[nodiscard]] bool has_rows() const { return reader_ != nullptr; }
 
   void append(const host_rows& rows) {
-    writer_->append(rows, [&](std::size_t index) { return next_row_ + index; });
+    writer_->append(rows, [&, this](std::size_t index) { return next_row_ + index; });
     next_row_ += rows.count;
   }
 

@@ -47,11 +47,12 @@ struct shard_info {
   /// Reads a few of the shard's rows from the source, as it has them; none if it cannot be read. Only for the
   /// constructor.
   std::function<std::vector<std::byte>()> sample = {};
-  /// Whether its rows may differ from the source's, so that what was stored of that must not be mixed up with them.
+  /// Whether the rows include updates. They must then not reuse or overwrite files that hold the source's own rows.
   bool is_updated = false;
-  /// Whether it is for a model that may yet fail to replace the one in service, which must then still reopen.
+  /// Whether the shard is for a model that is to replace the one in service. That may fail, so the old model's files
+  /// must stay.
   bool is_replacement = false;
-  detail::memory_accounts* accounts = nullptr;  ///< Use `tracked`.
+  detail::memory_accounts* accounts = nullptr;  ///< The library's own, which `tracked` uses.
 
   /// Returns `memory`, or the default if that is null, with its blocks entered in the table's ledger. It lasts as long
   /// as the shard. Only for the constructor.

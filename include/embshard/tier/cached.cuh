@@ -31,7 +31,7 @@ struct cached<hbm, Slow> {
   static constexpr std::string_view name = "cached";
 
   struct options {
-    /// All the device memory that it may take. Several shards share it by their sizes.
+    /// The cache's size in bytes of device memory, with its bookkeeping. Several shards share it by their sizes.
     std::size_t bytes = 0;
     typename Slow::options slow = {};
     int device = 0;

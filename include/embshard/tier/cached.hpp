@@ -24,7 +24,7 @@ struct cached<cpu, Slow> {
   static constexpr std::string_view name = "cached";
 
   struct options {
-    /// All the memory that it may take, with 8 bytes a row of bookkeeping (16 for sparse ids). Several shards share it
+    /// The cache's size in bytes, with 8 bytes a row of bookkeeping (16 for sparse ids). Several shards share it
     /// by their sizes.
     std::size_t bytes = 0;
     typename Slow::options slow = {};
