@@ -25,7 +25,7 @@ test_variant() {
       ;;
     simde-O[0-3])
       needs=("<simde/x86/avx512.h>, libsimde-dev, simde")
-      options+=("-Dcpp_args=-std=c++20 -mavx2 -mfma -mf16c -Wno-psabi -I$PWD/include
+      options+=("-Dcpp_args=-std=c++20 -mavx2 -mfma -mf16c -Wno-psabi -I$PWD/include -DEMBSHARD_SEPARATE_COMPILATION
         -include $PWD/tests/support/emulated_avx512.hpp")
       ;;
     header-only)
