@@ -81,14 +81,22 @@ executable(
 )
 
 if xxhash.found()
+  flat_loop = static_library(
+    'flat_loop',
+    'model/flat_loop.cpp',
+    cpp_args: cpp.get_supported_arguments('-march=native'),
+    build_by_default: false,
+  )
   executable(
     'model_bench',
     'model/main.cpp',
-    'model/dlrm.cpp',
     'model/header_only.cpp',
+    'model/in_memory.cpp',
+    'model/on_drive.cpp',
     'model/peers.cpp',
     'model/planned.cpp',
     include_directories: '../examples',
+    link_with: flat_loop,
     dependencies: [programs_dep, torch, cli11, dependency('dl')],
     build_rpath: torch_dir / 'lib',
     build_by_default: false,

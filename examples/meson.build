@@ -35,6 +35,11 @@ foreach name, needs : examples
   set_variable(name + '_program', program)
 endforeach
 
+# `./dev ranker` builds and runs it.
+if json.found() and xxhash.found()
+  executable('serve_ranker', 'ranker/serve.cpp', dependencies: programs_dep, override_options: quick_to_compile, build_by_default: false)
+endif
+
 wrapper = static_library('embeddings', 'no_exceptions/embeddings.cpp', dependencies: programs_dep, override_options: quick_to_compile, build_by_default: false)
 no_exceptions_program = executable(
   'cpp17_caller',

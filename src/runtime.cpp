@@ -8,7 +8,6 @@
 #include "embshard/core/thread_pool.ipp"
 #include "embshard/detail/cpu/encode_rows.ipp"
 #include "embshard/detail/cpu/view_lookup.ipp"
-#include "embshard/detail/engine/make_engine.ipp"
 #include "embshard/detail/load/encode_stream.ipp"
 #include "embshard/detail/load/load_tables.ipp"
 #include "embshard/detail/load/loading.ipp"

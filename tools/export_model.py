@@ -28,13 +28,27 @@ def key_of(config: Any, state: dict[str, Any]) -> str | None:
     return next((key for key in keys if key in state), None)
 
 
-def embedding_modules(module: Any, path: str = "") -> Iterator[tuple[str, Any, list[Any]]]:
-    """Each module that holds tables, with TorchRec's configurations of them."""
-    kind = getattr(module, "original_name", type(module).__name__)
+def kind_of(module: Any) -> str:
+    return str(getattr(module, "original_name", type(module).__name__))
+
+
+def processors_of(module: Any) -> Any:
+    """What computes the weights of a float, quantized or sharded feature-processed collection, or None."""
+    for name in "_feature_processors", "feature_processor", "feature_processors_per_rank":
+        if (found := module._modules.get(name)) is not None:
+            return found[0] if isinstance(found, torch.nn.ModuleList) and len(found) != 0 else found
+    return None
+
+
+def embedding_modules(module: Any, path: str = "", processors: Any = None) -> Iterator[tuple[str, Any, list[Any], Any]]:
+    """Each module that holds tables, with TorchRec's configurations of them and its feature processors."""
+    kind = kind_of(module)
+    if "FeatureProcessed" in kind:
+        processors = processors_of(module)
     if "ManagedCollision" in kind or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
     if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
-        yield path, module, []
+        yield path, module, [], None
         return
     if (
         kind in ("Embedding", "EmbeddingBag")
@@ -48,12 +62,12 @@ def embedding_modules(module: Any, path: str = "") -> Iterator[tuple[str, Any, l
         configs = getattr(module, name, None)
         configs = configs() if callable(configs) else configs
         if isinstance(configs, list) and configs and key_of(configs[0], module.state_dict()):
-            yield path, module, configs
+            yield path, module, configs, processors
             return
     is_wrapper = kind in ("OptimizedModule", "DataParallel", "DistributedDataParallel")
     for name, child in module._modules.items():
         if child is not None:
-            yield from embedding_modules(child, path if is_wrapper else f"{path}.{name}".lstrip("."))
+            yield from embedding_modules(child, path if is_wrapper else f"{path}.{name}".lstrip("."), processors)
 
 
 def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
@@ -106,6 +120,43 @@ def describe_torchrec(path: str, config: Any, state: dict[str, Any], tensors: di
     return table
 
 
+def position_weights_of(processors: Any, feature: str) -> Any:
+    """None if the feature is not weighted. Raises LookupError for a processor that is not TorchRec's own."""
+    if kind_of(processors) == "PositionWeightedModuleCollection":
+        return processors.position_weights.get(feature)
+    processors = getattr(processors, "_feature_processors", processors)
+    if not isinstance(processors, torch.nn.ModuleDict):
+        raise LookupError(kind_of(processors))
+    if feature not in processors:
+        return None
+    if kind_of(processors[feature]) != "PositionWeightedModule":
+        raise LookupError(kind_of(processors[feature]))
+    return processors[feature].position_weight
+
+
+def describe_weights(path: str, module: Any, config: Any, processors: Any, tensors: dict[str, Any]) -> Table:
+    is_weighted = getattr(module, "is_weighted", getattr(module, "_is_weighted", None))
+    if not hasattr(config, "pooling") or is_weighted is None:
+        return {}
+    table: Table = {
+        "is_weighted": bool(is_weighted() if callable(is_weighted) else is_weighted),
+        "position_weights": {},
+    }
+    for feature in [] if processors is None else config.feature_names:
+        try:
+            weights = position_weights_of(processors, feature)
+        except LookupError as kind:
+            warnings.warn(
+                f"'{feature}' gets its weights from a {kind.args[0]}: pass them with each batch", stacklevel=3
+            )
+            return {"is_weighted": True}
+        table["is_weighted"] = False  # A processor's weights take the place of the batch's.
+        if weights is not None:
+            table["position_weights"][feature] = f"{path}.position_weights.{feature}".lstrip(".")
+            tensors[table["position_weights"][feature]] = weights.float()
+    return table
+
+
 def plain(name: str, tensor: Any) -> torch.Tensor:
     """TorchRec's INT4 and INT2 tensors count columns, and wrap the bytes."""
     unwrapped: torch.Tensor = getattr(tensor, "elem", tensor).detach()
@@ -150,9 +201,13 @@ def export(model: torch.nn.Module, path: str) -> list[str]:
         raise ValueError(f"it takes a module, not a {type(model).__name__}: load a state dict into its model first")
     tables: list[tuple[str, Table]] = []
     tensors: dict[str, Any] = {}
-    for prefix, module, configs in list(embedding_modules(model)):
+    for prefix, module, configs, processors in list(embedding_modules(model)):
         state = module.state_dict()
-        found = [describe_torchrec(prefix, config, state, tensors) for config in configs]
+        found = [
+            describe_torchrec(prefix, config, state, tensors)
+            | describe_weights(prefix, module, config, processors, tensors)
+            for config in configs
+        ]
         tables += [(prefix, table) for table in found or [describe_plain(prefix, module, tensors)]]
     if not tables:
         raise ValueError("the model has no embedding table")
@@ -162,7 +217,7 @@ def export(model: torch.nn.Module, path: str) -> list[str]:
             table["name"] = f"{prefix}.{table['name']}"
     write(
         {name: plain(name, tensor) for name, tensor in tensors.items()},
-        {"version": 1, "tables": [table for _, table in tables]},
+        {"version": 2, "tables": [table for _, table in tables]},
         path,
     )
     return [table["name"] for _, table in tables]

@@ -1,4 +1,4 @@
-// The model benchmark: MLPerf's DLRM beside FBGEMM, and the planner. docs/model-performance.md gives the method.
+// The model benchmark: whole models beside FBGEMM, and the planner. docs/model-performance.md gives the method.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
@@ -11,7 +11,9 @@ int main(int argc, char** argv) try {
   bench::settings options;
   std::string json_path, drive = ".";
   CLI::App app("Times a whole model. The part 'full' runs only on request, and needs 17 GB of the drive.");
-  app.add_option("--part", options.parts)->delimiter(',')->check(CLI::IsMember({"dlrm", "modes", "planner", "full"}));
+  app.add_option("--part", options.parts)
+      ->delimiter(',')
+      ->check(CLI::IsMember({"dlrm", "narrow", "modes", "drive", "planner", "full"}));
   app.add_option("--drive", drive, "A folder on the drive to use")->check(CLI::ExistingDirectory)->take_last();
   app.add_option("--peer", options.peer_library, "FBGEMM's fbgemm_gpu_tbe_inference.so")->required()->take_last();
   app.add_option("--rows", options.row_limit, "Where tables are cut off")->check(CLI::Range(100'000, 40'000'000));
@@ -27,8 +29,11 @@ int main(int argc, char** argv) try {
   };
   bench::results list = bench::results::array();
   if (is_wanted("full")) measure_full_size(options, list);
-  if (is_wanted("dlrm")) measure_dlrm(options, list);
+  for (const char* model : {"dlrm", "narrow"}) {
+    if (is_wanted(model)) measure_in_memory(model, options, list);
+  }
   if (is_wanted("modes")) measure_modes(options, list);
+  if (is_wanted("drive")) measure_on_drive(options, list);
   if (is_wanted("planner")) measure_planner(options, list);
   if (!json_path.empty() && !(std::ofstream(json_path) << list.dump(1) << std::endl))
     throw std::runtime_error("cannot write " + json_path);

@@ -33,18 +33,18 @@ batched_peer load_fbgemm(const std::string& library, const std::vector<es::table
   // FBGEMM expects Python to have loaded libtorch, which only this program's search path leads to.
   if (dlopen("libtorch.so", RTLD_NOW) == nullptr || dlopen(library.c_str(), RTLD_NOW) == nullptr)
     throw std::runtime_error(dlerror());
-  at::set_num_threads(1);
   const c10::InferenceMode no_gradients;
   const bool is_int4 = tables[0].source.format.bits == 4;
-  const auto dim = static_cast<int64_t>(dlrm::dim);
+  int64_t dim = 0;  // The largest.
 
   std::vector<int64_t> starts = {0};
   std::vector<std::int32_t> columns = {0}, on_the_host(tables.size(), 3);
   std::vector<std::uint8_t> types(tables.size(), is_int4 ? 3 : 2);
   for (const es::table_config& table : tables) {
     starts.push_back(starts.back() + static_cast<int64_t>(es::detail::round_up(
-                                         table.source.rows * table.source.format.size(dlrm::dim).total(), 128)));
-    columns.push_back(columns.back() + static_cast<std::int32_t>(dim));
+                                         table.source.rows * table.source.format.size(table.source.dim).total(), 128)));
+    columns.push_back(columns.back() + static_cast<std::int32_t>(table.source.dim));
+    dim = std::max(dim, static_cast<int64_t>(table.source.dim));
   }
   const at::Tensor weights = at::empty({starts.back()}, at::kByte), none = at::empty({0}, at::kByte);
   starts.pop_back();
@@ -77,7 +77,8 @@ batched_peer load_fbgemm(const std::string& library, const std::vector<es::table
                                 -1};
   const c10::OperatorHandle lookup =
       c10::Dispatcher::singleton().findSchemaOrThrow("fbgemm::int_nbit_split_embedding_codegen_lookup_function", "");
-  return [=](dlrm::batch& batch, std::span<float> out) {
+  return [=](model_batch& batch, int threads, std::span<float> out) {
+    if (at::get_num_threads() != threads) at::set_num_threads(threads);
     const c10::InferenceMode inference;
     c10::Stack stack = arguments;
     stack[12] = viewing(batch.ids);

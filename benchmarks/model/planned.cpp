@@ -13,7 +13,7 @@ namespace {
 
 using memory_and_drive = es::places<es::cpu, es::ssd<es::direct_file>>;
 
-/// Uniform ids, or Zipf's law with the popular rows strewn over the table.
+/// Uniform or skewed ids.
 struct id_source {
   std::uint64_t row_limit;
   bool is_skewed;
@@ -21,10 +21,7 @@ struct id_source {
 
   std::uint64_t operator()(std::size_t table) {
     const std::uint64_t rows = dlrm::rows_of(table, row_limit);
-    if (!is_skewed) return random() % rows;
-    return static_cast<std::uint64_t>(
-               std::pow(static_cast<double>(rows + 1), std::uniform_real_distribution<double>()(random))) *
-           104'729 % rows;
+    return is_skewed ? skewed_row(rows, random) : random() % rows;
   }
 };
 
@@ -58,7 +55,7 @@ es::model_plan smallest_first(const es::model_spec& model) {
 }
 
 es::collection_reader reader_for(const es::model_plan& planned, std::uint64_t row_limit) {
-  return es::collection<es::int4>(es::with_plan(dlrm_tables<es::int4>(row_limit), planned),
+  return es::collection<es::int4>(es::with_plan(tables_of<es::int4>(dlrm_shape(row_limit)), planned),
                                   memory_and_drive(planned.devices))
       .reader();
 }
@@ -84,7 +81,7 @@ void time_planning(results& list) {
                             static_cast<double>(1 + random() % 100)});
   }
   const double time = race({[&] { es::plan_model(model); }}, [] {}, 5)[0];
-  std::printf("\nPlanning 1,000 tables on 64 devices: %.0f ms (target: 1 s)\n", time / 1e6);
+  std::printf("\nPlanning 1,000 tables on 64 devices: %.0f ms\n", time / 1e6);
   list.push_back(entry("planning", "none", "int8", model.batch_size));
   list.back()["ours_ns"] = time;
 }

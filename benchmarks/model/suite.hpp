@@ -7,31 +7,19 @@
 #include <string>
 #include <vector>
 
-#include "dlrm.hpp"
-#include "support/tables.hpp"
+#include "model/shapes.hpp"
 
 namespace bench {
 
 using results = nlohmann::ordered_json;
 
 struct settings {
-  std::vector<std::string> parts = {"dlrm", "modes", "planner"};
+  std::vector<std::string> parts = {"dlrm", "narrow", "modes", "drive", "planner"};
   std::string folder;
   std::string peer_library;
   std::uint64_t row_limit = 4'000'000;
   int rounds = 11;
 };
-
-/// The model's tables, already encoded.
-template <class P>
-std::vector<es::table_config> dlrm_tables(std::uint64_t row_limit) {
-  std::vector<es::table_config> tables(dlrm::tables, {generated_rows<P>(1, dlrm::dim)});
-  for (std::size_t table = 0; table < tables.size(); ++table) {
-    tables[table].source.name = dlrm::name_of(table);
-    tables[table].source.rows = dlrm::rows_of(table, row_limit);
-  }
-  return tables;
-}
 
 /// Times are for one batch.
 inline results entry(const std::string& name, const std::string& peer, const std::string& precision,
@@ -41,7 +29,9 @@ inline results entry(const std::string& name, const std::string& peer, const std
           {"table", "large"},    {"memory", "default"}, {"batch", batch}};
 }
 
-void measure_dlrm(const settings& options, results& list);
+/// `model` is dlrm or narrow.
+void measure_in_memory(const std::string& model, const settings& options, results& list);
+void measure_on_drive(const settings& options, results& list);
 void measure_modes(const settings& options, results& list);
 void measure_planner(const settings& options, results& list);
 void measure_full_size(const settings& options, results& list);

@@ -5,6 +5,7 @@
 #include "io/npy_test.cpp"
 #include "serving/collection_test.cpp"
 #include "serving/miss_rules_test.cpp"
+#include "serving/model_test.cpp"
 #include "serving/prefetch_test.cpp"
 #include "serving/statistics_test.cpp"
 #include "serving/table_test.cpp"

@@ -33,6 +33,7 @@ BOOST_AUTO_TEST_CASE(a_saved_collection_opens_under_any_other_plan_and_can_be_sa
       es::save_collection(opened, folder / "saved");
       es::collection_reader reader = opened.reader({.reader = {.io = {es::io_backend::pread}}});
       model.check(model.batch(random), on_collection(reader));
+      model.check_whole(model.batch(random), through_prefetch(reader, reader));
     }
     BOOST_TEST(files_in(folder / "saved").size() == files);
   }

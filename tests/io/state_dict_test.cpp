@@ -69,6 +69,27 @@ BOOST_AUTO_TEST_CASE(the_committed_version_1_export_opens) {
              {2, 32, 12, 22, 6, 7, 8, 9});
 }
 
+BOOST_FIXTURE_TEST_CASE(sequence_tables_and_position_weights_are_found_by_their_keys, state_file) {
+  add("ec.embeddings.s.weight", "F32", {1, 1}, raw(floats{5}));
+  for (const std::string table : {"a", "b"})
+    add("fp._embedding_bag_collection.embedding_bags." + table + ".weight", "F32", {1, 1}, raw(floats{1}));
+  add("fp._feature_processors.position_weights.a", "F32", {3}, raw(floats{0.5, 0.25, 0.125}));
+  es::collection_reader reader = es::collection<es::fp32>(open()).reader();
+  const std::vector<std::string> keys = {"a", "b", "s"};
+  const ids listed(6), lengths = {3, 1, 2};
+  floats pooled(2), sequences(2);
+  reader.lookup({keys, listed, lengths, {}, floats(6, 7)}, pooled, sequences);
+  CHECK_BITS(pooled, {0.875, 7});
+  CHECK_BITS(sequences, {5, 5});
+  // The file does not say how the weights of 'b' are computed.
+  CHECK_FAILS(reader.lookup({keys, listed, lengths}, pooled, sequences), invalid_argument, "'b'", "no weights");
+
+  const std::vector<es::table_config> named = open(
+      R"("name": "b", "is_weighted": false, "position_weights": {"b": "fp._feature_processors.position_weights.a"})");
+  BOOST_TEST((named[0].use.is_weighted == false && named[0].use.position_weights.at("b") == floats{0.5, 0.25, 0.125}));
+  CHECK_FAILS(open(R"("name": "b", "position_weights": {"b": "gone"})"), not_found, "table 'b'", "'gone'");
+}
+
 BOOST_FIXTURE_TEST_CASE(float_tables_need_no_configuration, state_file) {
   add("embeddings.商品.weight", "F32", {1, 2}, raw(floats{1, 2}));
   add("bert.embeddings.LayerNorm.weight", "F32", {1}, raw(floats{1}));

@@ -1,4 +1,5 @@
 #include "embshard/embshard.hpp"
+#include "embshard/detail/cpu/reduce.hpp"
 #include "support/executors.hpp"
 
 BOOST_AUTO_TEST_SUITE(kernel_threads)
@@ -37,19 +38,25 @@ BOOST_AUTO_TEST_CASE(one_huge_bag_is_shared_and_a_small_batch_is_not) {
   BOOST_TEST(threads.most_tasks == 0U);
 
   // Counts only tasks that resolve ids of the bag.
-  std::atomic<int> busy_threads = 0;
+  struct counting_source final : es::detail::row_source {
+    es::row_ref row{};
+    mutable std::atomic<int> busy_threads = 0;
+
+    void resolve(std::size_t /*first*/, es::index_span listed, es::row_ref* refs) const override {
+      thread_local const int counted = ++busy_threads;
+      std::fill_n(refs, counted > 0 ? listed.size() : 0, row);
+    }
+  } source;
+  source.row = table.view.rows()[0];
   const ids huge(200'000);
   floats out(64);
-  const es::detail::lookup request(es::bag_batch::fixed(huge, huge.size()), es::detail::reduction::sum,
-                                   es::host_output(out).matrix(), {}, table.rows, 64);
-  const auto resolve = [&](std::size_t /*first*/, std::size_t count, es::row_ref* refs) {
-    thread_local const int counted = ++busy_threads;
-    std::fill_n(refs, counted > 0 ? count : 0, table.view.rows()[0]);
-    return refs;
-  };
-  reduce_band(es::detail::kernels_for<es::int8>(es::best_instruction_set()), request, {0, 64, resolve, nullptr},
-              threads);
-  BOOST_TEST(busy_threads >= 4);
+  const es::detail::feature_bags bag{{{}, {1, huge.size()}}, nullptr, es::host_output(out).matrix().data, 64};
+  const es::detail::strip columns{.source = &source,
+                                  .bags = &bag,
+                                  .kernels = &es::detail::kernels_for<es::int8>(es::best_instruction_set()),
+                                  .columns = 64};
+  es::detail::reduce(es::bag_batch::fixed(huge, huge.size()), std::array{&columns}, threads);
+  BOOST_TEST(source.busy_threads >= 4);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,9 +1,11 @@
+#include <future>
 #include <random>
 
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/storage/direct_file.hpp"
+#include "support/allocations.hpp"
 #include "support/editions.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/vector_storage.hpp"
@@ -47,6 +49,58 @@ BOOST_FIXTURE_TEST_CASE(the_last_value_of_an_id_wins, with_folder) {
   CHECK_BITS(gathered(tables, {0, 1, 2}), {0, 1, 9, 10, 4, 5});
   BOOST_TEST(tables.apply(tables.begin_update(), 70) == 70U);
   BOOST_TEST(tables.reader().refresh() == 70U);
+}
+
+BOOST_FIXTURE_TEST_CASE(pooled_and_sequence_features_come_from_one_version, with_folder) {
+  std::vector<es::table_config> configs = model.tables(es::row_wise::even(2).on_tiers({0, 2}));
+  configs[1].use.is_sequence = true;
+  live tables(configs, where, options);
+  es::collection_reader reader = tables.reader();
+  const std::vector<std::string> keys = {"dense", "virtual"};
+  const ids own = model.every(7);
+  ids listed = own;
+  listed.insert(listed.end(), own.begin(), own.end());
+  const ids lengths(listed.size(), 1);
+  const es::keyed_batch batch{keys, listed, lengths};
+  auto trainer = std::async(std::launch::async, [&] {
+    for (std::uint64_t version = 1; version <= 40; ++version) tables.apply(model.update(tables, version));
+  });
+  floats pooled(own.size() * editions::dim), sequences = pooled;
+  for (std::uint64_t version = 0, round = 0; version != 40 && round < 100'000; ++round) {
+    version = (round % 2 == 0 ? reader.lookup(batch, pooled, sequences)
+                              : reader.lookup(reader.prefetch(batch), pooled, sequences))
+                  .version;
+    BOOST_REQUIRE(same_bits(pooled, model.rows(own, version, false)));
+    BOOST_REQUIRE(same_bits(sequences, model.rows(own, version, true)));
+  }
+  trainer.get();
+}
+
+BOOST_FIXTURE_TEST_CASE(a_reader_keeps_its_scratch_and_its_prefetches_across_a_move_and_a_replacement, with_folder) {
+  live tables(model.tables(es::table_wise{4}), where, options);
+  counting_memory scratch;
+  es::collection_reader reader = tables.reader({.reader = {.max_ids = 8, .max_bags = 1, .memory = &scratch}});
+  const std::vector<std::string> keys = {"dense", "virtual"};
+  const ids listed = {5, 6}, lengths = {1, 1};
+  const es::keyed_batch batch{keys, listed, lengths};
+  floats out(2 * editions::dim), expected = model.rows({5, 6}, 0, false);
+  es::prefetched early = reader.prefetch(batch);
+  static_cast<void>(reader.prefetch(batch));
+  const std::size_t allocations = scratch.allocations;
+
+  tables.replan({{"dense", es::table_wise{0}}}, where);
+  reader.pool(batch, out);
+  CHECK_BITS(out, expected);
+  reader.pool(reader.prefetch(batch), out);
+  CHECK_BITS(out, expected);
+  BOOST_TEST(scratch.allocations == allocations);
+  BOOST_TEST(reader.path().has_value());
+
+  tables.replace({{es::matrix("dense", floats(12, 3), 2)}}, where, "tuesday");
+  BOOST_TEST((reader.layout(batch).pooled.size == 2U && reader.layout(early).pooled.size == out.size()));
+  BOOST_TEST(reader.pool(std::move(early), out).version == 0U);
+  CHECK_BITS(out, expected);
+  BOOST_TEST((scratch.allocations == allocations && !reader.path().has_value()));
 }
 
 BOOST_FIXTURE_TEST_CASE(every_tier_gives_the_bits_of_a_fresh_load_and_the_checkpoint_stays, with_folder) {

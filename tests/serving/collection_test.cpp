@@ -37,6 +37,9 @@ BOOST_AUTO_TEST_CASE(any_model_under_any_plan_gives_the_unsharded_bits) {
           tables.reader({.reader = {.cpu = {threads}, .replica = seed}, .pools_at_owner = at_owner});
       for (int round = 0; round < 2; ++round) model.check(model.batch(random), on_collection(reader), !at_owner);
     }
+    es::collection_reader reader = tables.reader({.reader = {.replica = seed}}), other = tables.reader();
+    model.check_whole(model.batch(random), through_lookup(reader));
+    for (int round = 0; round < 2; ++round) model.check_whole(model.batch(random), through_prefetch(other, reader));
   }
 }
 

@@ -36,6 +36,19 @@ BOOST_AUTO_TEST_CASE(any_model_under_any_plan_gives_the_unsharded_bits) {
       return result;
     };
     model.check(model.batch(random), run, !at_owner);
+    if (at_owner) continue;
+
+    es::collection_reader other_copy = tables.reader({.reader = {.replica = 1}});
+    model.check_whole(model.batch(random), through_prefetch(other_copy, to_host));
+    model.check_whole(model.batch(random), [&](const es::keyed_batch& batch, floats& pooled, floats& sequences) {
+      const device_array<float> first(pooled), second(sequences);
+      const es::lookup_result result =
+          seed % 3 == 1 ? to_device.lookup_async(batch, first.span(), second.span())
+                        : to_device.lookup_async(to_host.prefetch(batch), first.span(), second.span());
+      to_device.wait();
+      pooled = first.values(), sequences = second.values();
+      return result;
+    });
   }
 }
 
@@ -44,6 +57,12 @@ BOOST_AUTO_TEST_CASE(a_gpu_reads_its_own_copy) {
   floats out(2);
   BOOST_TEST(es::gpu_reader(table, 0).gather(ids{3}, out).rows_fetched == 0U);
   CHECK_BITS(out, {4, 40});
+
+  es::reader on_gpu = es::gpu_reader(table, 0), on_cpu = table.reader();
+  on_cpu.gather(on_gpu.prefetch(ids{1}), out);
+  CHECK_BITS(out, {2, 20});
+  on_gpu.gather(on_cpu.prefetch(ids{2}), out);
+  CHECK_BITS(out, {3, 30});
 }
 
 BOOST_AUTO_TEST_CASE(a_virtual_table_refuses_ids_on_the_device) {

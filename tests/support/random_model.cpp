@@ -4,6 +4,8 @@
 namespace testing {
 namespace {
 
+constexpr std::size_t longest_bag = 300;
+
 es::any_sharding random_sharding(dice& random, const model_table& table, std::size_t places) {
   const std::size_t per_host = places % 2 == 0 ? 2 : 1, host = random.below(places / per_host);
   const std::size_t width = random.pick<std::size_t>({4, 16, 128});
@@ -47,8 +49,8 @@ void make_virtual(dice& random, model_table& table) {
 
 }  // namespace
 
-random_model::random_model(dice& random, std::size_t places) {
-  for (std::size_t count = 1 + random.below(4); count != 0; --count) add_table(random);
+random_model::random_model(dice& random, std::size_t places, std::size_t most_tables) {
+  for (std::size_t count = 1 + random.below(most_tables); count != 0; --count) add_table(random);
   for (model_table& table : tables_) table.config.sharding = random_sharding(random, table, places);
 }
 
@@ -62,7 +64,6 @@ void random_model::add_table(dice& random) {
   table.config = {es::matrix(name, std::span(table.values).first(table.rows * table.dim), table.dim),
                   random.pick({"int4", "int8", "fp16", "fp32"}),
                   {random.pick({es::sum, es::sum, es::mean, es::mean, es::max}), {name + "_a"}}};
-  has_max_ |= table.config.use.mode == es::max;
   if (random.one_in(3)) make_virtual(random, table);
   if (random.one_in(3))
     table.config.use.rules.padding_idx =
@@ -73,6 +74,14 @@ void random_model::add_table(dice& random) {
   if (tables_.size() > 1 && random.one_in(3)) {
     table.config.use.features.emplace_back("t0_a");
     table.config.use.rules.bad_ids = es::on_bad_id::skip;
+  }
+  es::table_use& use = table.config.use;
+  use.is_sequence = random.one_in(4);
+  if (random.one_in(2)) use.is_weighted = !use.is_sequence && use.mode != es::max && random.one_in(2);
+  needs_weights_ |= use.is_weighted == true;
+  if (!use.is_sequence && use.mode != es::max && random.one_in(4)) {
+    floats& weights = use.position_weights[use.features.back()] = floats(longest_bag);
+    for (float& weight : weights) weight = random.real();
   }
   es::with_precision(table.config.precision, [&]<class P>(P /*precision*/) {
     table.packed.resize(es::encoded_bytes<P>(table.rows + 1, table.dim));
@@ -91,16 +100,20 @@ void random_model::reshard(dice& random, std::size_t places, std::vector<es::tab
   for (std::size_t i = 0; i < tables.size(); ++i) tables[i].sharding = random_sharding(random, tables_[i], places);
 }
 
-model_batch random_model::batch(dice& random) const {
+model_batch random_model::batch(dice& random, std::size_t most_samples) const {
   model_batch made{{"unused"}, {}, {}, {0}, {}, {}, {}, random.one_in(2)};
   for (const auto& [key, table] : table_of_key_)
     made.keys.insert(made.keys.begin() + static_cast<std::ptrdiff_t>(random.below(made.keys.size() + 1)), key);
-  const std::size_t samples = random.pick<std::size_t>({0, 1, 5, 5, 20});
+  const std::size_t samples = made.samples = random.pick<std::size_t>({0, 1, 5, most_samples / 4, most_samples});
   const bool is_variable = random.one_in(3), is_expanded = is_variable && random.one_in(2);
+  const bool shares = !is_variable && random.one_in(2);
   for (const std::string& key : made.keys) {
     const model_table& table = key == "unused" ? tables_[0] : *table_of_key_.at(key);
-    const std::size_t bags = is_variable ? random.below(6) + (is_expanded ? 1 : 0) : samples;
-    const std::size_t longest = random.pick<std::size_t>({0, 1, 6, 6, 300});
+    const bool is_shared = shares && key != "unused" && random.one_in(2);
+    if (is_shared) made.shared.push_back(key);
+    const std::size_t bags = is_variable ? random.below(6) + (is_expanded ? 1 : 0) : is_shared ? 1 : samples;
+    made.first_bags.push_back(made.first_bags.back() + bags);
+    const std::size_t longest = random.pick<std::size_t>({0, 1, 6, 6, longest_bag});
     const bool is_even = random.one_in(3);
     if (is_variable) made.batch_sizes.push_back(static_cast<std::int64_t>(bags));
     for (std::size_t sample = 0; is_expanded && sample < samples; ++sample)
@@ -115,7 +128,7 @@ model_batch random_model::batch(dice& random) const {
                                                   : table.row_ids[row] - (random.one_in(4) ? 1 : 0));
     }
   }
-  if (!has_max_ && random.one_in(2)) made.weights.resize(made.values.size());
+  if (needs_weights_ || random.one_in(2)) made.weights.resize(made.values.size());
   for (float& weight : made.weights) weight = random.real();
   return made;
 }
@@ -123,12 +136,7 @@ model_batch random_model::batch(dice& random) const {
 /// Ids become rows of the packed table by hand: -1 to be skipped, and one past the default row for padding.
 floats random_model::look_up(const model_table& table, const model_batch& batch, std::size_t key, bool is_pooled,
                              std::size_t& missing) const {
-  const auto bags_before = [&](std::size_t end) {
-    return batch.batch_sizes.empty() ? batch.lengths.size() / batch.keys.size() * end
-                                     : static_cast<std::size_t>(std::accumulate(
-                                           batch.batch_sizes.data(), batch.batch_sizes.data() + end, std::int64_t{0}));
-  };
-  const std::size_t first_bag = bags_before(key), bags = bags_before(key + 1) - first_bag;
+  const std::size_t first_bag = batch.first_bags[key], bags = batch.first_bags[key + 1] - first_bag;
   const auto first = static_cast<std::size_t>(batch.offsets[first_bag]),
              count = static_cast<std::size_t>(batch.offsets[first_bag + bags]) - first;
   const es::table_use& use = table.config.use;
@@ -144,12 +152,16 @@ floats random_model::look_up(const model_table& table, const model_batch& batch,
     missing += is_missing ? 1 : 0;
     listed.push_back(is_padding ? rows + 1 : is_bad || (is_missing && use.default_row.empty()) ? -1 : row);
   }
-  floats out((is_pooled ? bags : count) * table.dim);
+  floats out((is_pooled ? bags : count) * table.dim), weights;
+  if (const auto own = use.position_weights.find(batch.keys[key]); own != use.position_weights.end()) {
+    for (const std::int64_t length : std::span(batch.lengths).subspan(first_bag, bags))
+      weights.insert(weights.end(), own->second.begin(), own->second.begin() + length);
+  } else if (!batch.weights.empty() && use.mode != es::max && use.is_weighted.value_or(true)) {
+    weights.assign(batch.weights.data() + first, batch.weights.data() + first + count);
+  }
   es::with_precision(table.config.precision, [&]<class P>(P /*precision*/) {
     const es::table_view<P> view(table.packed, table.dim);
     const es::id_rules rules{rows + 1, es::on_bad_id::skip, mapping};
-    const std::span<const float> weights =
-        std::span(batch.weights).subspan(batch.weights.empty() ? 0 : first, batch.weights.empty() ? 0 : count);
     is_pooled
         ? es::pool(view,
                    es::bag_batch::from_lengths(listed, std::span(batch.lengths).subspan(first_bag, bags), weights),
@@ -159,13 +171,13 @@ floats random_model::look_up(const model_table& table, const model_batch& batch,
   return out;
 }
 
-model_result random_model::expected(const model_batch& batch, bool is_pooled) const {
+model_result random_model::expected(const model_batch& batch, bool is_pooled, bool is_by_kind) const {
   const bool is_matrix = is_pooled && (batch.batch_sizes.empty() || !batch.inverse.empty());
-  const std::size_t samples =
-      (batch.batch_sizes.empty() ? batch.lengths.size() : batch.inverse.size()) / batch.keys.size();
+  const std::size_t samples = batch.samples;
   model_result result;
   std::vector<floats> by_sample(samples);
   for (const model_table& table : tables_) {
+    if (is_by_kind && table.config.use.is_sequence == is_pooled) continue;
     for (const std::string& name : table.config.use.features) {
       const auto key =
           static_cast<std::size_t>(std::find(batch.keys.begin(), batch.keys.end(), name) - batch.keys.begin());
@@ -173,7 +185,9 @@ model_result random_model::expected(const model_batch& batch, bool is_pooled) co
       if (!is_matrix) result.values.insert(result.values.end(), own.begin(), own.end());
       for (std::size_t sample = 0; is_matrix && sample < samples; ++sample) {
         const float* row =
-            &own[(batch.inverse.empty() ? sample : static_cast<std::size_t>(batch.inverse[key * samples + sample])) *
+            &own[(std::count(batch.shared.begin(), batch.shared.end(), name) != 0 ? 0
+                  : batch.inverse.empty() ? sample
+                                          : static_cast<std::size_t>(batch.inverse[key * samples + sample])) *
                  table.dim];
         by_sample[sample].insert(by_sample[sample].end(), row, row + table.dim);
       }
@@ -184,9 +198,12 @@ model_result random_model::expected(const model_batch& batch, bool is_pooled) co
 }
 
 void random_model::check(const model_batch& batch, const lookup& run, bool is_exact) const {
+  const bool is_mixed = std::any_of(tables_.begin(), tables_.end(), [this](const model_table& table) {
+    return table.config.use.is_sequence != tables_[0].config.use.is_sequence;
+  });
   for (const bool is_pooled : {true, false}) {
     BOOST_TEST_INFO_SCOPE((is_pooled ? "pooled" : "sequences"));
-    const model_result wanted = expected(batch, is_pooled);
+    const model_result wanted = expected(batch, is_pooled, is_mixed);
     floats out(wanted.values.size(), NAN), again = out;
     BOOST_TEST(run(batch.view(), is_pooled, out).missing == wanted.missing);
     if (is_exact || !is_pooled) {
@@ -205,6 +222,14 @@ void random_model::check(const model_batch& batch, const lookup& run, bool is_ex
     run(batch.view(), true, again);
     CHECK_BITS(again, out);
   }
+}
+
+void random_model::check_whole(const model_batch& batch, const whole_lookup& run) const {
+  const model_result pooled = expected(batch, true, true), sequences = expected(batch, false, true);
+  floats pooled_out(pooled.values.size(), NAN), sequence_out(sequences.values.size(), NAN);
+  BOOST_TEST(run(batch.view(), pooled_out, sequence_out).missing == pooled.missing + sequences.missing);
+  CHECK_BITS(pooled_out, pooled.values);
+  CHECK_BITS(sequence_out, sequences.values);
 }
 
 }  // namespace testing

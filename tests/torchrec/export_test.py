@@ -20,6 +20,8 @@ from torchrec.distributed.quant_state import sharded_tbes_weights_spec
 from torchrec.distributed.shard import _shard_modules
 from torchrec.distributed.types import ShardingEnv, ShardingPlan
 from torchrec.modules import mc_modules
+from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
+from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
 from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
 from torchrec.quant import embedding_modules as quant
 
@@ -147,11 +149,46 @@ class ExportTest(unittest.TestCase):
         sequences = quantized(sequences, torch.quint4x2, False, quant.EmbeddingCollection)
         bag = torch.nn.EmbeddingBag(ROWS, 6, mode="max", padding_idx=7, dtype=torch.bfloat16)
         export(torch.nn.ModuleDict({"a": sequences, "b": bag}), self.path)
-        self.convert()
+        self.assertTrue(self.convert()["goods"]["is_sequence"])
         expected = sequences(torchrec.KeyedJaggedTensor(["f"], IDS, lengths=LENGTHS))["f"].values()
-        torch.testing.assert_close(self.look_up("goods", "--pooling", "none"), expected)
+        torch.testing.assert_close(self.look_up("goods"), expected)
         pooled = self.look_up("b")
         torch.testing.assert_close(pooled, bag(IDS, LENGTHS.cumsum(0) - LENGTHS).float().detach())
+
+    def test_weights_are_used_as_each_collection_says(self):
+        weights = torch.rand(len(IDS))
+        save_file(load_file(self.folder / "batch") | {"per_sample_weights": weights}, self.folder / "batch")
+        batch = torchrec.KeyedJaggedTensor(["f"], IDS, weights, LENGTHS)
+
+        def collection(is_weighted):
+            tables = [torchrec.EmbeddingBagConfig(ROWS, DIM, "t", feature_names=["f"])]
+            return torchrec.EmbeddingBagCollection(tables, is_weighted, CPU)
+
+        def processed(processors):
+            module = FeatureProcessedEmbeddingBagCollection(collection(True), processors)
+            for name, parameter in module.named_parameters():
+                if "position" in name:
+                    torch.nn.init.normal_(parameter)
+            return module
+
+        together = processed(PositionWeightedModuleCollection({"f": 3}))
+        floats = [collection(False), collection(True), processed({"f": PositionWeightedModule(3)}), together]
+        small = quantized(together, torch.qint8, False, quant.FeatureProcessedEmbeddingBagCollection)
+        for module in *floats, processed(PositionWeightedModuleCollection({"other": 3})), small:
+            with self.subTest(module=module):
+                export(torch.nn.ModuleDict({"sparse": module}), self.path)
+                self.convert()
+                torch.testing.assert_close(self.look_up("t"), module(batch)["f"].detach())
+
+        (self.folder / "config.json").write_text(json.dumps({"tables": [{"name": "t", "feature_names": ["f"]}]}))
+        for module in floats[2:]:
+            save_file(torch.nn.ModuleDict({"sparse": module}).state_dict(), self.path)
+            self.convert("--config", "config.json")
+            torch.testing.assert_close(self.look_up("t"), module(batch)["f"].detach())
+
+        with self.assertWarnsRegex(UserWarning, "'f' gets its weights from a Identity"):
+            export(processed({"f": torch.nn.Identity()}), self.path)
+        self.assertTrue(self.convert()["t"]["is_weighted"])
 
     def test_managed_collision_is_refused_by_name(self):
         module = bags()

@@ -21,6 +21,29 @@ detail::reduction reduction_named(const std::string& pooling) {
   return pooling == "sum" ? reduction::sum : pooling == "mean" ? reduction::mean : reduction::max;
 }
 
+void weigh_as_the_model_does(const table_use& use, batch_file& batch) {
+  if (use.is_weighted == false) batch.weights.clear();
+  if (use.position_weights.empty()) {
+    if (use.is_weighted == true && batch.weights.size() != batch.indices.size())
+      detail::fail(errc::invalid_argument, "the table is weighted, but the batch has no per_sample_weights");
+    return;
+  }
+  const std::vector<float>& weights = use.position_weights.begin()->second;
+  for (const std::string& key : use.features) {
+    if (!use.position_weights.contains(key) || use.position_weights.at(key) != weights)
+      detail::fail(errc::unsupported,
+                   "the table's features have different position weights, and the batch names no feature");
+  }
+  const bag_batch bags = detail::checked_offsets({batch.indices, batch.offsets});
+  batch.weights.clear();
+  for (std::size_t bag = 0; bag < bags.size(); ++bag) {
+    if (bags.length(bag) > weights.size())
+      detail::fail(errc::bad_offsets, "bag ", bag, " has ", bags.length(bag), " ids, but there are only ",
+                   weights.size(), " position weights");
+    batch.weights.insert(batch.weights.end(), weights.data(), weights.data() + bags.length(bag));
+  }
+}
+
 /// Finds the faults of a batch before the table is built, which can take minutes.
 void check_batch(const bag_batch& bags, detail::reduction op, const id_rules& rules, const matrix_source& source) {
   detail::checked_bags(bags, op);
@@ -38,16 +61,19 @@ void run_lookup(const lookup_arguments& arguments) {
   const matrix_source& source = opened.source;
   const std::string precision = precision_for(arguments.table, source);
 
-  const detail::reduction op =
-      arguments.pooling.empty() ? detail::reduction_of(opened.use.mode) : reduction_named(arguments.pooling);
+  const detail::reduction own_op =
+      opened.use.is_sequence ? detail::reduction::gather : detail::reduction_of(opened.use.mode);
+  const detail::reduction op = arguments.pooling.empty() ? own_op : reduction_named(arguments.pooling);
   const bool is_pooled = op != detail::reduction::gather;
-  const batch_file batch = read_batch(arguments.batch, is_pooled);
-  const bag_batch bags =
-      is_pooled ? bag_batch(batch.indices, batch.offsets, batch.weights) : bag_batch::fixed(batch.indices, 1);
+  batch_file batch = read_batch(arguments.batch, is_pooled);
   id_rules rules = opened.use.rules;
   if (arguments.padding_idx) rules.padding_idx = arguments.padding_idx;
+  const auto bags = [&] {
+    return is_pooled ? bag_batch(batch.indices, batch.offsets, batch.weights) : bag_batch::fixed(batch.indices, 1);
+  };
   try {
-    check_batch(bags, op, rules, source);
+    if (is_pooled) weigh_as_the_model_does(opened.use, batch);
+    check_batch(bags(), op, rules, source);
   } catch (const error& cause) {
     detail::fail(cause.code(), "batch '", arguments.batch, "' for table '", source.name, "': ", cause.what());
   }
@@ -72,14 +98,14 @@ void run_lookup(const lookup_arguments& arguments) {
       make_table(source, {precision, layout, scratch ? scratch->path() : arguments.ssd_directory, {threads}});
 
   scratch.reset();  // The shards stay open, and now vanish however the process ends.
-  std::vector<float> output(bags.size() * source.dim);
+  std::vector<float> output(bags().size() * source.dim);
   reader rows = table.reader({.cpu = {threads}});
   const pooling mode = op == detail::reduction::sum ? sum : op == detail::reduction::mean ? mean : max;
   const lookup_result done =
-      is_pooled ? rows.pool(bags, mode, output, rules) : rows.gather(batch.indices, output, rules);
+      is_pooled ? rows.pool(bags(), mode, output, rules) : rows.gather(batch.indices, output, rules);
   write_output(result, output, source.dim);
   if (arguments.as_json)
-    print_json({{"shape", {bags.size(), source.dim}}, {"precision", precision}, {"rows_fetched", done.rows_fetched}});
+    print_json({{"shape", {bags().size(), source.dim}}, {"precision", precision}, {"rows_fetched", done.rows_fetched}});
 }
 
 }  // namespace embshard::tools

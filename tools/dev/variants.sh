@@ -44,7 +44,7 @@ test_variant() {
       # OpenMP, oneTBB and RocksDB are not built for ThreadSanitizer, so their suites are left out.
       options[-1]=-Doptimization=0
       options+=(-Db_sanitize=thread -Drocksdb=disabled -Dwerror=false)
-      suites=(core/thread_pool live/stress serving/prefetch serving/table storage/direct_file tier/host_cache) targets=(tests/cpu_tests)
+      suites=(core/thread_pool live/stress serving/collection serving/model serving/prefetch serving/table storage/direct_file tier/host_cache) targets=(tests/cpu_tests)
       ;;
     *) fail "there is no variant '$1'; there are gcc-O2, clang-O2, arm-O2, simde-O2, the same with -O0, header-only, sanitized and threads" ;;
   esac

@@ -1,7 +1,6 @@
 // The first half of resolving: from an id to a row number, or to a reason for skipping it.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -9,6 +8,7 @@
 #include "embshard/core/batch.hpp"
 #include "embshard/core/id_map.hpp"
 #include "embshard/core/rows.hpp"
+#include "embshard/detail/base/shared_flag.hpp"
 
 namespace embshard {
 
@@ -67,12 +67,14 @@ class id_resolver {
   static constexpr std::int64_t skipped = -1;
   static constexpr std::int64_t padded = -2;
 
-  id_resolver(const id_rules& rules, std::uint64_t rows, bool is_pooled)
+  /// `alarm` is raised with each note, so that the owner of many resolvers need not ask them all.
+  id_resolver(const id_rules& rules, std::uint64_t rows, bool is_pooled, shared_flag* alarm = nullptr)
       : pruning_(rules.pruning),
         rows_(rows),
         id_count_(pruning_.id_count(rows)),
         wrap_(wrap_for(rules.wraps_negative, id_count_)),
-        policy_(rules.bad_ids) {
+        policy_(rules.bad_ids),
+        alarm_(alarm) {
     if (!rules.padding_idx) return;
     const std::uint64_t id = padding_id(*rules.padding_idx, id_count_);
     if (is_pooled) padding_ = id;
@@ -109,8 +111,12 @@ class id_resolver {
     }
   }
 
-  [[nodiscard]] bool saw_bad_id() const { return saw_bad_id_.load(std::memory_order_relaxed); }
-  void note_bad_id() const { saw_bad_id_.store(true, std::memory_order_relaxed); }
+  [[nodiscard]] bool saw_bad_id() const { return saw_bad_id_.is_raised(); }
+  void note_bad_id() const {
+    saw_bad_id_.raise();
+    if (alarm_ != nullptr) alarm_->raise();
+  }
+  void forget_bad_ids() { saw_bad_id_ = {}; }
 
   /// Throws for the first bad id if the policy says so, and otherwise counts them.
   std::size_t report_bad_ids(index_span ids) const {
@@ -154,7 +160,8 @@ class id_resolver {
   std::uint64_t wrap_;
   std::uint64_t padding_ = no_padding;
   on_bad_id policy_;
-  mutable std::atomic<bool> saw_bad_id_ = false;
+  shared_flag* alarm_;
+  mutable shared_flag saw_bad_id_;
 };
 
 }  // namespace detail

@@ -27,22 +27,33 @@ class mpi_collection {
                  const collection_options& options = {}, const load_options& loading = {})
       : mpi_collection(ranks, tables, where, options, loading, std::make_unique<detail::local_tables>()) {}
 
+  /// Looks up this rank's batch, as `collection_reader::lookup` does. It takes no deadline.
+  lookup_result lookup(const keyed_batch& batch, host_output pooled, host_output sequences,
+                       const miss_rules& misses = {}) {
+    return model_->run(batch, detail::keyed_call::lookup, {pooled.matrix(), sequences.matrix()}, misses);
+  }
   /// Pools this rank's batch into `out`, as `collection_reader::pool` does. It takes no deadline.
   lookup_result pool(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
-    return model_->run(batch, true, out.matrix(), misses);
+    return model_->run(batch, detail::keyed_call::pool, {out.matrix(), {}}, misses);
   }
   /// Gathers the row of each id of this rank's batch into `out`, as `collection_reader::gather` does.
   lookup_result gather(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
-    return model_->run(batch, false, out.matrix(), misses);
+    return model_->run(batch, detail::keyed_call::gather, {{}, out.matrix()}, misses);
   }
   /// Answers the other ranks' lookups, for a rank that has no batch this time.
   void serve() { model_->serve(); }
 
   /// Returns the layout of `pool`'s output for a batch. A rank may call this alone, but if it throws must still
   /// `serve`.
-  const output_layout& pooled_layout(const keyed_batch& batch) { return model_->reader().lay_out(batch, true); }
+  const output_layout& pooled_layout(const keyed_batch& batch) {
+    return model_->layout_for(batch, detail::keyed_call::pool).pooled;
+  }
   /// Returns the layout of `gather`'s output for a batch, on the terms of `pooled_layout`.
-  const output_layout& sequence_layout(const keyed_batch& batch) { return model_->reader().lay_out(batch, false); }
+  const output_layout& sequence_layout(const keyed_batch& batch) {
+    return model_->layout_for(batch, detail::keyed_call::gather).sequences;
+  }
+  /// Returns the layouts of `lookup`'s outputs for a batch, on the terms of `pooled_layout`.
+  const model_layout& layout(const keyed_batch& batch) { return model_->layout_for(batch, detail::keyed_call::lookup); }
 
  protected:
   template <class... Tiers>
@@ -50,8 +61,7 @@ class mpi_collection {
                  const collection_options& options, const load_options& loading,
                  std::unique_ptr<detail::local_tables> locals)
       : model_(std::make_unique<detail::mpi_model>(
-            ranks, tables,
-            std::vector{detail::erase_precision<Precisions, typename Tiers::shard..., detail::remote_rows>()...},
+            ranks, tables, std::vector{detail::erase_precision<Precisions, typename Tiers::shard...>()...},
             where.listed(), options, loading, std::move(locals))) {}
 
   [[nodiscard]] detail::mpi_model& model() const { return *model_; }

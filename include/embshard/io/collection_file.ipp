@@ -1,6 +1,7 @@
 // The definitions for collection_file.hpp.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <set>
@@ -23,7 +24,7 @@ EMBSHARD_INLINE std::vector<table_config> open_saved_tables(const std::string& f
   for (nlohmann::json json = read_json(path);;) {
     try {
       const json_field top(json, path);
-      top.expect_version(1);
+      top.expect_version(2);
       return top["tables"].each([&](const json_field& entry) { return open_entry(entry, folder, source_of); });
     } catch (const error&) {
       nlohmann::json newer = read_json(path);
@@ -56,7 +57,11 @@ EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, con
             detail::save_entry(entry, folder, detail::concat("saved-", edition, "-", tables.size()), written));
       });
     }
-    const std::string text = detail::json_text({{"version", 1}, {"tables", tables}});
+    // Version 2 only adds keys, so a collection without them stays open to earlier releases.
+    const bool is_version_2 = std::any_of(model.begin(), model.end(), [](const table_config& entry) {
+      return entry.use.is_sequence || entry.use.is_weighted.has_value() || !entry.use.position_weights.empty();
+    });
+    const std::string text = detail::json_text({{"version", is_version_2 ? 2 : 1}, {"tables", tables}});
     manifest.append(std::as_bytes(std::span(text)));
   } catch (...) {
     for (const std::string& name : written) detail::system::remove(detail::concat(folder, "/", name));

@@ -29,7 +29,7 @@ class live_model {
   ~live_model();
 
   /// Returns a reader that follows updates, moves and replacements. Its first lookup after a move or a replacement
-  /// allocates its scratch anew.
+  /// opens the tables that have changed, and keeps its queue and its scratch.
   [[nodiscard]] collection_reader reader(const collection_options& options = {}) const;
 
   /// Returns a reader of one table that follows updates, moves and replacements. Throws `errc::not_found` if there is

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/versioned_model_reader.hpp"
-#include "embshard/detail/engine/versioned_table_reader.hpp"
+#include "embshard/detail/engine/model_reader.hpp"
+#include "embshard/detail/engine/owner_pooling.hpp"
 #include "embshard/detail/live/reloader.hpp"
 #include "embshard/live/live_collection.hpp"
 
@@ -34,14 +34,24 @@ EMBSHARD_INLINE live_model& live_model::operator=(live_model&& other) noexcept =
 EMBSHARD_INLINE live_model::~live_model() = default;
 
 EMBSHARD_INLINE collection_reader live_model::reader(const collection_options& options) const {
-  return collection_reader(
-      std::make_unique<detail::versioned_model_reader>(state_->model.versions().registry(), options));
+  const auto choose = [outputs = options.outputs](const detail::model_version& version) {
+    return detail::features_of_model(version.whole, outputs);
+  };
+  return collection_reader(std::make_unique<detail::model_reader>(state_->model.versions().registry(), choose,
+                                                                  detail::staging_for(options)));
 }
 
 EMBSHARD_INLINE embshard::reader live_model::table_reader(const std::string& name,
                                                           const reader_options& options) const {
-  return embshard::reader(
-      std::make_unique<detail::versioned_table_reader>(state_->model.versions().registry(), name, options));
+  const auto choose = [name](const detail::model_version& version) {
+    for (std::size_t index = 0; index < version.tables.size(); ++index) {
+      if (version.tables[index].table->name == name)
+        return detail::features_of_table(version.tables[index].table, index);
+    }
+    detail::fail(errc::not_found, "the collection has no table '", name, "'");
+  };
+  return embshard::reader(std::make_unique<detail::model_reader>(state_->model.versions().registry(), choose,
+                                                                 detail::staging_options{options}));
 }
 
 EMBSHARD_INLINE std::uint64_t live_model::version() const {

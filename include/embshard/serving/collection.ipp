@@ -7,7 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/versioned_model_reader.hpp"
+#include "embshard/detail/engine/model_reader.hpp"
+#include "embshard/detail/engine/owner_pooling.hpp"
 #include "embshard/serving/collection.hpp"
 
 namespace embshard {
@@ -25,9 +26,12 @@ EMBSHARD_INLINE const lease& collection_lease::table(const std::string& name) co
 }
 
 EMBSHARD_INLINE collection_reader collection_lease::reader(const collection_options& options) const {
-  return collection_reader(std::make_unique<detail::versioned_model_reader>(model_, options));
+  return collection_reader(std::make_unique<detail::model_reader>(detail::features_of_model(model_, options.outputs),
+                                                                  detail::staging_for(options)));
 }
 
-EMBSHARD_INLINE memory_ledger collection_lease::ledger() const { return model_->ledger(); }
+EMBSHARD_INLINE memory_ledger collection_lease::ledger() const {
+  return tables().empty() ? memory_ledger() : tables()[0].table.ledger();
+}
 
 }  // namespace embshard

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "embshard/detail/cuda/reduce.cuh"
+#include "embshard/detail/engine/gpu_backend.hpp"
 #include "embshard/kernel/cuda/table_view.cuh"
 #include "embshard/serving/table.hpp"
 
@@ -12,13 +13,17 @@ namespace embshard {
 
 namespace detail {
 
-std::unique_ptr<engine> make_gpu_engine(const snapshot& table, const gpu_kernel& kernel, reader_options options,
-                                        reader_context& reader);
+std::unique_ptr<gpu_backend> make_gpu_backend(const snapshot& table, const gpu_kernel& kernel, reader_options options,
+                                              read_context& queue, const lookup_meter& meter);
+
+/// A reader on a GPU, for a table whose tiers may name none.
+reader reader_with(const lease& table, const reader_options& options, gpu_factory make_gpu);
 
 template <class P>
-struct gpu_engine_maker {
-  static std::unique_ptr<engine> make(const snapshot& table, const reader_options& options, reader_context& reader) {
-    return make_gpu_engine(table, gpu_kernel_for<P>(), options, reader);
+struct gpu_backend_maker {
+  static std::unique_ptr<gpu_backend> make(const snapshot& table, const reader_options& options, read_context& queue,
+                                           const lookup_meter& meter) {
+    return make_gpu_backend(table, gpu_kernel_for<P>(), options, queue, meter);
   }
 };
 
@@ -34,7 +39,7 @@ void check_precision_of(const lease& table) {
 template <class P, class Sharding, class... Tiers>
 reader gpu_reader(const table<P, Sharding, Tiers...>& rows, int device, reader_options options = {}) {
   options.device = detail::naming_table(rows.name(), [&] { return detail::checked_device(device); });
-  return detail::reader_with(rows, options, detail::gpu_engine_maker<P>::make);
+  return detail::reader_with(rows, options, detail::gpu_backend_maker<P>::make);
 }
 
 /// The rows of a table that is one `hbm` or `pinned` shard, for kernels of your own. Keep `table` while they run.

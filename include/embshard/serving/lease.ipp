@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "embshard/detail/engine/versioned_table_reader.hpp"
+#include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/serving/lease.hpp"
 
 namespace embshard {
@@ -32,7 +32,7 @@ EMBSHARD_INLINE std::string_view lease::tier_name(std::size_t tier) const { retu
 
 EMBSHARD_INLINE embshard::reader lease::reader(const reader_options& options) const {
   return embshard::reader(
-      std::make_unique<detail::versioned_table_reader>(std::make_unique<detail::table_reader>(table_, options)));
+      std::make_unique<detail::model_reader>(detail::features_of_table(table_), detail::staging_options{options}));
 }
 
 EMBSHARD_INLINE const memory_ledger& lease::ledger() const { return table_->ledger; }

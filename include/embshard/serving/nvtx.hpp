@@ -7,7 +7,7 @@
 
 namespace embshard {
 
-/// Pass it to a `statistics`. Each range has the name of its table.
+/// Pass it to a `statistics`. Each range has the name of its table, or is called "collection".
 inline constexpr range_hooks nvtx_ranges{[](const char* table) { nvtxRangePushA(table); }, [] { nvtxRangePop(); }};
 
 }  // namespace embshard

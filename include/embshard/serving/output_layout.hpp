@@ -19,4 +19,10 @@ struct output_layout {
   std::vector<output_block> blocks = {};
 };
 
+/// The shapes of the two outputs of `collection_reader::lookup` for one batch.
+struct model_layout {
+  output_layout pooled = {};
+  output_layout sequences = {};
+};
+
 }  // namespace embshard

@@ -10,46 +10,46 @@
 namespace embshard {
 namespace detail {
 
-class prefetch_job;
 class prefetch_pool;
+class staged_batch;
 
-/// A job, which goes back to its pool when this is dropped.
+/// A staged batch, which goes back to its pool when this is dropped.
 class prefetch_ticket {
  public:
   prefetch_ticket() = default;
   explicit prefetch_ticket(std::shared_ptr<prefetch_pool> pool);
   prefetch_ticket(prefetch_ticket&& other) noexcept
-      : pool_(std::move(other.pool_)), job_(std::exchange(other.job_, nullptr)) {}
+      : pool_(std::move(other.pool_)), batch_(std::exchange(other.batch_, nullptr)) {}
   prefetch_ticket& operator=(prefetch_ticket other) noexcept {
     std::swap(pool_, other.pool_);
-    std::swap(job_, other.job_);
+    std::swap(batch_, other.batch_);
     return *this;
   }
   ~prefetch_ticket();
 
-  [[nodiscard]] bool has_job() const { return job_ != nullptr; }
-  [[nodiscard]] prefetch_job& job() const {
-    if (job_ == nullptr) fail(errc::invalid_argument, "the prefetch handle is empty: it was consumed or moved from");
-    return *job_;
+  [[nodiscard]] bool has_batch() const { return batch_ != nullptr; }
+  [[nodiscard]] staged_batch& batch() const {
+    if (batch_ == nullptr) fail(errc::invalid_argument, "the prefetch handle is empty: it was consumed or moved from");
+    return *batch_;
   }
 
  private:
   std::shared_ptr<prefetch_pool> pool_;
-  prefetch_job* job_ = nullptr;  ///< Owned. A `unique_ptr` would need the whole type here.
+  staged_batch* batch_ = nullptr;  ///< Owned. A `unique_ptr` would need the whole type here.
 };
 
 }  // namespace detail
 
-/// What `reader::prefetch` returns, and any reader of the same table consumes. It holds a copy of the batch and a lease
-/// on the table, and may move to another thread or outlive its reader. Dropping it gives up the reads still in flight.
-/// In a `live_collection` it also holds the version that was current when it was made.
+/// What `prefetch` returns, and any reader of the same table or collection consumes. It holds a copy of the batch and a
+/// lease on its tables, and may move to another thread or outlive its reader. Dropping it gives up the reads still in
+/// flight. In a `live_collection` it also holds the version that was current when it was made.
 class prefetched {
  public:
   /// An empty handle, as one is after it has been consumed or moved from.
   prefetched() = default;
 
   /// Returns whether the handle holds a batch.
-  explicit operator bool() const { return ticket_.has_job(); }
+  explicit operator bool() const { return ticket_.has_batch(); }
 
   /// Takes in the reads that have ended and starts more. Returns whether a lookup would now not have to wait.
   /// A failed read counts as ready, and is thrown by that lookup. A storage that can only `wait` is waited for.
@@ -59,6 +59,7 @@ class prefetched {
   bool wait(deadline limit = no_deadline);
 
  private:
+  friend class collection_reader;
   friend class reader;
 
   explicit prefetched(detail::prefetch_ticket ticket) : ticket_(std::move(ticket)) {}

@@ -4,18 +4,18 @@
 #include <memory>
 #include <utility>
 
-#include "embshard/detail/engine/prefetch_job.hpp"
+#include "embshard/detail/engine/prefetch_pool.hpp"
 #include "embshard/serving/prefetch.hpp"
 
 namespace embshard {
 
 EMBSHARD_INLINE detail::prefetch_ticket::prefetch_ticket(std::shared_ptr<prefetch_pool> pool)
-    : pool_(std::move(pool)), job_(pool_->take().release()) {}
+    : pool_(std::move(pool)), batch_(pool_->take().release()) {}
 
 EMBSHARD_INLINE detail::prefetch_ticket::~prefetch_ticket() {
-  if (job_ != nullptr) pool_->give_back(std::unique_ptr<prefetch_job>(job_));
+  if (batch_ != nullptr) pool_->give_back(std::unique_ptr<staged_batch>(batch_));
 }
 
-EMBSHARD_INLINE bool prefetched::wait(deadline limit) { return ticket_.job().wait(limit); }
+EMBSHARD_INLINE bool prefetched::wait(deadline limit) { return ticket_.batch().wait(limit); }
 
 }  // namespace embshard

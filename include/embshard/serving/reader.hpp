@@ -16,7 +16,7 @@ namespace embshard {
 
 namespace detail {
 
-class versioned_table_reader;
+class model_reader;
 enum class reduction : std::uint8_t;
 
 }  // namespace detail
@@ -29,7 +29,7 @@ enum class reduction : std::uint8_t;
 class reader {
  public:
   /// Call `reader()` on a table, or `table_reader()` on a `live_collection`, to get one.
-  explicit reader(std::unique_ptr<detail::versioned_table_reader> state);
+  explicit reader(std::unique_ptr<detail::model_reader> state);
   /// Takes over the state of `other`, which can then only be assigned to or destroyed.
   reader(reader&& other) noexcept;
   reader& operator=(reader&& other) noexcept;
@@ -120,9 +120,12 @@ class reader {
   lookup_result run(const device_bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
                     const device_id_rules& rules);
 
-  lookup_result fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules, bool is_pooled);
+  lookup_result consume(prefetched batch, detail::reduction op, const detail::output_matrix& out,
+                        const miss_rules& misses);
 
-  std::unique_ptr<detail::versioned_table_reader> state_;
+  lookup_result fetch(const bag_batch& bags, detail::reduction op, cuda_stream stream, const id_rules& rules);
+
+  std::unique_ptr<detail::model_reader> state_;
 };
 
 }  // namespace embshard

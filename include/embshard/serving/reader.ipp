@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "embshard/detail/engine/versioned_table_reader.hpp"
+#include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/serving/reader.hpp"
 
 namespace embshard {
@@ -17,7 +17,7 @@ EMBSHARD_INLINE reader::reader(reader&& other) noexcept = default;
 EMBSHARD_INLINE reader& reader::operator=(reader&& other) noexcept = default;
 EMBSHARD_INLINE reader::~reader() = default;
 
-EMBSHARD_INLINE reader::reader(std::unique_ptr<detail::versioned_table_reader> state) : state_(std::move(state)) {}
+EMBSHARD_INLINE reader::reader(std::unique_ptr<detail::model_reader> state) : state_(std::move(state)) {}
 
 EMBSHARD_INLINE lookup_result reader::pool(const bag_batch& bags, pooling mode, host_output out, const id_rules& rules,
                                            const miss_rules& misses) {
@@ -31,32 +31,39 @@ EMBSHARD_INLINE lookup_result reader::gather(index_span ids, host_output out, co
 
 EMBSHARD_INLINE lookup_result reader::gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout,
                                                      const id_rules& rules, const miss_rules& misses) {
-  return state_->at_current([&](detail::table_reader& rows) { return rows.copy(ids, out, layout, rules, misses); });
+  return state_->at_current([&](detail::staged_batch& batch) { return batch.copy(ids, out, layout, rules, misses); });
 }
 
 EMBSHARD_INLINE prefetched reader::prefetch(const bag_batch& bags, const id_rules& rules) {
-  return prefetched(state_->prefetch(bags, rules, true));
+  return prefetched(
+      state_->prefetch([&](detail::staged_batch& batch) { batch.bind(bags, detail::reduction::sum, rules); }));
 }
 
 EMBSHARD_INLINE prefetched reader::prefetch(index_span ids, const id_rules& rules) {
-  return prefetched(state_->prefetch(bag_batch::fixed(ids, 1), rules, false));
+  return prefetched(state_->prefetch(
+      [&](detail::staged_batch& batch) { batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, rules); }));
 }
 
 EMBSHARD_INLINE lookup_result reader::pool(prefetched batch, pooling mode, host_output out, const miss_rules& misses) {
-  return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
+  return consume(std::move(batch), detail::reduction_of(mode), out.matrix(), misses);
 }
 
 EMBSHARD_INLINE lookup_result reader::gather(prefetched batch, host_output out, const miss_rules& misses) {
-  return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
+  return consume(std::move(batch), detail::reduction::gather, out.matrix(), misses);
 }
 
 EMBSHARD_INLINE lookup_result reader::warm(index_span ids, const id_rules& rules) {
-  return state_->at_current([&](detail::table_reader& rows) { return rows.warm(ids, rules); });
+  return state_->at_current([&](detail::staged_batch& batch) {
+    return batch.run(nullptr, [&] {
+      batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, rules);
+      return batch.warm(no_deadline);
+    });
+  });
 }
 
 EMBSHARD_INLINE std::uint64_t reader::refresh() { return state_->refresh(); }
 
-EMBSHARD_INLINE std::optional<read_path> reader::path() const { return state_->bound->get_engine().path(); }
+EMBSHARD_INLINE std::optional<read_path> reader::path() const { return state_->own().model().context().state.path; }
 
 EMBSHARD_INLINE lookup_result reader::pool_async(const bag_batch& bags, pooling mode, device_output out,
                                                  const id_rules& rules, const miss_rules& misses) {
@@ -70,11 +77,11 @@ EMBSHARD_INLINE lookup_result reader::gather_async(index_span ids, device_output
 
 EMBSHARD_INLINE lookup_result reader::pool_async(prefetched batch, pooling mode, device_output out,
                                                  const miss_rules& misses) {
-  return state_->consume(batch.ticket_.job(), detail::reduction_of(mode), out.matrix(), misses);
+  return consume(std::move(batch), detail::reduction_of(mode), out.matrix(), misses);
 }
 
 EMBSHARD_INLINE lookup_result reader::gather_async(prefetched batch, device_output out, const miss_rules& misses) {
-  return state_->consume(batch.ticket_.job(), detail::reduction::gather, out.matrix(), misses);
+  return consume(std::move(batch), detail::reduction::gather, out.matrix(), misses);
 }
 
 EMBSHARD_INLINE lookup_result reader::pool_async(const device_bag_batch& bags, pooling mode, device_output out,
@@ -88,37 +95,56 @@ EMBSHARD_INLINE lookup_result reader::gather_async(device_index_span ids, device
 }
 
 EMBSHARD_INLINE lookup_result reader::fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules) {
-  return fetch(bags, stream, rules, true);
+  return fetch(bags, detail::reduction::sum, stream, rules);
 }
 
 EMBSHARD_INLINE lookup_result reader::fetch(index_span ids, cuda_stream stream, const id_rules& rules) {
-  return fetch(bag_batch::fixed(ids, 1), stream, rules, false);
+  return fetch(bag_batch::fixed(ids, 1), detail::reduction::gather, stream, rules);
 }
 
 EMBSHARD_INLINE void reader::decode_async(pooling mode, device_output out) {
-  state_->bound->decode(detail::reduction_of(mode), out.matrix());
+  state_->own().named([&, this] { state_->own().model().gpu_of(0).decode(detail::reduction_of(mode), out.matrix()); });
 }
 
 EMBSHARD_INLINE void reader::decode_async(device_output out) {
-  state_->bound->decode(detail::reduction::gather, out.matrix());
+  state_->own().named([&, this] { state_->own().model().gpu_of(0).decode(detail::reduction::gather, out.matrix()); });
 }
 
 EMBSHARD_INLINE lookup_result reader::wait() { return state_->wait(); }
 
 EMBSHARD_INLINE lookup_result reader::run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
                                           const id_rules& rules, const miss_rules& misses) {
-  return state_->at_current([&](detail::table_reader& rows) { return rows.run(bags, op, out, rules, misses); });
+  return state_->at_current([&](detail::staged_batch& batch) { return batch.look_up(bags, op, out, rules, misses); });
 }
 
 EMBSHARD_INLINE lookup_result reader::run(const device_bag_batch& bags, detail::reduction op,
                                           const detail::output_matrix& out, const device_id_rules& rules) {
-  return state_->at_current([&](detail::table_reader& rows) { return rows.run_on_device(bags, op, out, rules); });
+  return state_->at_current([&](detail::staged_batch& batch) {
+    return batch.run(&batch.model(), [&] {
+      detail::open_feature& only = batch.model()[0];
+      const detail::device_lookup request(bags, op, out, rules, only.table->dim);
+      batch.model().gpu_of(0).run_on_device(request, only.updated());
+      only.meter.count_ids(bags.ids.size);
+      return lookup_result{};
+    });
+  });
 }
 
-EMBSHARD_INLINE lookup_result reader::fetch(const bag_batch& bags, cuda_stream stream, const id_rules& rules,
-                                            bool is_pooled) {
-  return state_->at_current([&](detail::table_reader& rows) { return rows.fetch(bags, stream, rules, is_pooled); },
-                            true);
+EMBSHARD_INLINE lookup_result reader::consume(prefetched batch, detail::reduction op, const detail::output_matrix& out,
+                                              const miss_rules& misses) {
+  detail::staged_batch& staged = batch.ticket_.batch();
+  return state_->consume(staged, {out}, misses, [&] { staged.bound().change_op(op); });
+}
+
+EMBSHARD_INLINE lookup_result reader::fetch(const bag_batch& bags, detail::reduction op, cuda_stream stream,
+                                            const id_rules& rules) {
+  const auto fetch_into = [&](detail::staged_batch& batch) {
+    return batch.run(&batch.model(), [&] {
+      batch.bind(bags, op, rules);
+      return batch.fetch(stream);
+    });
+  };
+  return state_->at_current(fetch_into, true);
 }
 
 }  // namespace embshard

@@ -108,7 +108,7 @@ struct basic_table_counts {
   Count bad_ids = {};  ///< Bad ids that were skipped or replaced.
   Count missing = {};
   std::array<Count, detail::errc_count> errors = {};  ///< The calls that failed, for each `errc`.
-  basic_histogram<Count> latency = {};  ///< The time in each call, which leaves out asynchronous GPU work.
+  basic_histogram<Count> latency = {};                ///< The time in each whole call, without asynchronous GPU work.
 
   /// Adds the counts of `other` to these.
   template <class Other>
@@ -133,7 +133,8 @@ struct table_statistics : basic_table_counts<std::uint64_t> {
 /// The counts of each table, by its name.
 using statistics_report = std::map<std::string, table_statistics>;
 
-/// Called on the reader's thread around each lookup, for a profiler. `nvtx_ranges` is one.
+/// Called on the reader's thread around each lookup, for a profiler. `nvtx_ranges` is one. A lookup of a collection is
+/// one range, called "collection".
 struct range_hooks {
   void (*begin)(const char* table) = nullptr;
   void (*end)() = nullptr;
@@ -171,6 +172,7 @@ class counter_registry {
 };
 
 class lookup_meter;
+class timed_range;
 
 }  // namespace detail
 
@@ -190,6 +192,7 @@ class statistics {
 
  private:
   friend class detail::lookup_meter;
+  friend class detail::timed_range;
 
   detail::counter_registry registry_;
 };

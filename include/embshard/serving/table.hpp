@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "embshard/detail/engine/make_engine.hpp"
+#include "embshard/detail/engine/table_kernels.hpp"
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/serving/lease.hpp"
@@ -57,7 +57,7 @@ class table : public lease {
     };
     const detail::table_recipe recipe{
         source,           format_of<P>(), detail::encoders_for<P>(loading.cpu.instructions),
-        {Tiers::name...}, make_shard,     detail::make_engine<P, typename Tiers::shard...>,
+        {Tiers::name...}, make_shard,     detail::kernels_of_table<P, typename Tiers::shard...>(),
         loading};
     return detail::load_table(recipe, strategy.cut(recipe.shape()));
   }

@@ -1,6 +1,8 @@
 // What a model does with each of its tables.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +16,14 @@ struct table_use {
   std::vector<std::string> features = {};  ///< The keys that read it; by default, the table's name.
   id_rules rules = {};                     ///< A pruning map must outlive the collection.
   std::vector<float> default_row = {};     ///< The row that missing ids get, as in `miss_rules`.
+  /// Whether its features give the row of each id, as those of TorchRec's `EmbeddingCollection` do, and are not pooled.
+  bool is_sequence = false;
+  /// Whether it needs a batch's weights or ignores them. If unset, it uses them when a batch has them. `max` never
+  /// does.
+  std::optional<bool> is_weighted = {};
+  /// For some of its features, the weight of each position in a bag, in place of the batch's weights. A longer bag is
+  /// an error.
+  std::map<std::string, std::vector<float>> position_weights = {};
 };
 
 /// A table that is built, and what a model does with it.

@@ -26,6 +26,7 @@ namespace detail {
 struct stored_rows;
 class block_reader;
 class memory_accounts;
+class scratch_arena;
 class session_layer;
 
 }  // namespace detail
@@ -95,7 +96,10 @@ struct read_state {
   read_context* shared_queue = nullptr;  ///< If set, it has the `files` and the `path`.
   bool defers_queue = false;             ///< Whether the queue waits for `make_queue`, since more shards are to come.
   void (*make_queue)(read_context&) = nullptr;
-  const session_layer* beneath_caches = nullptr;  ///< While a shard is being opened.
+  scratch_arena* scratch = nullptr;
+  // While a shard is being opened:
+  const session_layer* beneath_caches = nullptr;
+  std::size_t scratch_per_request = 0, scratch_per_submit = 0;  ///< What its sessions will take, in bytes.
 };
 
 }  // namespace detail

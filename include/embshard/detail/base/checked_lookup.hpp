@@ -1,4 +1,4 @@
-// One lookup, checked: what every back end is given.
+// The checks that a lookup passes before any back end is given it.
 #pragma once
 
 #include <cstddef>
@@ -62,6 +62,23 @@ inline bool has_bags_of(index_span offsets, std::size_t size) {
   return rises_evenly(offsets, size);
 }
 
+/// Whether no value is negative or below the one before. It has stretches of a fixed length too.
+template <class Index>
+bool never_falls(const std::byte* values, std::size_t count) {
+  constexpr std::size_t stretch = 32;
+  Index signs = 0;
+  std::size_t i = 1;
+  const auto compare = [&](std::size_t index) {
+    const auto value = load_unaligned<Index>(values + index * sizeof(Index));
+    signs |= value | (value - load_unaligned<Index>(values + (index - 1) * sizeof(Index)));
+  };
+  for (; i + stretch <= count; i += stretch) {
+    for (std::size_t j = 0; j < stretch; ++j) compare(i + j);
+  }
+  for (; i < count; ++i) compare(i);
+  return signs >> (8 * sizeof(Index) - 1) == 0;
+}
+
 /// Checks the offsets. Bags of one size are common and cheaper to walk, so they come back as fixed.
 inline bag_batch checked_offsets(const bag_batch& bags) {
   const index_span offsets = bags.bounds();
@@ -78,7 +95,9 @@ inline bag_batch checked_offsets(const bag_batch& bags) {
     if (could_be_even && has_bags_of(offsets, first_size))
       return bag_batch::fixed(bags.ids(), first_size, bags.weights());
   }
-  for (std::size_t i = 1; i < offsets.size(); ++i) {
+  const bool rises = offsets.is_wide() ? never_falls<std::uint64_t>(offsets.at(0), offsets.size())
+                                       : never_falls<std::uint32_t>(offsets.at(0), offsets.size());
+  for (std::size_t i = 1; !rises && i < offsets.size(); ++i) {
     if (offsets[i] < offsets[i - 1]) {
       fail(errc::bad_offsets, "offsets[", i, "] is ", offsets[i], ", below offsets[", i - 1, "], which is ",
            offsets[i - 1]);
@@ -134,34 +153,11 @@ inline output_matrix checked_output(output_matrix out, std::size_t rows, std::si
   return out;
 }
 
-/// A lookup whose sizes and offsets agree. Its ids are checked as they are used. A gather has bags of one.
-struct lookup {
-  lookup(const bag_batch& batch, reduction how, const output_matrix& into, const id_rules& rules, std::uint64_t rows,
-         std::size_t dim)
-      : bags(checked_bags(batch, how)),
-        op(how),
-        out(checked_output(into, batch.size(), dim)),
-        resolver(rules, rows, how != reduction::gather) {}
-
-  bag_batch bags;
-  reduction op;
-  output_matrix out;
-  id_resolver resolver;
-};
-
-/// A gather of rows that stay encoded, whose output has the right size.
-struct encoded_lookup {
-  encoded_lookup(index_span listed, std::span<std::byte> into, row_layout layout, const id_rules& rules,
-                 std::uint64_t rows, row_size size)
-      : ids(listed), resolver(rules, rows, false) {
-    const row_geometry geometry(layout, size, ids.size());
-    geometry.check_output(into.size());
-    out = geometry.slots(into.data());
-  }
-
-  index_span ids;
-  row_slots out;
-  id_resolver resolver;
-};
+/// Where a gather puts `count` rows that stay encoded.
+inline row_slots checked_slots(std::span<std::byte> out, row_layout layout, row_size size, std::size_t count) {
+  const row_geometry geometry(layout, size, count);
+  geometry.check_output(out.size());
+  return geometry.slots(out.data());
+}
 
 }  // namespace embshard::detail

@@ -32,9 +32,10 @@ class epochs {
       slot_.is_taken = false;
     }
 
-    [[nodiscard]] bool is_pinned() const { return slot_.pinned.load(std::memory_order_relaxed) != none; }
+    [[nodiscard]] bool is_pinned() const { return slot_.pinned != none; }
+    /// The threads that share a batch may call this at once. The first one's epoch stays.
     void pin() {
-      if (!is_pinned()) slot_.pinned = shared_.now();
+      if (std::uint64_t unpinned = none; !is_pinned()) slot_.pinned.compare_exchange_strong(unpinned, shared_.now());
     }
     void unpin() noexcept { slot_.pinned.store(none, std::memory_order_release); }
 

@@ -11,7 +11,7 @@
 
 #include "embshard/core/range.hpp"
 #include "embshard/detail/cpu/encode_rows.hpp"
-#include "embshard/detail/cpu/reduce.hpp"
+#include "embshard/detail/cpu/tasks.hpp"
 
 namespace embshard::detail {
 

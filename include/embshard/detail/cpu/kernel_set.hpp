@@ -12,7 +12,14 @@
 
 namespace embshard::detail {
 
-/// A block of short bags, for one tile of columns. Positions count from the start of the block.
+/// Consecutive bags of one feature, and where their results go.
+struct bag_run {
+  float* out;
+  std::size_t out_stride;
+  std::size_t bags;
+};
+
+/// Some runs of short bags, for one tile of columns. Positions and lengths go on from one run into the next.
 struct tile_job {
   host_rows shard;           ///< Dense kernels read the rows of one shard
   const std::byte* ids;      ///< by 64-bit ids, which they check.
@@ -21,23 +28,22 @@ struct tile_job {
   std::size_t prefetch_end;  ///< from the positions below this.
   const float* weights;
   const std::uint16_t* lengths;
-  std::size_t bags;
+  std::span<const bag_run> runs;
   std::size_t code_offset;  ///< Where the tile starts in a row's codes, in bytes.
   std::size_t column;       ///< Where it starts in the table, which picks a block's scale.
   std::size_t columns;      ///< Its width. Only the kernel for a ragged end needs telling.
-  float* out;
-  std::size_t out_stride;
-  bool prefetches_out;  ///< For output rows so far apart that the processor does not follow them.
-  bool is_sum;          ///< Whether a gather stands for sums of one row, which round differently.
-  bool is_chunk;        ///< Whether max starts from minus infinity, as in a piece of a long bag.
+  std::size_t out_column;   ///< Where it starts in a row of results.
+  bool prefetches_out;      ///< For output rows so far apart that the processor does not follow them.
+  bool is_sum;              ///< Whether a gather stands for sums of one row, which round differently.
+  bool is_chunk;            ///< Whether max starts from minus infinity, as in a piece of a long bag.
 };
 
 /// Returns whether a dense kernel skipped an id that was out of range.
 using tile_kernel = bool (*)(const tile_job&);
 
 /// Sum, weighted sum and gather have a version with the resolver of one dense shard built in.
-enum class tile_op : std::uint8_t { weighted_sum, max, gather, dense_sum, dense_weighted_sum, dense_gather };
-inline constexpr std::size_t tile_op_count = 6;
+enum class tile_op : std::uint8_t { sum, weighted_sum, max, gather, dense_sum, dense_weighted_sum, dense_gather };
+inline constexpr std::size_t tile_op_count = 7;
 
 using tile_kernels = std::array<tile_kernel, tile_op_count>;
 

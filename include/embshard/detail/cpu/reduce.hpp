@@ -1,200 +1,129 @@
-// Walks the bags of a lookup: cuts them into tasks for threads, and tasks into blocks for the kernels.
-// All scratch is on the stack, about 100 KiB of it.
+// The reduce step on the CPU: cuts the bags of any number of features into tasks for threads.
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
-#include "embshard/core/executor.hpp"
-#include "embshard/detail/cpu/strip.hpp"
+#include "embshard/detail/cpu/bag_reducer.hpp"
 
 namespace embshard::detail {
 
-/// A bag, and the position of its first id.
-struct bag_cursor {
-  std::size_t bag = 0;
-  std::size_t position = 0;
-};
+using strip_list = std::span<const strip* const>;
 
-/// Consecutive bags.
-struct bag_range {
-  bag_cursor begin, end;
-};
+/// A batch is walked in steps, each of which takes an equal part of every strip's bags. A task is a range of that walk.
+class reduce_plan {
+ public:
+  reduce_plan(const bag_batch& batch, strip_list strips, executor_ref threads) : batch_(batch), strips_(strips) {
+    const feature_bags& first = *strips[0]->bags;
+    const bool has_one_feature =
+        std::all_of(strips.begin(), strips.end(), [&](const strip* each) { return each->bags == &first; });
+    settings_ =
+        has_one_feature ? settings_for_one_feature(*strips[0]) : list_settings{cpu_tuning::list_lookahead, false};
+    // A small batch would feel even one more pass over the strips.
+    if (threads.concurrency() <= 1 && (has_one_feature || batch.size() + batch.ids().size() <= cpu_tuning::step_work))
+      return;
 
-/// Into how many tasks to cut work on `positions` rows of `columns` columns.
-inline std::size_t task_count(std::size_t positions, std::size_t columns, executor_ref threads) {
-  if (threads.concurrency() <= 1) return 1;
-  const std::size_t worthwhile = positions * (columns + cpu_tuning::position_overhead) / cpu_tuning::min_task_work;
-  const std::size_t useful = std::min(threads.concurrency() * cpu_tuning::tasks_per_thread, cpu_tuning::max_tasks);
-  return std::clamp<std::size_t>(worthwhile, 1, useful);
-}
-
-/// Reduces each chunk of `positions` positions to a row of `results`.
-inline void reduce_chunks(const strip& columns, std::size_t first, std::size_t positions, float* results) {
-  constexpr std::size_t block_chunks = cpu_tuning::block_positions / chunk_positions;
-  for (std::size_t done = 0; done < positions; done += cpu_tuning::block_positions) {
-    std::uint16_t lengths[block_chunks];
-    strip::block chunks{first + done, std::min(cpu_tuning::block_positions, positions - done), lengths, 0, true};
-    for (std::size_t start = 0; start < chunks.positions; start += chunk_positions) {
-      lengths[chunks.bags++] = static_cast<std::uint16_t>(std::min(chunk_positions, chunks.positions - start));
+    std::size_t work = 0, values = 0, most_bags = 1;
+    for (const strip* each : strips) {
+      work += each->bags->range.work();
+      values += each->bags->range.work() * each->columns;
+      most_bags = std::max(most_bags, each->bags->range.bags());
     }
-    columns.reduce(chunks, columns.request().op, results + done / chunk_positions * columns.columns(),
-                   columns.columns());
-  }
-}
-
-/// Reduces a bag of several chunks. Threads share the chunks, whose results are then combined in order.
-inline void reduce_long_bag(const strip& columns, bag_cursor at, executor_ref threads, float* scratch) {
-  const lookup& request = columns.request();
-  const std::size_t width = columns.columns();
-  const std::size_t length = request.bags.length(at.bag);
-  const std::size_t end = at.position + length;
-  // -0 is the one start that changes no sum: products that underflow can make a chunk -0.
-  float total[cpu_tuning::strip_columns];
-  std::fill_n(total, width, -0.0F);
-  auto* combine = columns.row_ops().add_into;
-
-  std::size_t next = at.position;
-  if (request.op == reduction::max) {
-    combine = columns.row_ops().max_into;
-    while (next < end && !columns.is_live(next)) ++next;
-    // The first live row starts the maximum; with none, the last position gathers zeros.
-    columns.reduce({std::min(next, end - 1), 1, nullptr, 1}, reduction::gather, total, width);
-  }
-  while (next < end) {
-    const std::size_t positions = std::min(cpu_tuning::scratch_floats / width * chunk_positions, end - next);
-    const std::size_t chunks = ceil_div(positions, chunk_positions);
-    const std::size_t tasks = std::min(chunks, task_count(positions, width, threads));
-    threads.run(tasks, [&](std::size_t task) {
-      const std::size_t first = chunks * task / tasks;
-      const std::size_t stop = std::min(chunks * (task + 1) / tasks * chunk_positions, positions);
-      reduce_chunks(columns, next + first * chunk_positions, stop - first * chunk_positions, scratch + first * width);
-    });
-    for (std::size_t chunk = 0; chunk < chunks; ++chunk) combine(total, scratch + chunk * width, width);
-    next += positions;
-  }
-  if (request.op == reduction::mean) columns.average(total, at.position, length);
-  columns.emit(total, at.bag, 1);
-}
-
-/// The short bags from `at` that fit one block, at most `most` of them. None if a long bag is next.
-inline strip::block next_block(const bag_batch& bags, bag_cursor at, std::size_t most, std::uint16_t* lengths) {
-  strip::block block{at.position, 0, lengths, 0};
-  if (bags.grouped_by() == bag_batch::grouping::fixed) {
-    const std::size_t length = bags.length(0);
-    if (length > chunk_positions) return block;
-    block.bags = most * length <= cpu_tuning::block_positions ? most : cpu_tuning::block_positions / length;
-    block.positions = block.bags * length;
-    return block;
-  }
-  for (; block.bags < most; ++block.bags) {
-    const std::size_t length = bags.length(at.bag + block.bags);
-    if (length > chunk_positions || block.positions + length > cpu_tuning::block_positions) break;
-    lengths[block.bags] = static_cast<std::uint16_t>(length);
-    block.positions += length;
-  }
-  return block;
-}
-
-/// Reduces the bags from `at` up to `end_bag` on this thread, but for those longer than `longest`.
-/// Returns whether it left any.
-inline bool reduce_bags(const strip& columns, bag_cursor at, std::size_t end_bag, std::size_t longest) {
-  const lookup& request = columns.request();
-  const bool is_direct = request.out.type == element_type::f32;
-  const std::size_t width = columns.columns();
-  const std::size_t most_bags =
-      is_direct ? cpu_tuning::block_bags : std::min(cpu_tuning::block_bags, cpu_tuning::scratch_floats / width);
-  alignas(64) float scratch[cpu_tuning::scratch_floats];
-  std::uint16_t lengths[cpu_tuning::block_bags];
-  if (request.bags.grouped_by() == bag_batch::grouping::fixed && !columns.is_one_row_each()) {
-    std::fill_n(lengths, std::min(most_bags, end_bag - at.bag), static_cast<std::uint16_t>(request.bags.length(0)));
-  }
-
-  bool left_any = false;
-  while (at.bag < end_bag) {
-    const strip::block block = next_block(request.bags, at, std::min(most_bags, end_bag - at.bag), lengths);
-    if (block.bags == 0) {
-      const std::size_t length = request.bags.length(at.bag);
-      if (length <= longest) reduce_long_bag(columns, at, {}, scratch);
-      left_any |= length > longest;
-      at = {at.bag + 1, at.position + length};
-      continue;
+    tasks_ = task_count(work, values / std::max<std::size_t>(work, 1), threads);
+    // A bag that outweighs a task would keep one thread busy after the others are done, so all share it.
+    if (tasks_ > 1) longest_ = std::max(2 * work / tasks_ / (has_one_feature ? strips.size() : 1), chunk_positions);
+    steps_ = has_one_feature ? tasks_ : std::min(std::max(work / cpu_tuning::step_work, tasks_), most_bags);
+    if (!has_one_feature) return;
+    // One feature is cut by its work, which also finds the positions of bags that have only lengths.
+    const bag_batch bags = first.op == reduction::gather ? bag_batch::fixed(batch.ids(), 1) : batch;
+    for (std::size_t step = 0; step <= steps_; ++step) {
+      const bag_cursor from =
+          step == 0 ? first.range.begin : bag_cursor{start_bags_[step - 1], start_positions_[step - 1]};
+      const bag_cursor start =
+          step == 0 ? from : seek(bags, from, first.range.begin.work() + first.range.work() * step / steps_);
+      start_bags_[step] = start.bag, start_positions_[step] = start.position;
     }
-    float* results = is_direct ? reinterpret_cast<float*>(columns.output_of(at.bag)) : scratch;
-    const std::size_t stride = is_direct ? request.out.stride : width;
-    columns.reduce(block, request.op, results, stride);
-    if (request.op == reduction::mean && !columns.is_one_row_each()) {
-      for (std::size_t bag = 0, position = at.position; bag < block.bags; position += lengths[bag++]) {
-        columns.average(results + bag * stride, position, lengths[bag]);
+  }
+
+  [[nodiscard]] std::size_t tasks() const { return tasks_; }
+
+  /// Returns whether it left any bag for `reduce_longest_bags`.
+  [[nodiscard]] bool run(std::size_t task) const {
+    bag_reducer reducer(batch_, settings_);
+    bool left_any = false;
+    const std::size_t count = strips_.size(), end = steps_ * count * (task + 1) / tasks_;
+    for (std::size_t next = steps_ * count * task / tasks_; next < end;) {
+      const std::size_t step = next / count;
+      const strip_list part = strips_.subspan(next % count, std::min(count - next % count, end - next));
+      const fraction low = fraction_at(step), high = fraction_at(step + 1);
+      for (const strip* each : part) {
+        const bag_range& all = each->bags->range;
+        bag_cursor begin = all.begin;
+        std::size_t end_bag = all.end.bag;
+        if (steps_ != 1 && settings_.has_one_feature) {
+          begin = {start_bags_[step], start_positions_[step]}, end_bag = start_bags_[step + 1];
+        } else if (steps_ != 1) {
+          begin.bag += part_of(all.bags(), low), end_bag = all.begin.bag + part_of(all.bags(), high);
+          if (begin.bag == end_bag) continue;
+          begin.position = position_of(*each->bags, begin.bag);
+        }
+        left_any |= reducer.add(*each, begin, end_bag, longest_);
+      }
+      next += part.size();
+    }
+    reducer.flush();
+    return left_any;
+  }
+
+  [[gnu::noinline]] void reduce_longest_bags(executor_ref threads) const {
+    bag_reducer reducer(batch_, settings_);
+    for (const strip* each : strips_) {
+      const bag_range& all = each->bags->range;
+      for (bag_cursor at = all.begin; each->bags->op != reduction::gather && at.bag < all.end.bag; ++at.bag) {
+        if (batch_.length(at.bag) > longest_) reducer.reduce_long_bag(*each, at, threads);
+        at.position += batch_.length(at.bag);
       }
     }
-    if (!is_direct) columns.emit(results, at.bag, block.bags);
-    at = {at.bag + block.bags, at.position + block.positions};
-  }
-  return left_any;
-}
-
-/// The first bag from `from` on by which `work` has been done, counting each id and each bag as one.
-inline bag_cursor seek(const bag_batch& bags, bag_cursor from, std::size_t work) {
-  if (bags.grouped_by() == bag_batch::grouping::lengths) {
-    while (from.bag + from.position < work) from = {from.bag + 1, from.position + bags.length(from.bag)};
-    return from;
-  }
-  const auto start_of = [&](std::size_t bag) {
-    const bool is_fixed = bags.grouped_by() == bag_batch::grouping::fixed;
-    return is_fixed ? bag * bags.length(0) : static_cast<std::size_t>(bags.bounds()[bag]);
-  };
-  std::size_t low = from.bag;
-  for (std::size_t high = bags.size(); low < high;) {
-    const std::size_t middle = low + (high - low) / 2;
-    if (middle + start_of(middle) < work) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return {low, start_of(low)};
-}
-
-inline void reduce_strip(const strip& columns, const bag_range& range, executor_ref threads) {
-  const bag_batch& bags = columns.request().bags;
-  const std::size_t done = range.begin.bag + range.begin.position;
-  const std::size_t work = range.end.bag + range.end.position - done;
-  const std::size_t tasks = task_count(work, columns.columns(), threads);
-  if (tasks == 1) {
-    reduce_bags(columns, range.begin, range.end.bag, work);
-    return;
   }
 
-  bag_cursor starts[cpu_tuning::max_tasks + 1] = {range.begin};
-  for (std::size_t task = 1; task <= tasks; ++task)
-    starts[task] = seek(bags, starts[task - 1], done + work * task / tasks);
-  // A bag that outweighs a task would keep one thread busy after the others are done, so all share it.
-  const std::size_t longest = std::max(2 * work / tasks, chunk_positions);
-  std::atomic<bool> left_any = false;
-  threads.run(tasks, [&](std::size_t task) {
-    if (reduce_bags(columns, starts[task], starts[task + 1].bag, longest)) left_any = true;
+ private:
+  /// From 0 to 1, in units of 2^-63. Multiplying by one is much quicker than dividing for each strip.
+  using fraction = std::uint64_t;
+
+  [[nodiscard]] fraction fraction_at(std::size_t step) const {
+    constexpr fraction one = fraction{1} << 63;
+    return step == steps_ ? one : (one / steps_ + 1) * step;
+  }
+  static std::size_t part_of(std::size_t count, fraction share) {
+    return static_cast<std::size_t>(static_cast<__uint128_t>(count) * share >> 63);
+  }
+
+  /// A batch of several features has offsets, or bags of one size.
+  [[nodiscard]] std::size_t position_of(const feature_bags& bags, std::size_t bag) const {
+    if (bags.op == reduction::gather) return bag;
+    const bool is_fixed = batch_.grouped_by() == bag_batch::grouping::fixed;
+    return is_fixed ? bag * batch_.length(0) : static_cast<std::size_t>(batch_.bounds()[bag]);
+  }
+
+  const bag_batch& batch_;
+  strip_list strips_;
+  list_settings settings_;
+  std::size_t tasks_ = 1, steps_ = 1, longest_ = ~std::size_t{0};
+  /// For one feature, by step. A `bag_cursor` would be zeroed for every lookup.
+  std::size_t start_bags_[cpu_tuning::max_tasks + 1], start_positions_[cpu_tuning::max_tasks + 1];
+};
+
+/// Fills the columns of `strips` in the outputs of their features. Strips of one tiling are best listed together.
+inline void reduce(const bag_batch& batch, strip_list strips, executor_ref threads) {
+  if (strips.empty()) return;
+  const reduce_plan plan(batch, strips, threads);
+  shared_flag left_any;
+  threads.run(plan.tasks(), [&](std::size_t task) {
+    if (plan.run(task)) left_any.raise();
   });
-  if (!left_any) return;
-  alignas(64) float scratch[cpu_tuning::scratch_floats];
-  for (bag_cursor at = range.begin; at.bag < range.end.bag; at = {at.bag + 1, at.position + bags.length(at.bag)}) {
-    if (bags.length(at.bag) > longest) reduce_long_bag(columns, at, threads, scratch);
-  }
-}
-
-/// Fills one band's columns of the output, for some bags of a lookup.
-inline void reduce_band(const kernel_set& kernels, const lookup& request, const band_rows& band, const bag_range& bags,
-                        executor_ref threads) {
-  for (std::size_t first = 0; first < band.columns; first += cpu_tuning::strip_columns) {
-    reduce_strip({kernels, request, band, first, std::min(cpu_tuning::strip_columns, band.columns - first)}, bags,
-                 threads);
-  }
-}
-
-inline void reduce_band(const kernel_set& kernels, const lookup& request, const band_rows& band, executor_ref threads) {
-  reduce_band(kernels, request, band, {{}, {request.bags.size(), request.bags.ids().size()}}, threads);
+  if (left_any.is_raised()) plan.reduce_longest_bags(threads);
 }
 
 }  // namespace embshard::detail

@@ -8,7 +8,7 @@
 
 #include "embshard/detail/base/term_lists.hpp"
 #include "embshard/detail/cpu/kernels.hpp"
-#include "embshard/detail/cpu/reduce.hpp"
+#include "embshard/detail/cpu/tasks.hpp"
 #include "embshard/kernel/cpu/options.hpp"
 #include "embshard/precision/table_view.hpp"
 

@@ -81,22 +81,25 @@ class tile {
     const tile_job job = shared_job;  // A copy that stores to the output cannot alias.
     Rows rows(job);
     const float one = rounded(1);  // Hidden from the compiler, which would turn an FMA by it back into an addition.
+    const std::uint16_t* length = job.lengths;
     std::size_t position = 0;
-    for (std::size_t bag = 0; bag < job.bags; ++bag) {
-      floats sums[vectors];
-      V::pair biases[runs];
-      clear(sums, biases, 0);
+    for (const bag_run run : job.runs) {
+      for (std::size_t bag = 0; bag < run.bags; ++bag) {
+        floats sums[vectors];
+        V::pair biases[runs];
+        clear(sums, biases, 0);
 
-      for (const std::size_t end = position + job.lengths[bag]; position != end; ++position) {
-        prefetch_ahead(job, rows, position);
-        row_ref row;
-        if (rows.find(position, row)) [[likely]] {
-          add_row<Weighted>(job, row, Weighted ? job.weights[position] : one, sums, biases);
+        for (const std::size_t end = position + *length++; position != end; ++position) {
+          prefetch_ahead(job, rows, position);
+          row_ref row;
+          if (rows.find(position, row)) [[likely]] {
+            add_row<Weighted>(job, row, Weighted ? job.weights[position] : one, sums, biases);
+          }
         }
-      }
 
-      finish(sums, biases);
-      store(job, bag, sums);
+        finish(sums, biases);
+        store(job, run, bag, sums);
+      }
     }
     return rows.skipped_any();
   }
@@ -106,15 +109,18 @@ class tile {
     const tile_job job = shared_job;
     Rows rows(job);
 
-    for (std::size_t position = 0; position < job.bags; ++position) {
-      prefetch_ahead(job, rows, position);
-      row_ref row;
-      if (rows.find(position, row)) [[likely]] {
-        floats values[vectors];
-        decode_row<true>(job, row, values);
-        store(job, position, values);
-      } else {
-        store_zeros(job, position);
+    std::size_t position = 0;
+    for (const bag_run run : job.runs) {
+      for (std::size_t bag = 0; bag < run.bags; ++bag, ++position) {
+        prefetch_ahead(job, rows, position);
+        row_ref row;
+        if (rows.find(position, row)) [[likely]] {
+          floats values[vectors];
+          decode_row<true>(job, row, values);
+          store(job, run, bag, values);
+        } else {
+          store_zeros(job, run, bag);
+        }
       }
     }
     return rows.skipped_any();
@@ -124,28 +130,31 @@ class tile {
     const tile_job job = shared_job;
     resolved_rows rows(job);
 
+    const std::uint16_t* length = job.lengths;
     std::size_t position = 0;
-    for (std::size_t bag = 0; bag < job.bags; ++bag) {
-      floats best[vectors];
-      EMBSHARD_UNROLL
-      for (std::size_t v = 0; v < vectors; ++v) best[v] = V::splat(job.is_chunk ? -INFINITY : 0);
-      bool is_started = job.is_chunk;
-
-      for (const std::size_t end = position + job.lengths[bag]; position != end; ++position) {
-        prefetch_ahead(job, rows, position);
-        row_ref row;
-        if (!rows.find(position, row)) continue;
-        floats values[vectors];
-        decode_row<false>(job, row, values);
-        if (is_started) {
-          EMBSHARD_UNROLL
-          for (std::size_t v = 0; v < vectors; ++v) values[v] = V::max(values[v], best[v]);
-        }
+    for (const bag_run run : job.runs) {
+      for (std::size_t bag = 0; bag < run.bags; ++bag) {
+        floats best[vectors];
         EMBSHARD_UNROLL
-        for (std::size_t v = 0; v < vectors; ++v) best[v] = values[v];
-        is_started = true;
+        for (std::size_t v = 0; v < vectors; ++v) best[v] = V::splat(job.is_chunk ? -INFINITY : 0);
+        bool is_started = job.is_chunk;
+
+        for (const std::size_t end = position + *length++; position != end; ++position) {
+          prefetch_ahead(job, rows, position);
+          row_ref row;
+          if (!rows.find(position, row)) continue;
+          floats values[vectors];
+          decode_row<false>(job, row, values);
+          if (is_started) {
+            EMBSHARD_UNROLL
+            for (std::size_t v = 0; v < vectors; ++v) values[v] = V::max(values[v], best[v]);
+          }
+          EMBSHARD_UNROLL
+          for (std::size_t v = 0; v < vectors; ++v) best[v] = values[v];
+          is_started = true;
+        }
+        store(job, run, bag, best);
       }
-      store(job, bag, best);
     }
     return false;
   }
@@ -266,34 +275,35 @@ class tile {
     }
   }
 
-  static void store(const tile_job& job, std::size_t bag, const floats* values) {
+  static void store(const tile_job& job, const bag_run& run, std::size_t bag, const floats* values) {
     float whole[Ragged ? group_columns : 1];
-    float* out = job.out + bag * job.out_stride;
+    float* out = run.out + job.out_column + bag * run.out_stride;
     // A narrow tile would feel the test.
     if (vectors >= 4 && job.prefetches_out) [[unlikely]] {
-      prefetch_bytes(address_of(out) + 2 * job.out_stride * sizeof(float), vectors * sizeof(floats));
+      prefetch_bytes(address_of(out) + 2 * run.out_stride * sizeof(float), vectors * sizeof(floats));
     }
     EMBSHARD_UNROLL
     for (std::size_t v = 0; v < vectors; ++v) V::store<float>((Ragged ? whole : out) + v * V::lanes, values[v]);
     if constexpr (Ragged) std::memcpy(out, whole, job.columns * sizeof(float));
   }
 
-  static void store_zeros(const tile_job& job, std::size_t bag) {
+  static void store_zeros(const tile_job& job, const bag_run& run, std::size_t bag) {
     floats zeros[vectors];
     EMBSHARD_UNROLL
     for (std::size_t v = 0; v < vectors; ++v) zeros[v] = V::splat(0);
-    store(job, bag, zeros);
+    store(job, run, bag, zeros);
   }
 };
 
 /// In the order of `tile_op`. Without vectors, dense kernels would gain too little for their time to compile.
 template <class Tile>
 constexpr tile_kernels kernels_of_tile() {
-  tile_kernels made = {Tile::template sum<resolved_rows, true>, Tile::max, Tile::template gather<resolved_rows>};
+  tile_kernels made = {Tile::template sum<resolved_rows, false>, Tile::template sum<resolved_rows, true>, Tile::max,
+                       Tile::template gather<resolved_rows>};
   if constexpr (V::lanes > 1) {
-    made[3] = Tile::template sum<dense_rows, false>;
-    made[4] = Tile::template sum<dense_rows, true>;
-    made[5] = Tile::template gather<dense_rows>;
+    made[4] = Tile::template sum<dense_rows, false>;
+    made[5] = Tile::template sum<dense_rows, true>;
+    made[6] = Tile::template gather<dense_rows>;
   }
   return made;
 }

@@ -65,7 +65,8 @@ class dense_rows {
 /// Rows that were resolved beforehand, wherever they are.
 class resolved_rows {
  public:
-  explicit resolved_rows(const tile_job& job) : refs_(job.refs), code_offset_(job.code_offset) {}
+  resolved_rows(const row_ref* refs, std::size_t code_offset) : refs_(refs), code_offset_(code_offset) {}
+  explicit resolved_rows(const tile_job& job) : resolved_rows(job.refs, job.code_offset) {}
 
   bool find(std::size_t position, row_ref& row) const {
     if (!refs_[position].is_live()) return false;

@@ -24,11 +24,18 @@ inline constexpr std::size_t max_lookahead = 64;
 constexpr std::size_t lookahead(std::size_t row_bytes) {
   return std::clamp<std::size_t>(8192 / row_bytes, 16, max_lookahead);
 }
+/// The same along the rows of many features.
+inline constexpr std::size_t list_lookahead = 32;
 /// A table this small stays in the L2 cache, where prefetching costs more than it saves.
 inline constexpr std::size_t cached_table_bytes = std::size_t{512} << 10;
 
-/// From this many values between output rows, as in a model's output, a later one is prefetched at each store.
-inline constexpr std::size_t far_out_stride = 1024;
+/// From this many values between output rows, as in a model's output, a later one is prefetched at each store. The
+/// processor itself follows fewer than `far_out_bags` rows.
+inline constexpr std::size_t far_out_stride = 1024, far_out_bags = 8;
+
+/// A step takes a few samples of every feature, so that the output is written nearly in order. It has about this many
+/// ids and bags.
+inline constexpr std::size_t step_work = 4096;
 
 /// How far ahead to prefetch along each of a few long rows.
 inline constexpr std::size_t stream_ahead_bytes = 2048;

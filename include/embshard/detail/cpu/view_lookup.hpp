@@ -11,7 +11,7 @@
 namespace embshard::detail {
 
 lookup_result look_up(const kernel_set& kernels, const host_rows& rows, std::size_t dim, const bag_batch& bags,
-                      reduction op, const host_output& out, const id_rules& rules, const executor_ref& threads);
+                      reduction op, const output_matrix& into, const id_rules& rules, const executor_ref& threads);
 
 lookup_result copy_encoded(const host_rows& rows, row_size size, index_span ids, std::span<std::byte> out,
                            row_layout layout, const id_rules& rules, executor_ref threads);

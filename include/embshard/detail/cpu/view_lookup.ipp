@@ -14,33 +14,30 @@
 
 namespace embshard::detail {
 
-/// Resolves positions of `ids` to the rows of one shard that holds them all.
-struct shard_resolver {
-  const host_rows& rows;
-  index_span ids;
-  const id_resolver& resolver;
-
-  const row_ref* operator()(std::size_t first, std::size_t count, row_ref* refs) const {
-    resolver.resolve(ids, first, count, refs, [shard = rows](std::uint64_t row) { return shard[row]; });
-    return refs;
-  }
-};
-
 EMBSHARD_INLINE lookup_result look_up(const kernel_set& kernels, const host_rows& rows, std::size_t dim,
-                                      const bag_batch& bags, reduction op, const host_output& out,
+                                      const bag_batch& bags, reduction op, const output_matrix& into,
                                       const id_rules& rules, const executor_ref& threads) {
-  const lookup request(bags, op, out.matrix(), rules, rows.count, dim);
-  const shard_resolver resolve{rows, bags.ids(), request.resolver};
-  reduce_band(kernels, request, {0, dim, resolve, &rows}, threads);
-  return {.bad_ids = request.resolver.report_bad_ids(bags.ids())};
+  const bag_batch batch = checked_bags(bags, op);
+  const output_matrix out = checked_output(into, batch.size(), dim);
+  const id_resolver resolver(rules, rows.count, op != reduction::gather);
+  const float* weights = batch.weights().empty() ? nullptr : batch.weights().data();
+  const feature_bags all{{{}, {batch.size(), batch.ids().size()}}, weights, out.data, out.stride, out.type, op};
+  for_each_strip({0, dim}, kernels, resolver, [&](strip columns) {
+    columns.bags = &all;
+    columns.read_from(rows);
+    reduce(batch, std::array<const strip*, 1>{&columns}, threads);
+  });
+  return {.bad_ids = resolver.report_bad_ids(batch.ids())};
 }
 
 EMBSHARD_INLINE lookup_result copy_encoded(const host_rows& rows, row_size size, index_span ids,
                                            std::span<std::byte> out, row_layout layout, const id_rules& rules,
                                            executor_ref threads) {
-  const encoded_lookup request(ids, out, layout, rules, rows.count, size);
-  copy_band(request, shard_resolver{rows, ids, request.resolver}, 0, size, threads);
-  return {.bad_ids = request.resolver.report_bad_ids(ids)};
+  const id_resolver resolver(rules, rows.count, false);
+  strip whole{.resolver = &resolver};
+  whole.read_from(rows);
+  copy_band(ids, checked_slots(out, layout, size, ids.size()), whole, 0, size, threads);
+  return {.bad_ids = resolver.report_bad_ids(ids)};
 }
 
 EMBSHARD_INLINE void decode_all(const kernel_set& kernels, const host_rows& rows, std::size_t dim,
@@ -59,10 +56,8 @@ EMBSHARD_INLINE void decode_all(const kernel_set& kernels, const host_rows& rows
       const host_rows slice = rows.slice(first, std::min<std::uint64_t>(ids.size(), end - first));
       output_matrix part = whole;
       part.data = whole.at(first, 0);
-      const lookup request(bag_batch::fixed(std::span(ids).first(slice.count), 1), reduction::gather, part, {},
-                           slice.count, dim);
-      const shard_resolver resolve{slice, request.bags.ids(), request.resolver};
-      reduce_band(kernels, request, {0, dim, resolve, &slice}, {});
+      look_up(kernels, slice, dim, bag_batch::fixed(std::span(ids).first(slice.count), 1), reduction::gather, part, {},
+              {});
     }
   });
 }

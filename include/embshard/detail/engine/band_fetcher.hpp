@@ -1,4 +1,4 @@
-// Resolve and fetch for one band: sorts a batch's positions by shard, and asks each shard once for each row.
+// Resolve and fetch for one band: probes the caches, and asks each shard once for each row that is left.
 #pragma once
 
 #include <algorithm>
@@ -6,16 +6,16 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "embshard/core/id_rules.hpp"
-#include "embshard/core/memory.hpp"
-#include "embshard/detail/base/function_ref.hpp"
+#include "embshard/detail/cpu/strip.hpp"
 #include "embshard/detail/engine/lookup_meter.hpp"
-#include "embshard/detail/load/snapshot.hpp"
+#include "embshard/detail/engine/row_locator.hpp"
+#include "embshard/detail/storage/session_scratch.hpp"
 
 namespace embshard::detail {
 
@@ -44,197 +44,234 @@ struct route {
 
 using route_factory = function_ref<route(const band&, const slice&)>;
 
-class band_fetcher {
- public:
-  struct open_slice {
-    route way;
-    std::span<row_request> requests = {};
-    /// The positions that still wait, in order. Their `row` is the number of their request in the band.
-    std::span<wanted_row> waiting = {};
-    bool is_reading = false;
-    tier_counters* counters = nullptr;
-    std::chrono::steady_clock::time_point asked_at = {};
+struct open_slice {
+  const band* columns;
+  const slice* held;
+  route way;
+  tier_counters* counters;
+  shared_flag is_used = {};  ///< By the batch under way.
+  bool is_reading = false;
+  std::size_t misses = 0;  ///< Positions that are yet to get a request.
+  std::span<row_request> requests = {};
+  std::chrono::steady_clock::time_point asked_at = {};
 
-    template <class Work>
-    decltype(auto) counting_errors(Work work) {
-      try {
-        return work();
-      } catch (...) {
-        if (counters != nullptr) counters->errors += 1;
-        throw;
-      }
-    }
-
-    bool advance(deadline limit) {
-      const bool is_done = counting_errors([&, this] { return way.session->advance(limit); });
-      if (is_done && counters != nullptr) counters->fetch_latency.record(nanoseconds_since(asked_at));
-      return is_done;
-    }
-  };
-
-  band_fetcher(const band& columns, route_factory route_for, const read_context& context, tier_counters* tiers)
-      : columns_(columns),
-        context_(context),
-        ends_(columns.slices.size()),
-        requests_(context.memory),
-        wanted_(context.memory),
-        unsorted_(context.memory),
-        seen_(context.memory) {
-    for (const slice& part : columns.slices) {
-      slices_.push_back({.way = route_for(columns, part), .counters = tiers != nullptr ? tiers + part.tier : nullptr});
-      if (slices_.back().way.session != nullptr) rows_elsewhere_ += part.rows.size();
+  template <class Work>
+  decltype(auto) counting_errors(Work work) {
+    try {
+      return work();
+    } catch (...) {
+      if (counters != nullptr) counters->errors += 1;
+      throw;
     }
   }
+};
+
+/// A position whose row was not at hand.
+struct waiting_row {
+  std::uint64_t row;  ///< Within the slice; or, without one, the id that a virtual table lacks.
+  std::size_t position;
+  open_slice* part;
+  const row_request* request;
+};
+
+/// What the bands of one feature share. Positions count from the start of the feature.
+struct fetch_state {
+  fetch_terms terms = {nullptr, nullptr};
+  index_span ids = {};
+  std::size_t first_position = 0;  ///< In the whole batch.
+  bool borrows = false;            ///< Whether references may point into host caches and mappings.
+  staging_area staging = {};
+
+  /// The slices that the batch has touched, so that the others cost nothing. It has room for all.
+  std::vector<open_slice*> used = {};
+  std::size_t used_count = 0;
+  shared_flag has_failed = {};
+  std::exception_ptr failure = {};  ///< Of a probe.
+};
+
+class band_fetcher final : public row_source {
+ public:
+  static constexpr std::size_t piece_ids = any_session::most_lent;
+
+  band_fetcher(const snapshot& table, const band& columns, route_factory route_for, read_context& context,
+               tier_counters* tiers, fetch_state& state)
+      : columns_(columns),
+        state_(state),
+        is_virtual_(table.ids != nullptr),
+        slices_(open(route_for, context, tiers)),
+        locator_(table, columns, [&, this](std::size_t i) { return slices_[i].way.session != nullptr; }) {}
 
   [[nodiscard]] const band& columns() const { return columns_; }
   [[nodiscard]] std::span<open_slice> slices() { return slices_; }
   [[nodiscard]] std::size_t most_requests(std::size_t ids) const {
     return std::min<std::uint64_t>(ids, rows_elsewhere_);
   }
-  [[nodiscard]] std::size_t request_count() const { return request_count_; }
-  [[nodiscard]] const row_request& request(std::size_t number) const { return requests_[number]; }
+  [[nodiscard]] row_ref* refs() const { return refs_; }
+  /// Those whose rows have not been seen to arrive, in order.
+  [[nodiscard]] std::span<waiting_row>& waiting() { return waiting_; }
+
+  /// What a batch takes from the arena, with what the sessions take.
+  [[nodiscard]] std::size_t scratch_bytes(std::size_t ids) const {
+    return scratch_arena::bytes_for<std::size_t>(ceil_div(ids, piece_ids)) +
+           scratch_arena::bytes_for<waiting_row>(most_waiting(ids)) +
+           scratch_arena::bytes_for<row_request>(most_waiting(ids)) +
+           scratch_arena::bytes_for<seen_row>(hash_slots_for(most_requests(ids))) +
+           most_requests(ids) * scratch_per_request_ + std::min(ids, sessions_) * scratch_per_submit_;
+  }
+
+  void start(row_ref* refs, scratch_arena& scratch) {
+    const std::size_t ids = state_.ids.size();
+    refs_ = refs;
+    piece_counts_ = scratch.take<std::size_t>(ceil_div(ids, piece_ids));
+    missed_ = scratch.take<waiting_row>(most_waiting(ids));
+    next_request_ = scratch.take<row_request>(most_waiting(ids));
+    seen_ = scratch.take<seen_row>(hash_slots_for(most_requests(ids)));
+    seen_slots_ = 0;
+    waiting_ = {};
+  }
+
+  /// Gives a reference to each position in one piece of `positions` whose row is in memory or in a cache. Threads may
+  /// probe different pieces at once.
+  void probe(index_range positions, std::size_t piece) noexcept {
+    const std::size_t first = positions.begin + piece * piece_ids;
+    unlocated_rows found, sorted;
+    locator_.locate(state_.ids.subspan(first, std::min(piece_ids, positions.end - first)), first, state_.terms,
+                    refs_ + first, &found);
+    const bool is_mixed = sessions_ > 1 || is_virtual_, sorts = is_mixed && state_.borrows && sessions_ != 0;
+    if (sorts) sort_by_slice(found, sorted);
+    unlocated_rows& left = sorts ? sorted : found;
+
+    std::size_t count = 0;
+    waiting_row* const missed = left.count == 0 ? nullptr : missed_ + piece * piece_ids;
+    for (std::size_t begin = 0, end = 0; begin < left.count; begin = end) {
+      const std::uint32_t index = left.slices[begin];
+      for (end = is_mixed ? begin : left.count; end < left.count && left.slices[end] == index;) ++end;
+      open_slice* part = index == unlocated_rows::no_slice ? nullptr : &slices_[index];
+      for (const wanted_row& item : borrow(part, {left.rows + begin, left.rows + end}))
+        missed[count++] = {item.row, item.position, part, nullptr};
+    }
+    if (sorts) std::sort(missed, missed + count, [](const auto& a, const auto& b) { return a.position < b.position; });
+    piece_counts_[piece] = count;
+  }
+
+  /// Once all pieces are probed: gives each slice its requests, and each position that waits its reference.
+  void make_requests(index_range positions) {
+    waiting_row* end = missed_;
+    for (std::size_t piece = 0; piece < ceil_div(positions.size(), piece_ids); ++piece) {
+      for (std::size_t i = 0; i < piece_counts_[piece]; ++i) *end++ = missed_[piece * piece_ids + i];
+    }
+    waiting_ = {missed_, end};
+    if (waiting_.empty() || sessions_ == 0) return;
+    if (seen_slots_ == 0) {
+      // A GPU's batch comes in blocks, which share the table.
+      seen_slots_ =
+          hash_slots_for(most_requests(positions.size() == state_.ids.size() ? waiting_.size() : state_.ids.size()));
+      std::fill_n(seen_, seen_slots_, seen_row{0, nullptr});
+    }
+    for (const waiting_row& item : waiting_) {
+      if (item.part != nullptr) ++item.part->misses;
+    }
+    for (waiting_row& item : waiting_) {
+      if (item.part == nullptr) continue;
+      item.request = &request_once(*item.part, item.row);
+      const std::byte* codes = state_.staging.as_seen(item.request->destination);
+      refs_[item.position] = {codes, codes + columns_.size.codes};
+    }
+  }
 
   /// The request of this batch for a row of the table, or null.
   [[nodiscard]] const row_request* request_for(std::uint64_t row) const {
-    return seen_slots_ != 0 && entry_of(row).row == row ? &requests_[entry_of(row).request] : nullptr;
+    return seen_slots_ != 0 ? entry_of(row).request : nullptr;
   }
 
-  void reserve(std::size_t ids) {
-    if (rows_elsewhere_ == 0) return;
-    wanted_.reserve(ids);
-    if (slices_.size() > 1) unsorted_.reserve(ids);
-    requests_.reserve(most_requests(ids));
-    seen_.reserve(hash_slots_for(most_requests(ids)));
-    for (std::size_t i = 0; i < slices_.size(); ++i) {
-      if (any_session* session = slices_[i].way.session.get())
-        session->reserve(std::min<std::uint64_t>(ids, columns_.slices[i].rows.size()));
-    }
-  }
-
-  void start(std::size_t ids) {
-    ids_ = ids;
-    request_count_ = seen_slots_ = 0;
-  }
-
-  /// Gives each of `positions` a reference, and starts reading the rows that are not yet behind theirs.
-  template <class RowAt>
-  void submit(index_range positions, RowAt row_at, row_ref* refs, staging_area& staging, bool borrows) {
-    if (slices_.size() == 1 && rows_elsewhere_ != 0) {
-      list_for_one(positions, row_at, refs);
-    } else {
-      list_by_slice(positions, row_at, refs);
-    }
-    for (std::size_t i = 0, begin = 0; i < slices_.size(); begin = ends_[i++]) {
-      if (ends_[i] == begin) continue;
-      open_slice& part = slices_[i];
-      const std::span wanted(&wanted_[begin], ends_[i] - begin);
-      part.waiting = borrows ? part.counting_errors([&] { return part.way.session->lend(wanted, refs); }) : wanted;
-      part.requests = deduplicate(part, columns_.slices[i].rows.begin, refs, staging);
-      if (!part.requests.empty()) ask(part, columns_.slices[i].access.place);
-    }
+  /// For the CPU. Rows that needed no staging are found only now, on the thread that uses them.
+  void resolve(std::size_t first_position, index_span ids, row_ref* refs) const override {
+    if (refs_ == nullptr) return locator_.locate(ids, 0, state_.terms, refs, nullptr);
+    std::copy_n(refs_ + (first_position - state_.first_position), ids.size(), refs);
   }
 
  private:
-  static constexpr std::uint64_t no_row = ~std::uint64_t{0};
-
   struct seen_row {
     std::uint64_t row;
-    std::size_t request;
+    const row_request* request;  ///< Null in an empty slot.
   };
 
-  struct unsorted_row {
-    wanted_row wanted;
-    std::size_t slice;
-  };
-
-  void ask(open_slice& part, shard_place place) const {
-    const std::size_t earlier_hits = context_.state.cache_hits;
-    if (part.counters != nullptr) part.asked_at = std::chrono::steady_clock::now();
-    part.counting_errors([&] { part.way.session->submit(part.requests); });
-    part.is_reading = true;
-    if (part.counters == nullptr) return;
-    const std::size_t misses = part.requests.size() - (context_.state.cache_hits - earlier_hits);
-    part.counters->misses += context_.state.is_warming ? 0 : misses;
-    part.counters->bytes_read += place == shard_place::storage ? misses * columns_.size.total() : 0;
-    part.counters->bytes_copied += part.requests.size() * columns_.size.total();
+  std::vector<open_slice> open(route_factory route_for, read_context& context, tier_counters* tiers) {
+    std::vector<open_slice> made;
+    made.reserve(columns_.slices.size());
+    for (const slice& part : columns_.slices) {
+      context.state.scratch_per_request = context.state.scratch_per_submit = 0;
+      made.push_back({&columns_, &part, route_for(columns_, part), tiers != nullptr ? tiers + part.tier : nullptr});
+      if (made.back().way.session == nullptr) continue;
+      ++sessions_;
+      rows_elsewhere_ += part.rows.size();
+      scratch_per_request_ = std::max(scratch_per_request_, context.state.scratch_per_request);
+      scratch_per_submit_ = std::max(scratch_per_submit_, context.state.scratch_per_submit);
+    }
+    return made;
   }
 
-  template <class RowAt>
-  void list_for_one(index_range positions, RowAt row_at, row_ref* refs) {
-    wanted_row* next = wanted_.data();
-    for (std::size_t position = positions.begin; position < positions.end; ++position) {
-      if (const std::int64_t row = row_at(position); row >= 0) [[likely]] {
-        *next++ = {static_cast<std::uint64_t>(row), position};
-      } else {
-        refs[position] = id_resolver::ref_for(row);
-      }
+  [[nodiscard]] std::size_t most_waiting(std::size_t ids) const { return sessions_ != 0 || is_virtual_ ? ids : 0; }
+
+  /// A counting sort, so that a cache gets many rows at a time. Slices that share a bucket stay mixed.
+  static void sort_by_slice(const unlocated_rows& from, unlocated_rows& to) {
+    constexpr std::uint32_t buckets = 64;
+    std::size_t next[buckets] = {};
+    for (std::size_t i = 0; i < from.count; ++i) ++next[from.slices[i] % buckets];
+    for (std::size_t& start : next) to.count += std::exchange(start, to.count);
+    for (std::size_t i = 0; i < from.count; ++i) {
+      const std::size_t place = next[from.slices[i] % buckets]++;
+      to.rows[place] = from.rows[i], to.slices[place] = from.slices[i];
     }
-    ends_[0] = static_cast<std::size_t>(next - wanted_.data());
   }
 
-  /// A counting sort, which keeps each slice's positions in order.
-  template <class RowAt>
-  void list_by_slice(index_range positions, RowAt row_at, row_ref* refs) {
-    std::fill(ends_.begin(), ends_.end(), 0);
-    std::size_t count = 0;
-    for (std::size_t position = positions.begin; position < positions.end; ++position) {
-      const std::int64_t row = row_at(position);
-      if (row < 0) {
-        refs[position] = id_resolver::ref_for(row);
-        continue;
-      }
-      const slice& part = columns_.slice_of(static_cast<std::uint64_t>(row));
-      const auto index = static_cast<std::size_t>(&part - columns_.slices.data());
-      const std::uint64_t own_row = static_cast<std::uint64_t>(row) - part.rows.begin;
-      if (slices_[index].way.session == nullptr) {
-        refs[position] = part.access.rows[own_row];
-      } else {
-        unsorted_[count++] = {{own_row, position}, index};
-        ++ends_[index];
-      }
+  /// Returns those that the slice does not lend.
+  std::span<wanted_row> borrow(open_slice* part, std::span<wanted_row> wanted) noexcept {
+    if (part == nullptr) return wanted;
+    if (part->is_used.raise()) state_.used[__atomic_fetch_add(&state_.used_count, 1, __ATOMIC_RELAXED)] = part;
+    try {
+      return state_.borrows ? part->way.session->lend(wanted, refs_) : wanted;
+    } catch (...) {
+      if (!state_.has_failed.raise()) return {};
+      state_.failure = std::current_exception();
+      if (part->counters != nullptr) part->counters->errors += 1;
+      return {};
     }
-    for (std::size_t i = 0, begin = 0; i < ends_.size(); ++i) begin += std::exchange(ends_[i], begin);
-    for (const unsorted_row& item : std::span(unsorted_.data(), count)) wanted_[ends_[item.slice]++] = item.wanted;
   }
 
   [[nodiscard]] seen_row& entry_of(std::uint64_t row) const {
     std::size_t slot = hash_slot(row, std::countl_zero(seen_slots_) + 1);
-    while (seen_[slot].row != row && seen_[slot].row != no_row) slot = (slot + 1) & (seen_slots_ - 1);
+    while (seen_[slot].request != nullptr && seen_[slot].row != row) slot = (slot + 1) & (seen_slots_ - 1);
     return seen_[slot];
   }
 
-  /// Returns the requests that are new.
-  std::span<row_request> deduplicate(const open_slice& part, std::uint64_t first_row, row_ref* refs,
-                                     staging_area& staging) {
-    if (part.waiting.empty()) return {};
-    if (seen_slots_ == 0) {
-      seen_slots_ = hash_slots_for(most_requests(ids_));
-      std::fill_n(seen_.data(), seen_slots_, seen_row{no_row, 0});
-    }
-    const std::size_t first = request_count_;
-    for (wanted_row& item : part.waiting) {
-      seen_row& seen = entry_of(first_row + item.row);
-      if (seen.row == no_row) {
-        seen = {first_row + item.row, request_count_};
-        requests_[request_count_++] = {item.row, staging.take(staged_stride(columns_), part.way.delivers)};
-      }
-      const std::byte* codes = staging.as_seen(requests_[seen.request].destination);
-      refs[item.position] = {codes, codes + columns_.size.codes};
-      item.row = seen.request;
-    }
-    return {requests_.data() + first, request_count_ - first};
+  const row_request& request_once(open_slice& part, std::uint64_t own_row) {
+    if (part.misses != 0)
+      part.requests = {std::exchange(next_request_, next_request_ + std::exchange(part.misses, 0)), 0U};
+    seen_row& seen = entry_of(part.held->rows.begin + own_row);
+    if (seen.request != nullptr) return *seen.request;
+    part.requests = {part.requests.data(), part.requests.size() + 1};
+    part.requests.back() = {own_row, state_.staging.take(staged_stride(columns_), part.way.delivers)};
+    seen = {part.held->rows.begin + own_row, &part.requests.back()};
+    return part.requests.back();
   }
 
   const band& columns_;
-  const read_context& context_;
+  fetch_state& state_;
+  bool is_virtual_;
   std::uint64_t rows_elsewhere_ = 0;
-  std::size_t ids_ = 0, request_count_ = 0, seen_slots_ = 0;
-  std::vector<std::size_t> ends_;  ///< Of each slice's part of `wanted_`.
-  buffer<row_request> requests_;
-  buffer<wanted_row> wanted_;
-  buffer<unsorted_row> unsorted_;
-  buffer<seen_row> seen_;
+  std::size_t sessions_ = 0, scratch_per_request_ = 0, scratch_per_submit_ = 0;
   std::vector<open_slice> slices_;
+  row_locator locator_;
+
+  // Of the batch under way, in the arena:
+  row_ref* refs_ = nullptr;
+  std::size_t* piece_counts_ = nullptr;
+  waiting_row* missed_ = nullptr;  ///< Each piece has its own part at first.
+  std::span<waiting_row> waiting_;
+  row_request* next_request_ = nullptr;
+  seen_row* seen_ = nullptr;
+  std::size_t seen_slots_ = 0;
 };
 
 }  // namespace embshard::detail

@@ -7,7 +7,6 @@
 
 #include "embshard/detail/cuda/decode.cuh"
 #include "embshard/detail/cuda/job.cuh"
-#include "embshard/detail/engine/engine.hpp"
 #include "embshard/detail/engine/row_fetcher.hpp"
 
 namespace embshard::detail {

@@ -3,73 +3,65 @@
 
 #include <cstddef>
 #include <new>
-#include <optional>
 #include <utility>
 
 #include "embshard/detail/cuda/reduce.cuh"
 #include "embshard/detail/engine/gpu_resolver.cuh"
+#include "embshard/detail/memory/memory_accounts.hpp"
 
 namespace embshard::detail {
 
-inline reader_options tracking_gpu_memory(reader_options options, memory_accounts& accounts) {
-  options.pinned_memory = accounts.host(pinned_memory_of(options), memory_role::scratch, memory_kind::pinned);
-  options.device_memory = accounts.device(or_cuda_memory(options.device_memory), options.device, memory_role::scratch);
-  return options;
-}
-
-class gpu_engine final : public engine {
+class gpu_engine final : public gpu_backend {
  public:
-  gpu_engine(const snapshot& table, const gpu_kernel& kernel, const reader_options& options,
-             const reader_context& reader)
+  gpu_engine(const snapshot& table, const gpu_kernel& kernel, const reader_options& options, read_context& queue,
+             tier_counters* tiers)
       : table_(table),
-        reader_(reader),
+        tiers_(tiers),
+        accounts_(table.ledger, table.name),
+        options_(tracking_memory(options)),
         kernel_(kernel),
-        lookups_(options.device, options.stream, options.device_memory),
-        access_(table, options.device, options),
-        resolver_(table, access_, lookups_, options, reader),
-        output_(options.device, options.device_memory) {
+        lookups_(options_.device, options_.stream, options_.device_memory),
+        access_(table, options_.device, options_),
+        resolver_(table, access_, lookups_, options_, queue, tiers),
+        output_(options_.device, options_.device_memory) {
     output_.reserve(options.max_bags * table.dim * sizeof(float));
   }
 
   ~gpu_engine() override { lookups_.finished().try_wait(); }
 
-  lookup_result run(const lookup& request, const fetch_terms& terms) override {
-    if (request.bags.size() == 0) return {};
-    const auto reduce_into = [&, this](const output_matrix& out) {
-      return resolver_.from_host(request.bags, request.resolver, terms,
-                                 [&, this](const ready_bags& ready) { reduce(ready, request.op, out); });
+  lookup_result run(const bag_batch& bags, reduction op, const output_matrix& out, const fetch_terms& terms) override {
+    if (bags.size() == 0) return {};
+    const auto reduce_into = [&, this](const output_matrix& into) {
+      return resolver_.from_host(bags, terms, [&, this](const ready_bags& ready) { reduce(ready, op, into); });
     };
-    if (request.out.space == memory_space::device) {
+    if (out.space == memory_space::device) {
       lookup_result result;
-      lookups_.enqueue([&] { result = reduce_into(request.out); });
+      lookups_.enqueue([&] { result = reduce_into(out); });
       return result;
     }
-    const std::size_t row_bytes = table_.dim * size_of(request.out.type);
-    return to_host(request.bags.size() * row_bytes, [&, this] {
-      const lookup_result fetched =
-          reduce_into({output_.data(), 0, table_.dim, request.out.type, memory_space::device});
-      download(request.out.data, request.out.stride * size_of(request.out.type), output_.data(), row_bytes,
-               request.bags.size());
+    const std::size_t row_bytes = table_.dim * size_of(out.type);
+    return to_host(bags.size() * row_bytes, [&, this] {
+      const lookup_result fetched = reduce_into({output_.data(), 0, table_.dim, out.type, memory_space::device});
+      download(out.data, out.stride * size_of(out.type), output_.data(), row_bytes, bags.size());
       return fetched;
     });
   }
 
-  lookup_result copy(const encoded_lookup& request, const fetch_terms& terms) override {
-    const std::size_t ids = request.ids.size();
-    if (ids == 0) return {};
+  lookup_result copy(index_span ids, const row_slots& into, const fetch_terms& terms) override {
+    if (ids.size() == 0) return {};
     const row_size size = table_.format.size(table_.dim);
-    const row_geometry geometry({params_place::apart}, size, ids);
+    const row_geometry geometry({params_place::apart}, size, ids.size());
     return to_host(geometry.bytes(), [&, this] {
       const row_slots out = geometry.slots(output_.data());
-      const lookup_result fetched = resolver_.from_host(bag_batch::fixed(request.ids, 1), request.resolver, terms,
+      const lookup_result fetched = resolver_.from_host(bag_batch::fixed(ids, 1), terms,
                                                         [&, this](const ready_bags& ready) { copy_rows(ready, out); });
-      download(request.out.codes, request.out.code_stride, out.codes, size.codes, ids);
-      if (size.params != 0) download(request.out.params, request.out.param_stride, out.params, size.params, ids);
+      download(into.codes, into.code_stride, out.codes, size.codes, ids.size());
+      if (size.params != 0) download(into.params, into.param_stride, out.params, size.params, ids.size());
       return fetched;
     });
   }
 
-  void run_on_device(const device_lookup& request) override {
+  void run_on_device(const device_lookup& request, const table_changes* updated) override {
     check_takes_device_ids(table_);
     if (table_.is_live && is_capturing(lookups_.stream())) {
       fail(errc::unsupported,
@@ -79,15 +71,15 @@ class gpu_engine final : public engine {
         device_resolver::from(request.rules, table_.rows, request.op != reduction::gather, lookups_.record());
     if (request.bags.size == 0) return;
     lookups_.enqueue([&, this] {
-      add_to(since_wait_, resolver_.from_device(request.bags, resolver, [&, this](const ready_bags& ready) {
+      add_to(since_wait_, resolver_.from_device(request.bags, resolver, updated, [&, this](const ready_bags& ready) {
         reduce(ready, request.op, request.out);
       }));
     });
   }
 
-  lookup_result fetch(const bag_batch& bags, const id_resolver& resolver, cuda_stream stream) override {
+  lookup_result fetch(const bag_batch& bags, const fetch_terms& terms, cuda_stream stream) override {
     const device_scope scope(lookups_.device());
-    return resolver_.fetch(bags, resolver, stream);
+    return resolver_.fetch(bags, terms, stream);
   }
 
   void decode(reduction op, const output_matrix& out) override {
@@ -98,16 +90,13 @@ class gpu_engine final : public engine {
     });
   }
 
-  lookup_result warm(index_span ids, const id_resolver& resolver) override {
+  lookup_result warm(index_span ids, const fetch_terms& terms) override {
     const warming_scope warming(resolver_.context());
     lookup_result result;
-    lookups_.enqueue([&, this] {
-      result = resolver_.from_host(bag_batch::fixed(ids, 1), resolver, {miss_rules{}}, [](const ready_bags&) {});
-    });
+    lookups_.enqueue(
+        [&, this] { result = resolver_.from_host(bag_batch::fixed(ids, 1), terms, [](const ready_bags&) {}); });
     return result;
   }
-
-  [[nodiscard]] std::optional<read_path> path() const override { return resolver_.context().state.path; }
 
   void upload(const std::byte* rows, std::size_t count, const output_matrix& out) override {
     const std::size_t row_bytes = table_.dim * size_of(out.type);
@@ -127,7 +116,7 @@ class gpu_engine final : public engine {
     return result;
   }
 
-  void cancel() noexcept override { resolver_.drop_fetched(); }
+  void drop_fetched() noexcept override { resolver_.drop_fetched(); }
   [[nodiscard]] bool is_captured() const override { return resolver_.is_captured(); }
 
   void finish_work() const noexcept override {
@@ -137,14 +126,21 @@ class gpu_engine final : public engine {
   }
 
  private:
+  reader_options tracking_memory(reader_options options) {
+    options.memory = accounts_.host(options.memory, memory_role::scratch);
+    options.pinned_memory = accounts_.host(pinned_memory_of(options), memory_role::scratch, memory_kind::pinned);
+    options.device_memory =
+        accounts_.device(or_cuda_memory(options.device_memory), options.device, memory_role::scratch);
+    return options;
+  }
+
   /// The kernel keeps one count, so the first cached tier gets all.
   void count_cache_misses(std::size_t misses) const {
-    tier_counters* tiers = reader_.meter.tiers();
     for (const band& columns : table_.bands) {
       for (const slice& part : columns.slices) {
-        if (tiers == nullptr || access_.cache_of(part) == nullptr) continue;
-        tiers[part.tier].misses += misses;
-        tiers[part.tier].bytes_copied += misses * columns.size.total();
+        if (tiers_ == nullptr || access_.cache_of(part) == nullptr) continue;
+        tiers_[part.tier].misses += misses;
+        tiers_[part.tier].bytes_copied += misses * columns.size.total();
         return;
       }
     }
@@ -182,7 +178,9 @@ class gpu_engine final : public engine {
   }
 
   const snapshot& table_;
-  const reader_context& reader_;
+  tier_counters* tiers_;
+  memory_accounts accounts_;
+  reader_options options_;
   gpu_kernel kernel_;
   checked_stream lookups_;
   gpu_access access_;

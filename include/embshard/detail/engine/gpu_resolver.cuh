@@ -6,10 +6,9 @@
 #include <cstdint>
 #include <utility>
 
-#include "embshard/detail/cpu/reduce.hpp"
+#include "embshard/detail/base/bag_range.hpp"
 #include "embshard/detail/cuda/copy_rows.cuh"
 #include "embshard/detail/engine/gpu_packet.cuh"
-#include "embshard/detail/engine/host_staging.hpp"
 
 namespace embshard::detail {
 
@@ -27,38 +26,40 @@ using bag_consumer = function_ref<void(const ready_bags&)>;
 class gpu_resolver {
  public:
   gpu_resolver(const snapshot& table, const gpu_access& access, const checked_stream& lookups,
-               const reader_options& options, const reader_context& reader)
+               const reader_options& options, read_context& queue, tier_counters* tiers)
       : table_(table),
-        reader_(reader),
         access_(access),
         lookups_(lookups),
         max_ids_(options.max_ids),
         cache_staging_(lookups.device(), options.device_memory),
         row_numbers_(pinned_memory_of(options)),
-        context_(context_for(options, reader.shared_queue)),
+        scratch_(options.memory),
+        context_{.io = options.io,
+                 .threads = options.cpu.threads,
+                 .memory = options.memory,
+                 .state = {.shared_queue = &queue, .scratch = &scratch_}},
         fetcher_(
             table,
             [&, this](const band& columns, const slice& part) {
               const device_scope scope(lookups.device());
               return gpu_route(access, columns, part, state_, context_, options);
             },
-            context_, reader),
+            context_, tiers, true),
         packet_(lookups, options),
         fetched_(lookups.device()) {
     check_gpu_batch(options.max_ids, options.max_bags);
-    fetcher_.reserve(options.max_ids);
+    scratch_.reset(fetcher_.reserve(options.max_ids));
     if (options.max_ids != 0) packet_.reserve(layout_of_refs(options.max_bags, options.max_ids, options.max_ids).end);
     if (access.reads_all()) reserve_for_caches(options.max_ids);
     if (!access.reads_all() || table.is_live) row_numbers_.reserve(options.max_ids);
   }
 
   [[nodiscard]] read_context& context() { return context_; }
-  [[nodiscard]] const read_context& context() const { return context_; }
 
-  lookup_result from_host(const bag_batch& bags, const id_resolver& resolver, const fetch_terms& terms,
-                          bag_consumer consume) {
+  lookup_result from_host(const bag_batch& bags, const fetch_terms& terms, bag_consumer consume) {
     check_gpu_batch(bags.ids().size(), bags.size());
-    if (needs_host() || !terms.defaulted.empty()) return fetch_in_blocks(bags, resolver, terms, consume);
+    if (needs_host(terms.updated)) return fetch_in_blocks(bags, terms, consume);
+    const id_resolver& resolver = *terms.resolver;
     const index_span ids = bags.ids();
     const packet_layout layout(bags.size(), bags.weights().size(), ids.size() * sizeof(std::int64_t), 0);
     refill(layout.end, lookups_.stream(), [&, this] {
@@ -79,8 +80,9 @@ class gpu_resolver {
     return {};
   }
 
-  lookup_result from_device(const device_bag_batch& bags, const device_resolver& resolver, bag_consumer consume) {
-    if (!needs_host()) {
+  lookup_result from_device(const device_bag_batch& bags, const device_resolver& resolver, const table_changes* updated,
+                            bag_consumer consume) {
+    if (!needs_host(updated)) {
       in_place(bags, resolver, consume);
       return {};
     }
@@ -90,8 +92,8 @@ class gpu_resolver {
       row_numbers_.reserve(ids);
       for_each_item(ids, lookups_.stream(), number_rows{resolver, bags.ids, row_numbers_.data()});
       check_cuda(cudaStreamSynchronize(lookups_.stream()), "read the ids of a batch");
-      start_fetching(layout, ids, ids, lookups_.stream());
-      fetch_rows({0, ids}, {miss_rules{}}, [&, this](std::size_t position) { return row_numbers_[position]; });
+      start_fetching(layout, std::span(row_numbers_.data(), ids), {nullptr, updated}, ids, lookups_.stream());
+      fetch_rows({0, ids}, {});
       packet_.send(layout.ids, layout.rows + fetcher_.staged_bytes());
       hand_over(layout, ids, bags, {0, bags.size}, consume, resolver.status);
     });
@@ -99,7 +101,7 @@ class gpu_resolver {
   }
 
   /// Fetches a batch on `stream` and keeps it, at addresses that do not depend on its ids.
-  lookup_result fetch(const bag_batch& bags, const id_resolver& resolver, cudaStream_t stream) {
+  lookup_result fetch(const bag_batch& bags, const fetch_terms& terms, cudaStream_t stream) {
     const index_span ids = bags.ids();
     check_gpu_batch(ids.size(), bags.size());
     const batch_shape shape{bags.size(), is_captured_ ? kept_.shape.room : std::max(ids.size(), max_ids_),
@@ -118,8 +120,8 @@ class gpu_resolver {
     const packet_layout layout = kept_layout();
     const auto pack_and_send = [&, this] {
       static_cast<void>(packet_.pack_bags(bags, layout, true));
-      start_fetching(layout, ids.size(), shape.room, stream);
-      fetch_rows({0, ids.size()}, {miss_rules{}}, [&](std::size_t position) { return resolver.row_of(ids[position]); });
+      start_fetching(layout, ids, terms, shape.room, stream);
+      fetch_rows({0, ids.size()}, terms.misses);
       packet_.send(0, layout.rows + fetcher_.staged_bytes());
     };
     kept_.is_whole = false;
@@ -173,7 +175,9 @@ class gpu_resolver {
     bool has_single_ids = false;
   };
 
-  [[nodiscard]] bool needs_host() const { return !access_.reads_all() || reader_.updated_rows() != nullptr; }
+  [[nodiscard]] bool needs_host(const table_changes* updated) const {
+    return !access_.reads_all() || updated != nullptr || table_.ids != nullptr;
+  }
 
   [[nodiscard]] packet_layout layout_of_refs(std::size_t bags, std::size_t weights, std::size_t ids) const {
     return {bags, weights, ids * table_.bands.size() * sizeof(row_ref), fetcher_.staging_bytes(ids)};
@@ -183,19 +187,14 @@ class gpu_resolver {
     return layout_of_refs(kept_.shape.bags, kept_.shape.is_weighted ? kept_.shape.room : 0, kept_.shape.room);
   }
 
-  template <class RowAt>
-  void fetch_rows(index_range positions, const fetch_terms& terms, RowAt row_at) {
-    fetcher_.submit(positions, row_at);
-    fetcher_.use_default_row(terms.defaulted_in(positions), terms.misses);
-    fetcher_.collect(positions.end, terms.misses);
-  }
-
-  static const row_fetcher* completed(const fetch_terms& terms) {
-    if (terms.prefetched == nullptr) return nullptr;
-    row_fetcher& rows = terms.prefetched->fetcher();
-    rows.check_deadline(terms.misses.until);
-    if (!rows.wait(terms.misses.until)) rows.give_up();
-    return &rows;
+  void fetch_rows(index_range positions, const miss_rules& misses) {
+    try {
+      fetcher_.submit(positions);
+      fetcher_.collect(positions.end, misses);
+    } catch (...) {
+      fetcher_.finish();
+      throw;
+    }
   }
 
   /// As `gpu_packet::fill`, for a batch that takes the place of a kept one.
@@ -208,13 +207,16 @@ class gpu_resolver {
     packet_.fill(bytes, stream, work);
   }
 
-  void start_fetching(const packet_layout& layout, std::size_t ids, std::size_t band_step, cudaStream_t stream,
-                      const row_fetcher* prefetched = nullptr) {
+  void start_fetching(const packet_layout& layout, index_span ids, const fetch_terms& terms, std::size_t band_step,
+                      cudaStream_t stream) {
+    fetcher_.finish();
+    scratch_.reset(fetcher_.reserve(ids.size()));
     state_ = {stream,
               {packet_.on_host(layout.rows), packet_.on_device(layout.rows), layout.end - layout.rows},
               packet_.last_uses(),
-              prefetched};
-    fetcher_.start({ids, packet_.on_host<row_ref>(layout.ids), band_step, state_.staging});
+              terms.prefetched};
+    fetcher_.use(terms.resolver, terms.updated);
+    fetcher_.start(ids, {packet_.on_host<row_ref>(layout.ids), band_step, state_.staging});
   }
 
   /// With a `status`, the kernel checks the offsets.
@@ -227,20 +229,20 @@ class gpu_resolver {
     }
   }
 
-  lookup_result fetch_in_blocks(const bag_batch& bags, const id_resolver& resolver, const fetch_terms& terms,
-                                bag_consumer consume) {
-    const row_fetcher* prefetched = completed(terms);
+  lookup_result fetch_in_blocks(const bag_batch& bags, const fetch_terms& terms, bag_consumer consume) {
+    fetcher_.check_deadline(terms.misses.until);
+    row_fetcher* prefetched = terms.prefetched;
+    if (prefetched != nullptr && !prefetched->wait(terms.misses.until)) prefetched->give_up();
     const index_span ids = bags.ids();
     const packet_layout layout = layout_of_refs(bags.size(), bags.weights().size(), ids.size());
     refill(layout.end, lookups_.stream(), [&, this] {
       const device_bag_batch sent = packet_.pack_bags(bags, layout);
-      start_fetching(layout, ids.size(), ids.size(), lookups_.stream(), prefetched);
+      start_fetching(layout, ids, terms, ids.size(), lookups_.stream());
       for (bag_cursor next; next.bag < bags.size();) {
         const bag_cursor first = next;
-        next = seek(bags, first, std::min(first.bag + first.position + block_ids, bags.size() + ids.size()));
+        next = seek(bags, first, std::min(first.work() + block_ids, bags.size() + ids.size()));
         const std::size_t staged = fetcher_.staged_bytes();
-        fetch_rows({first.position, next.position}, terms,
-                   [&](std::size_t position) { return resolver.row_of(ids[position]); });
+        fetch_rows({first.position, next.position}, terms.misses);
         if (first.bag == 0 && next.bag == bags.size()) {
           packet_.send(0, layout.rows + fetcher_.staged_bytes());
         } else {
@@ -298,12 +300,12 @@ class gpu_resolver {
   }
 
   const snapshot& table_;
-  const reader_context& reader_;
   const gpu_access& access_;
   const checked_stream& lookups_;
   std::size_t max_ids_;
   device_buffer cache_staging_;
   buffer<std::int64_t> row_numbers_;
+  scratch_arena scratch_;
   read_context context_;
   gpu_fetch_state state_;
   row_fetcher fetcher_;

@@ -180,14 +180,14 @@ class cached_session final : public any_session {
         state_(state),
         context_(context),
         requests_(pinned_memory_of(options)),
-        misses_(std::move(slow), options.memory),
+        misses_(std::move(slow), context),
         stream_(current_device()),
         used_(current_device()) {}
 
   void reserve(std::size_t requests) override {
     if (requests > requests_.size()) used_.wait();
     requests_.reserve(requests);
-    misses_.reserve(requests);
+    misses_.session().reserve(requests);
   }
 
   [[nodiscard]] bool keeps_deadlines() const override { return misses_.session().keeps_deadlines(); }
@@ -199,7 +199,7 @@ class cached_session final : public any_session {
     run(requests.size(), read_cached_rows{cache_, requests_.data()});
     used_.wait();
 
-    misses_.clear();
+    misses_.begin(requests.size());
     for (std::size_t i = 0; i < requests.size(); ++i) {
       if (requests_[i].is_hit) {
         requests[i].state = row_state::filled;

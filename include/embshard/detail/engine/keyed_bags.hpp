@@ -1,101 +1,142 @@
-// Checks a keyed batch, and takes it apart into the bags of each key.
+// Checks a batch once, and says which of its bags belong to each key.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "embshard/core/keyed_batch.hpp"
-#include "embshard/core/memory.hpp"
+#include "embshard/detail/base/bag_range.hpp"
+#include "embshard/detail/engine/key_matcher.hpp"
+#include "embshard/detail/storage/session_scratch.hpp"
 
 namespace embshard::detail {
 
 class keyed_bags {
  public:
-  struct part {
-    bag_batch bags = {{}, {}};
-    std::size_t first_position = 0;
-    index_span inverse = {};
-  };
+  explicit keyed_bags(std::pmr::memory_resource* memory) : offsets_(memory), copies_(memory) {}
 
-  /// `wanted` are the keys that `operator[]` numbers, and may repeat.
-  keyed_bags(std::vector<std::string> wanted, std::size_t max_bags, std::pmr::memory_resource* memory)
-      : wanted_(std::move(wanted)), key_of_(wanted_.size()), parts_(wanted_.size()), lengths_(memory) {
-    lengths_.reserve(max_bags * wanted_.size());
+  void reserve(std::size_t keys, std::size_t bags, bool has_lengths, std::size_t kept_ids) {
+    starts_.reserve(keys + 1);
+    if (has_lengths) offsets_.reset(scratch_arena::bytes_for<std::int64_t>(bags + 1));
+    if (kept_ids != 0) copies_.reset(bytes_to_keep(kept_ids, bags + 1, kept_ids, 0));
   }
 
-  void take(const keyed_batch& batch) {
-    match(batch.keys);
-    const bool has_lengths = batch.lengths.size() != 0 || batch.offsets.size() == 0;
-    const index_span lengths = has_lengths ? batch.lengths : lengths_from(batch.offsets);
+  /// A table's batch, as one key.
+  void take(const bag_batch& bags) {
+    all_ = bags;
+    starts_.resize(2);
+    starts_[1] = {bags.size(), bags.ids().size()};
+    samples_ = bags.size();
+  }
+
+  void take(const keyed_batch& batch, const key_matcher& keys) {
     if (!batch.weights.empty() && batch.weights.size() != batch.ids.size())
       fail(errc::size_mismatch, "there are ", batch.weights.size(), " weights for ", batch.ids.size(), " ids");
-    check_sizes(batch, lengths.size());
-
-    parts_.resize(batch.keys.size());
-    std::size_t bag = 0, position = 0;
-    for (std::size_t key = 0; key < batch.keys.size(); ++key) {
-      const std::size_t count =
-          batch.batch_sizes.size() == 0 ? samples_ : static_cast<std::size_t>(batch.batch_sizes[key]);
-      parts_[key] = {bags_of(batch, key, lengths.subspan(bag, count), position), position};
-      if (batch.inverse.size() != 0) parts_[key].inverse = checked_inverse(batch, key, count);
-      bag += count;
-      position += parts_[key].bags.ids().size();
-    }
-    if (position != batch.ids.size())
-      fail(errc::bad_offsets, "the bags have ", position, " ids in all, but there are ", batch.ids.size());
+    const bool has_lengths = batch.lengths.size() != 0 || batch.offsets.size() == 0;
+    check_sizes(batch, has_lengths ? batch.lengths.size() : batch.offsets.size() - 1);
+    starts_.resize(batch.keys.size() + 1);
+    const auto find_starts = [&, this](auto position_of) {
+      const std::size_t samples = samples_, count = batch.keys.size();
+      const bool is_even = batch.batch_sizes.size() == 0 && batch.shared.empty();
+      bag_cursor* const starts = starts_.data();
+      for (std::size_t key = 0, bag = 0; key < count; ++key) {
+        bag += is_even                ? samples
+               : batch.shared.empty() ? static_cast<std::size_t>(batch.batch_sizes[key])
+               : keys.is_shared(key)  ? 1
+                                      : samples;
+        starts[key + 1] = {bag, position_of(bag)};
+      }
+    };
+    // The keys' first bags are needed to name a bad length.
+    const index_span offsets =
+        has_lengths ? offsets_of(batch, [&] { find_starts([](std::size_t) { return 0U; }); }) : batch.offsets;
+    all_ = has_lengths ? bag_batch(batch.ids, offsets, batch.weights)
+                       : checked_offsets({batch.ids, offsets, batch.weights});
+    find_starts([offsets](std::size_t bag) { return static_cast<std::size_t>(offsets[bag]); });
+    inverse_ = batch.inverse;
+    for (std::size_t key = 0; inverse_.size() != 0 && key < batch.keys.size(); ++key) check_inverse(batch, key);
   }
 
-  const part& operator[](std::size_t wanted) const { return parts_[key_of_[wanted]]; }
+  /// Copies the caller's arrays, for a batch that outlasts the call.
+  void keep() {
+    const std::span<const float> weights = all_.weights();
+    copies_.reset(bytes_to_keep(all_.ids().size(), all_.bounds().size(), weights.size(), inverse_.size()));
+    const auto copy = [&, this](index_span values) {
+      auto* wide = copies_.take<std::int64_t>(values.size());
+      for (std::size_t i = 0; i < values.size(); ++i) wide[i] = values[i];
+      return std::span(wide, values.size());
+    };
+    const index_span ids = copy(all_.ids()), bounds = copy(all_.bounds());
+    inverse_ = copy(inverse_);
+    const std::span kept(copies_.take<float>(weights.size()), weights.size());
+    std::copy(weights.begin(), weights.end(), kept.begin());
+    all_ = all_.grouped_by() == bag_batch::grouping::fixed     ? bag_batch::fixed(ids, all_.length(0), kept)
+           : all_.grouped_by() == bag_batch::grouping::lengths ? bag_batch::from_lengths(ids, bounds, kept)
+                                                               : bag_batch(ids, bounds, kept);
+  }
+
+  /// The bags of all keys. Only a table's may be given by lengths.
+  [[nodiscard]] const bag_batch& all() const { return all_; }
+  /// Where each key's bags start, and then where the last ends.
+  [[nodiscard]] const bag_cursor* starts() const { return starts_.data(); }
+  /// Empty unless the batch has inverse indices.
+  [[nodiscard]] index_span inverse_of(std::size_t key) const {
+    return inverse_.size() == 0 ? inverse_ : inverse_.subspan(key * samples_, samples_);
+  }
   /// Whether the pooled output is one matrix, of `samples()` rows.
   [[nodiscard]] bool is_rectangular() const { return is_rectangular_; }
+  /// Whether some samples share bags.
+  [[nodiscard]] bool has_shared_bags() const { return has_shared_bags_; }
   [[nodiscard]] std::size_t samples() const { return samples_; }
 
  private:
-  /// Batches mostly list their keys as the last one did.
-  void match(std::span<const std::string> keys) {
-    if (is_matched_ && std::equal(keys.begin(), keys.end(), last_keys_.begin(), last_keys_.end())) return;
-    is_matched_ = false;
-    for (std::size_t i = 0; i < wanted_.size(); ++i) {
-      const auto found = std::find(keys.begin(), keys.end(), wanted_[i]);
-      if (found == keys.end()) fail(errc::not_found, "the batch has no key '", wanted_[i], "' among its ", keys.size());
-      if (std::find(found + 1, keys.end(), wanted_[i]) != keys.end())
-        fail(errc::invalid_argument, "the batch has the key '", wanted_[i], "' twice");
-      key_of_[i] = static_cast<std::size_t>(found - keys.begin());
-    }
-    last_keys_.assign(keys.begin(), keys.end());
-    is_matched_ = true;
+  static std::size_t bytes_to_keep(std::size_t ids, std::size_t bounds, std::size_t weights, std::size_t inverse) {
+    constexpr auto bytes_for = scratch_arena::bytes_for<std::int64_t>;
+    return bytes_for(ids) + bytes_for(bounds) + bytes_for(inverse) + scratch_arena::bytes_for<float>(weights);
   }
 
-  index_span lengths_from(index_span offsets) {
-    if (offsets[0] != 0) fail(errc::bad_offsets, "offsets[0] is ", offsets[0], ", but must be 0");
-    lengths_.reserve(offsets.size() - 1);
-    for (std::size_t i = 1; i < offsets.size(); ++i) {
-      if (offsets[i] < offsets[i - 1])
-        fail(errc::bad_offsets, "offsets[", i, "] is ", offsets[i], ", below offsets[", i - 1, "], which is ",
-             offsets[i - 1]);
-      lengths_[i - 1] = offsets[i] - offsets[i - 1];
+  index_span offsets_of(const keyed_batch& batch, function_ref<void()> find_first_bags) {
+    const index_span lengths = batch.lengths;
+    const std::size_t ids = batch.ids.size();
+    offsets_.reset(scratch_arena::bytes_for<std::int64_t>(lengths.size() + 1));
+    const std::span offsets(offsets_.take<std::int64_t>(lengths.size() + 1), lengths.size() + 1);
+    std::size_t bag = 0, end = 0;
+    for (offsets[0] = 0; bag < lengths.size() && static_cast<std::size_t>(lengths[bag]) <= ids - end; ++bag)
+      offsets[bag + 1] = static_cast<std::int64_t>(end += static_cast<std::size_t>(lengths[bag]));
+    if (bag != lengths.size()) {
+      find_first_bags();
+      std::size_t key = 0;
+      while (starts_[key + 1].bag <= bag) ++key;
+      fail(errc::bad_offsets, "bag ", bag - starts_[key].bag, " of key '", batch.keys[key], "' has length ",
+           lengths[bag], ", but must have 0 to ", ids - end, ", the ids left");
     }
-    return std::span(lengths_.data(), offsets.size() - 1);
+    if (end != ids) fail(errc::bad_offsets, "the bags have ", end, " ids in all, but there are ", ids);
+    return offsets;
   }
 
   void check_sizes(const keyed_batch& batch, std::size_t bags) {
-    const std::size_t keys = batch.keys.size();
+    const std::size_t keys = batch.keys.size(), shared = batch.shared.size();
     const auto each_of = [&](std::size_t count, const char* what) {
       if (keys == 0 ? count != 0 : count % keys != 0)
         fail(errc::size_mismatch, count, what, " are not the same number for each of ", keys, " keys");
       return keys == 0 ? 0 : count / keys;
     };
     is_rectangular_ = batch.batch_sizes.size() == 0 || batch.inverse.size() != 0;
-    samples_ =
-        batch.batch_sizes.size() == 0 ? each_of(bags, " bags") : each_of(batch.inverse.size(), " inverse indices");
+    has_shared_bags_ = shared != 0 || batch.inverse.size() != 0;
     if (batch.batch_sizes.size() == 0) {
       if (batch.inverse.size() != 0) fail(errc::invalid_argument, "inverse indices need batch_sizes");
-      return;
+      samples_ = shared == 0      ? each_of(bags, " bags")
+                 : shared == keys ? 1
+                                  : (bags - std::min(bags, shared)) / (keys - shared);
+      if (shared + samples_ * (keys - shared) == bags) return;
+      fail(errc::size_mismatch, bags, " bags are not one for each of ", shared,
+           " shared keys and the same number for each of ", keys - shared, " others");
     }
+    if (shared != 0) fail(errc::invalid_argument, "a batch takes shared keys or batch_sizes, but not both");
+    samples_ = each_of(batch.inverse.size(), " inverse indices");
     if (batch.batch_sizes.size() != keys)
       fail(errc::size_mismatch, "there are ", batch.batch_sizes.size(), " batch sizes for ", keys, " keys");
     std::size_t listed = 0;
@@ -104,42 +145,22 @@ class keyed_bags {
     if (listed != bags) fail(errc::size_mismatch, "the batch sizes do not add up to the ", bags, " bags");
   }
 
-  /// Bags of one size are cheaper to walk, so they come back as fixed.
-  static bag_batch bags_of(const keyed_batch& batch, std::size_t key, index_span lengths, std::size_t first) {
-    const std::size_t most = batch.ids.size() - first;
-    std::size_t count = 0;
-    bool is_even = lengths.size() != 0 && lengths[0] != 0;
-    for (std::size_t bag = 0; bag < lengths.size(); ++bag) {
-      const auto length = static_cast<std::size_t>(lengths[bag]);
-      if (length > most - count)
-        fail(errc::bad_offsets, "bag ", bag, " of key '", batch.keys[key], "' has length ", lengths[bag],
-             ", but must have 0 to ", most - count, ", the ids left");
-      count += length;
-      is_even &= lengths[bag] == lengths[0];
-    }
-    const index_span ids = batch.ids.subspan(first, count);
-    const std::span<const float> weights = batch.weights.empty() ? batch.weights : batch.weights.subspan(first, count);
-    return is_even ? bag_batch::fixed(ids, static_cast<std::size_t>(lengths[0]), weights)
-                   : bag_batch::from_lengths(ids, lengths, weights);
-  }
-
-  [[nodiscard]] index_span checked_inverse(const keyed_batch& batch, std::size_t key, std::size_t bags) const {
-    const index_span inverse = batch.inverse.subspan(key * samples_, samples_);
+  void check_inverse(const keyed_batch& batch, std::size_t key) const {
+    const index_span inverse = inverse_of(key);
+    const std::size_t bags = starts_[key + 1].bag - starts_[key].bag;
     for (std::size_t sample = 0; sample < samples_; ++sample) {
       if (static_cast<std::size_t>(inverse[sample]) >= bags)
         fail(errc::bad_offsets, "sample ", sample, " of key '", batch.keys[key], "' takes bag ", inverse[sample],
              ", but the key has ", bags);
     }
-    return inverse;
   }
 
-  std::vector<std::string> wanted_, last_keys_;
-  bool is_matched_ = false;
-  std::vector<std::size_t> key_of_;
-  std::vector<part> parts_;
-  buffer<std::int64_t> lengths_;
+  bag_batch all_ = {{}, {}};
+  std::vector<bag_cursor> starts_;
+  index_span inverse_;
   std::size_t samples_ = 0;
-  bool is_rectangular_ = true;
+  bool is_rectangular_ = true, has_shared_bags_ = false;
+  scratch_arena offsets_, copies_;
 };
 
 }  // namespace embshard::detail

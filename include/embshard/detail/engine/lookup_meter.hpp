@@ -19,12 +19,30 @@ inline std::uint64_t nanoseconds_since(std::chrono::steady_clock::time_point sta
   return static_cast<std::uint64_t>(std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count());
 }
 
+/// One call, for a profiler and for the clock.
+class timed_range {
+ public:
+  timed_range(const statistics& totals, const std::string& name) : hooks_(totals.registry_.hooks) {
+    if (hooks_.begin != nullptr) hooks_.begin(name.c_str());
+  }
+  timed_range(const timed_range&) = delete;
+  timed_range& operator=(const timed_range&) = delete;
+  ~timed_range() {
+    if (hooks_.end != nullptr) hooks_.end();
+  }
+
+  [[nodiscard]] std::uint64_t nanoseconds() const { return nanoseconds_since(start_); }
+
+ private:
+  range_hooks hooks_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
 /// Does nothing without statistics.
 class lookup_meter {
  public:
   lookup_meter(statistics* totals, const snapshot& table) : table_(table) {
     if (totals == nullptr) return;
-    hooks_ = totals->registry_.hooks;
     counters_ = totals->registry_.open(table.name, tier_labels(table));
     for (const band& columns : table.bands) {
       for (const slice& part : columns.slices) add_span(part);
@@ -40,28 +58,22 @@ class lookup_meter {
   /// By tier, or null.
   [[nodiscard]] tier_counters* tiers() const { return counters_ != nullptr ? counters_->tiers.data() : nullptr; }
 
-  /// Runs and times a lookup of `ids` ids.
-  template <class Work>
-  lookup_result lookup(std::size_t ids, Work work) {
-    if (counters_ == nullptr) return work();
-    const timed_range range(*this);
-    const lookup_result result = counting_errors(work);
+  void count_call(std::uint64_t nanoseconds) {
+    if (counters_ == nullptr) return;
+    counters_->lookups += 1;
+    counters_->latency.record(nanoseconds);
     count_hits();
-    counters_->ids += ids;
-    counters_->bad_ids += result.bad_ids;
-    counters_->missing += result.missing;
-    return result;
   }
 
-  template <class Work>
-  decltype(auto) counting_errors(Work work) {
-    try {
-      return work();
-    } catch (...) {
-      if (counters_ != nullptr) counters_->errors[static_cast<std::size_t>(current_errc())] += 1;
-      count_hits();
-      throw;
-    }
+  /// For the exception being handled.
+  void count_error() {
+    if (counters_ != nullptr) counters_->errors[static_cast<std::size_t>(current_errc())] += 1;
+  }
+
+  void count_found(const lookup_result& found) {
+    if (counters_ == nullptr) return;
+    counters_->bad_ids += found.bad_ids;
+    counters_->missing += found.missing;
   }
 
   /// The ids since the last call, less the rows that were fetched for them, are hits.
@@ -81,9 +93,10 @@ class lookup_meter {
       tallies_[tier].misses -= prefetch.tiers()[tier].misses - prefetch.tallies_[tier].misses;
   }
 
-  /// Deals the ids of a lookup out to the tiers.
-  void count_by_tier(index_span ids, const id_resolver& resolver) {
+  /// Counts the ids of a lookup that has succeeded, and deals them out to the tiers.
+  void count_ids(index_span ids, const id_resolver& resolver) {
     if (counters_ == nullptr) return;
+    counters_->ids += ids.size();
     const bool are_rows = resolver.is_plain() && !resolver.saw_bad_id();
     if (are_rows && count_by_tier(ids.size())) return;
     if (are_rows && spans_.size() <= 4) {
@@ -97,7 +110,15 @@ class lookup_meter {
     }
   }
 
-  /// For ids that it does not see. False unless each tier has a part of all rows or of none.
+  /// For ids that it does not see.
+  void count_ids(std::size_t ids) {
+    if (counters_ == nullptr) return;
+    counters_->ids += ids;
+    count_by_tier(ids);
+  }
+
+ private:
+  /// False unless each tier has a part of all rows or of none.
   bool count_by_tier(std::size_t ids) {
     const auto is_whole = [&, this](const tier_span& span) { return span.rows.size() == table_.rows; };
     if (!std::all_of(spans_.begin(), spans_.end(), is_whole)) return false;
@@ -105,14 +126,6 @@ class lookup_meter {
     return true;
   }
 
-  /// What only a GPU has counted.
-  void count_from_gpu(const lookup_result& found) {
-    if (counters_ == nullptr) return;
-    counters_->bad_ids += found.bad_ids;
-    counters_->missing += found.missing;
-  }
-
- private:
   struct tier_span {
     std::size_t tier;
     index_range rows;
@@ -121,24 +134,6 @@ class lookup_meter {
   /// A tier's counts at the last `count_hits`.
   struct tally {
     std::uint64_t ids = 0, misses = 0, bands = 0;
-  };
-
-  class timed_range {
-   public:
-    explicit timed_range(lookup_meter& meter) : meter_(meter) {
-      if (meter.hooks_.begin != nullptr) meter.hooks_.begin(meter.table_.name.c_str());
-    }
-    timed_range(const timed_range&) = delete;
-    timed_range& operator=(const timed_range&) = delete;
-    ~timed_range() {
-      meter_.counters_->lookups += 1;
-      meter_.counters_->latency.record(nanoseconds_since(start_));
-      if (meter_.hooks_.end != nullptr) meter_.hooks_.end();
-    }
-
-   private:
-    lookup_meter& meter_;
-    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   };
 
   /// Empty for a tier that has none of the table.
@@ -187,7 +182,6 @@ class lookup_meter {
   }
 
   const snapshot& table_;
-  range_hooks hooks_;
   std::shared_ptr<reader_counters> counters_;
   std::vector<tier_span> spans_;
   std::vector<tally> tallies_;

@@ -1,148 +1,208 @@
-// Lookups of keyed batches in one load of a model.
+// The state behind a `reader` and a `collection_reader`: chooses the version of each batch, and holds it for as long as
+// the batch needs. A fixed model pays a test of one pointer.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
-#include <deque>
+#include <cstdint>
+#include <exception>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
-#include <string>
 #include <utility>
-#include <vector>
 
-#include "embshard/detail/engine/feature_reader.hpp"
-#include "embshard/serving/collection_options.hpp"
-#include "embshard/serving/output_layout.hpp"
+#include "embshard/detail/engine/prefetch_pool.hpp"
+#include "embshard/serving/prefetch.hpp"
 
 namespace embshard::detail {
 
-struct model_output {
-  std::string name, key;
-  std::size_t table;
-};
-
-struct model {
-  std::vector<collection_table> tables;
-  std::vector<model_output> outputs;
-
-  [[nodiscard]] memory_ledger ledger() const { return tables.empty() ? memory_ledger() : tables[0].table.ledger(); }
-
-  [[nodiscard]] std::vector<model_output> choose(const std::vector<std::string>& names) const {
-    std::vector<model_output> chosen;
-    for (const std::string& name : names) {
-      const auto found =
-          std::find_if(outputs.begin(), outputs.end(), [&](const model_output& output) { return output.name == name; });
-      if (found == outputs.end())
-        fail(errc::not_found, "the collection has no output '", name,
-             "'; one that several tables share is called feature@table");
-      chosen.push_back(*found);
-    }
-    return names.empty() ? outputs : chosen;
-  }
-};
-
-/// The members of `collection_reader` say what these do.
 class model_reader {
  public:
-  model_reader(std::shared_ptr<const model> tables, const collection_options& options)
-      : model_(std::move(tables)),
-        outputs_(model_->choose(options.outputs)),
-        accounts_(model_->ledger(), {}),
-        queue_(context_for(tracking_host_memory(options.reader, accounts_))),
-        input_(keys(), options.reader.max_bags, queue_.memory),
-        scratch_{buffer<float>(queue_.memory), buffer<std::byte>(queue_.memory)} {
-    queue_.state.defers_queue = true;
-    for (const model_output& output : outputs_) {
-      const collection_table& entry = model_->tables[output.table];
-      features_.emplace_back(output.key, entry.table, entry.use, options.reader, queue_, options.pools_at_owner);
-      layout_.blocks.push_back({output.name, entry.table.dim()});
-      width_ += entry.table.dim();
-    }
-    if (queue_.state.make_queue != nullptr) queue_.state.make_queue(queue_);
+  /// Lists a reader's features in one version of a live model.
+  using chooser = std::function<feature_list(const model_version&)>;
+
+  model_reader(feature_list fixed, const staging_options& options)
+      : list_(std::make_shared<const feature_list>(std::move(fixed))), own_(list_, options) {}
+
+  model_reader(const std::shared_ptr<version_registry>& registry, chooser choose, const staging_options& options)
+      : registry_(registry),
+        choose_(std::move(choose)),
+        list_(list_in(version_pin(registry).hold())),
+        own_(list_, options) {
+    own_.pin.emplace(registry).watch(
+        [this] { own_.model().for_each_gpu([](open_feature& each) { each.gpu->finish_work(); }); });
+    refresh();
   }
 
-  [[nodiscard]] const output_layout& layout() const { return layout_; }
-  [[nodiscard]] const model* loaded() const { return model_.get(); }
-  [[nodiscard]] std::optional<read_path> path() const { return queue_.state.path; }
-
-  [[nodiscard]] std::vector<const engine*> engines() {
-    std::vector<const engine*> all(features_.size());
-    for (std::size_t i = 0; i < all.size(); ++i) all[i] = &features_[i].get_reader().get_engine();
-    return all;
+  model_reader(const model_reader&) = delete;
+  model_reader& operator=(const model_reader&) = delete;
+  ~model_reader() {
+    if (own_.pin) own_.pin->leave();
   }
 
-  /// `changes_of(table)` is as in `table_reader::use_changes`.
-  template <class ChangesOf>
-  void use_changes(ChangesOf changes_of) {
-    for (std::size_t i = 0; i < features_.size(); ++i) features_[i].use_changes(changes_of(outputs_[i].table));
+  /// The reader's own batch, at whatever version it last had.
+  [[nodiscard]] staged_batch& own() { return own_; }
+
+  /// Runs `work(staged_batch&)` on the current version. That of a fetched batch stays held afterwards.
+  template <class Work>
+  lookup_result at_current(Work work, bool is_fetch = false) {
+    if (registry_ == nullptr) return work(own_);
+    pin_guard guard(*own_.pin);
+    if (std::exchange(holds_fetched_, false)) own_.model().gpu_of(0).drop_fetched();
+    follow(own_);
+    version_ = own_.version;
+    const lookup_result result = stamped(work(own_));
+    if (is_fetch) guard.keep();
+    holds_fetched_ = is_fetch;
+    return result;
   }
 
-  const output_layout& lay_out(const keyed_batch& batch, bool is_pooled) {
-    input_.take(batch);
-    const bool is_matrix = is_pooled && input_.is_rectangular();
-    std::size_t next = 0;
-    for (std::size_t i = 0; i < features_.size(); ++i) {
-      output_block& block = layout_.blocks[i];
-      block.rows = is_matrix ? input_.samples() : is_pooled ? input_[i].bags.size() : input_[i].bags.ids().size();
-      block.stride = is_matrix ? width_ : block.dim;
-      block.offset = std::exchange(next, next + block.dim * (is_matrix ? 1 : block.rows));
-    }
-    layout_.size = is_matrix ? input_.samples() * width_ : next;
-    return layout_;
+  std::uint64_t refresh() {
+    return at_current([](staged_batch& /*batch*/) { return lookup_result{}; }).version;
   }
 
-  /// `between` runs once all reads have been asked for, before any is waited for.
-  template <class Between>
-  lookup_result run(const keyed_batch& batch, bool is_pooled, output_matrix out, const miss_rules& misses,
-                    Between between) {
-    lay_out(batch, is_pooled);
-    const bool is_matrix = is_pooled && input_.is_rectangular() && width_ != 0;
-    if (!is_matrix && out.stride != 0) fail(errc::invalid_argument, "an output that is not one matrix takes no stride");
-    out = is_matrix ? checked_output(out, input_.samples(), width_) : checked_output(out, layout_.size, 1);
-    if (!misses.default_row.empty())
-      fail(errc::invalid_argument, "a collection takes its default rows from its tables");
-    begin_misses(misses, batch.ids.size(), 0);
+  /// `bind(staged_batch&)` gives the batch its input.
+  template <class Bind>
+  prefetch_ticket prefetch(Bind bind) {
+    if (own_.model().options().open_owners != nullptr)
+      fail(errc::unsupported, "pooling at the owner takes no prefetch");
+    prefetch_ticket ticket = own_.named([&, this] {
+      if (prefetches_ == nullptr)
+        prefetches_ = std::make_shared<prefetch_pool>(list_, own_.model().options().reader, registry_);
+      return prefetch_ticket(prefetches_);
+    });
+    staged_batch& batch = ticket.batch();
+    if (registry_ != nullptr) follow(batch);
     try {
-      for (std::size_t i = 0; i < features_.size(); ++i) features_[i].start(input_[i], is_pooled, misses);
-      between();
-      lookup_result total;
-      for (std::size_t i = 0; i < features_.size(); ++i) {
-        const output_block& block = layout_.blocks[i];
-        const std::size_t offset = block.rows == 0 ? 0 : block.offset;
-        const output_matrix part{out.at(0, offset), out.size - offset, is_matrix ? out.stride : block.dim, out.type,
-                                 out.space};
-        add_to(total, features_[i].finish(input_[i], is_pooled, part, misses, scratch_));
-      }
-      return total;
+      batch.named([&] { bind(batch), batch.prefetch(); });
     } catch (...) {
-      for (feature_reader& feature : features_) feature.cancel();
+      batch.count_error(batch.model());
       throw;
     }
+    return ticket;
+  }
+
+  /// Reduces a batch that any reader of the same outputs has prefetched. `prepare()` runs first, as part of the call.
+  template <class Prepare>
+  lookup_result consume(staged_batch& batch, const batch_outputs& out, const miss_rules& misses, Prepare prepare) {
+    check_is_ours(*batch.model().list());
+    refresh();
+    const open_model& theirs = batch.model();
+    const bool is_same_load = theirs.list() == list_ || has_our_tables(*theirs.list());
+    bool lacks_gpu = false, has_gpu = false;
+    own_.model().for_each_gpu([&](open_feature& /*each*/) { has_gpu = true; });
+    for (std::size_t i = 0; theirs.has_rows_on_gpus() && i < theirs.size(); ++i)
+      lacks_gpu |= theirs[i].table->device() >= 0 && (!is_same_load || own_.model()[i].gpu == nullptr);
+
+    // The CPU can reduce any batch as it is. A GPU needs a backend for the shards that the batch holds.
+    std::optional<staged_batch> stand_in;
+    if (lacks_gpu || (has_gpu && !is_same_load)) {
+      reader_options options = own_.model().options().reader;
+      if (options.device < 0)
+        options.replica = theirs.options().reader.replica,
+        options.device = has_gpu ? -1 : theirs.options().reader.device;
+      stand_in.emplace(theirs.list(), staging_options{options});
+    }
+    open_model& reducer = stand_in ? stand_in->model() : is_same_load ? own_.model() : batch.model();
+    lookup_result result = batch.run(&reducer, [&, this] {
+      prepare();
+      return batch.reduce(out, misses, reducer, own_.model().options().reader.cpu.threads);
+    });
+    if (stand_in) add_to(result, wait_for(stand_in->model()));
+    version_ = batch.version;
+    return stamped(result);
   }
 
   lookup_result wait() {
+    lookup_result total = std::exchange(carried_, {});
+    const std::exception_ptr earlier = std::exchange(fault_, nullptr);
+    add_to(total, wait_for(own_.model()));
+    if (earlier) std::rethrow_exception(earlier);
+    return stamped(total);
+  }
+
+  /// Of a collection's last call.
+  [[nodiscard]] lazy_layout& layout() { return layout_; }
+
+ private:
+  [[nodiscard]] shared_features list_in(const model_version& version) const {
+    auto list = std::make_shared<feature_list>(choose_(version));
+    list->origin = registry_;
+    return list;
+  }
+
+  /// Has `batch` hold the current version, and read it.
+  void follow(staged_batch& batch) {
+    const model_version& current = batch.pin->hold();
+    if (batch.version_serial == current.serial) return;
+    if (!list_->is_of(current) || own_.model().list() != list_) rebind(current);
+    if (batch.model().list() != list_) batch.rebind(list_);
+    batch.use_changes([&](std::size_t table) { return &current.tables[table].changes; });
+    batch.version = current.number, batch.version_serial = current.serial;
+  }
+
+  /// What the GPUs have found so far is kept for the next `wait`.
+  [[gnu::cold]] void rebind(const model_version& current) {
+    if (!list_->is_of(current)) list_ = list_in(current);
+    try {
+      add_to(carried_, wait_for(own_.model()));
+    } catch (...) {
+      if (!fault_) fault_ = std::current_exception();
+    }
+    if (std::exchange(holds_fetched_, false)) own_.model().gpu_of(0).drop_fetched(), own_.pin->release();
+    {
+      const std::scoped_lock lock(own_.pin->watch_mutex());
+      own_.rebind(list_);
+    }
+    if (prefetches_ != nullptr) prefetches_->rebind(list_);
+  }
+
+  static lookup_result wait_for(const open_model& model) {
     lookup_result total;
-    for (feature_reader& feature : features_) add_to(total, feature.get_reader().wait());
+    model.for_each_gpu([&](open_feature& each) {
+      try {
+        const lookup_result found = naming_table(each.table->name, [&] { return each.gpu->wait(); });
+        each.meter.count_found(found);
+        add_to(total, found);
+      } catch (...) {
+        each.meter.count_error();
+        throw;
+      }
+    });
     return total;
   }
 
- private:
-  [[nodiscard]] std::vector<std::string> keys() const {
-    std::vector<std::string> listed(outputs_.size());
-    std::transform(outputs_.begin(), outputs_.end(), listed.begin(),
-                   [](const model_output& output) { return output.key; });
-    return listed;
+  [[nodiscard]] bool has_our_tables(const feature_list& other) const {
+    return std::equal(other.features.begin(), other.features.end(), list_->features.begin(), list_->features.end(),
+                      [&](const feature& a, const feature& b) { return a.loaded == b.loaded; });
   }
 
-  std::shared_ptr<const model> model_;
-  std::vector<model_output> outputs_;
-  memory_accounts accounts_;
-  read_context queue_;
-  std::deque<feature_reader> features_;
-  keyed_bags input_;
-  pooled_scratch scratch_;
-  output_layout layout_;
-  std::size_t width_ = 0;
+  void check_is_ours(const feature_list& other) const {
+    if (&other == list_.get()) return;
+    if (other.origin == list_->origin && other.is_table == list_->is_table && other.chosen == list_->chosen) return;
+    if (list_->is_table && other.is_table) {
+      fail(errc::invalid_argument, "table '", list_->features[0].name,
+           "': the batch was prefetched from another table, '", other.features[0].name, "'");
+    }
+    fail(errc::invalid_argument, "the batch was prefetched from another table or collection, or for other outputs");
+  }
+
+  [[nodiscard]] lookup_result stamped(lookup_result result) const {
+    result.version = version_;
+    return result;
+  }
+
+  std::shared_ptr<version_registry> registry_;  ///< Null for a fixed model.
+  chooser choose_;
+  shared_features list_;
+  staged_batch own_;
+  lazy_layout layout_{own_.bound()};
+  std::shared_ptr<prefetch_pool> prefetches_;
+  std::uint64_t version_ = 0;  ///< Of the last lookup.
+  bool holds_fetched_ = false;
+  lookup_result carried_;
+  std::exception_ptr fault_;
 };
 
 }  // namespace embshard::detail

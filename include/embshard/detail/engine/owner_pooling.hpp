@@ -6,12 +6,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <memory_resource>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/table_reader.hpp"
+#include "embshard/detail/cpu/targets.hpp"
+#include "embshard/detail/engine/staged_batch.hpp"
+#include "embshard/serving/collection_options.hpp"
 #include "embshard/sharding/bucketize.hpp"
 
 namespace embshard::detail {
@@ -35,44 +36,42 @@ class shard_pooler {
 /// Reduces where the shard is: on its GPU, or on the CPU.
 class local_pooler final : public shard_pooler {
  public:
-  local_pooler(const std::shared_ptr<const snapshot>& shard, const reader_options& options, read_context* shared_queue,
-               std::pmr::memory_resource* scratch)
-      : reader_(shard, options, shared_queue),
+  local_pooler(const std::shared_ptr<const snapshot>& shard, const reader_options& options, read_context& queue)
+      : batch_(std::make_shared<const feature_list>(features_of_table(shard)),
+               {.reader = options, .shared_queue = &queue}),
         dim_(shard->dim),
         first_column_(shard->bands[0].columns.begin),
-        sums_(scratch) {
+        sums_(queue.memory) {
     sums_.reserve(options.max_bags * dim_);
   }
 
   void submit(const bag_batch& bags, const table_changes* changes) override {
-    bags_ = bags;
-    reader_.use_changes(changes);
-    reader_.start(bags.ids(), reduction::sum, {});
+    batch_.use_changes([&](std::size_t /*table*/) { return changes; });
+    batch_.bind(bags, reduction::sum, {});
+    batch_.stage();
   }
 
   partial_sums collect(on_miss absent) override {
-    sums_.reserve(bags_.size() * dim_);
-    const lookup_result result =
-        reader_.run(bags_, reduction::sum, host_output(std::span(sums_.data(), bags_.size() * dim_)).matrix(), {},
-                    {.absent = absent});
+    const std::size_t size = batch_.bound().all().size() * dim_;
+    sums_.reserve(size);
+    const lookup_result result = batch_.reduce({host_output(std::span(sums_.data(), size)).matrix()},
+                                               {.absent = absent}, batch_.model(), batch_.model().context().threads);
     return {reinterpret_cast<const std::byte*>(sums_.data() + first_column_), dim_, result};
   }
 
-  void cancel() noexcept override { reader_.get_engine().cancel(); }
+  void cancel() noexcept override { batch_.finish(); }
 
  private:
-  table_reader reader_;
+  staged_batch batch_;
   std::size_t dim_, first_column_;
-  bag_batch bags_ = {{}, {}};
   buffer<float> sums_;
 };
 
 /// For one feature of a table that is not virtual.
-class owner_pooling {
+class owner_pooling final : public owner_sums {
  public:
-  owner_pooling(const snapshot& table, reader_options options, read_context* shared_queue,
-                std::pmr::memory_resource* scratch)
-      : table_(table) {
+  owner_pooling(const snapshot& table, reader_options options, read_context& queue)
+      : table_(table), sums_(queue.memory) {
     options.stats = nullptr;
     const int device = std::exchange(options.device, -1);
     const cuda_stream stream = options.stream;
@@ -86,7 +85,7 @@ class owner_pooling {
         if (owner == nullptr) {
           const std::shared_ptr<snapshot> view = shard_view(table_, columns, part);
           view->first_row = part.rows.begin;
-          owner = std::make_unique<local_pooler>(view, options, shared_queue, scratch);
+          owner = std::make_unique<local_pooler>(view, options, queue);
         }
         open.owners.push_back(std::move(owner));
       }
@@ -94,10 +93,7 @@ class owner_pooling {
     }
   }
 
-  void start(const bag_batch& bags, const id_rules& rules, const table_changes* changes) {
-    const id_resolver resolver(rules, table_.rows, true);
-    resolver.note_bad_id();
-    bad_ids_ = resolver.report_bad_ids(bags.ids());
+  void start(const bag_batch& bags, const id_resolver& resolver, const table_changes* changes) override {
     for (open_band& open : bands_) {
       open.cuts.bags = bags.size();
       const auto row_at = [&](const feature_cuts& /*cuts*/, std::size_t position) {
@@ -117,11 +113,13 @@ class owner_pooling {
     }
   }
 
-  /// Fills `out`, which is `[bags, dim]`.
-  lookup_result finish(const bag_batch& bags, reduction op, const id_rules& rules, on_miss absent, float* out) {
+  lookup_result finish(const bag_batch& bags, reduction op, const id_resolver& resolver, on_miss absent,
+                       const output_matrix& into) override {
     const std::size_t dim = table_.dim;
+    sums_.reserve(bags.size() * dim);
+    float* out = sums_.data();
     std::fill_n(out, bags.size() * dim, 0.0F);
-    lookup_result total{.bad_ids = bad_ids_};
+    lookup_result total;
     for (std::size_t index = 0; index < bands_.size(); ++index) {
       const index_range columns = table_.bands[index].columns;
       const open_band& open = bands_[index];
@@ -137,11 +135,13 @@ class owner_pooling {
         }
       }
     }
-    if (op == reduction::mean) average(bags, {rules, table_.rows, true}, out);
+    if (op == reduction::mean) average(bags, resolver, out);
+    for (std::size_t bag = 0; bag < bags.size(); ++bag)
+      on_portable::plain_row_kernels.narrow(into.type, out + bag * dim, into.at(bag, 0), dim);
     return total;
   }
 
-  void cancel() noexcept {
+  void cancel() noexcept override {
     for (const open_band& open : bands_) {
       for (const auto& owner : open.owners) owner->cancel();
     }
@@ -167,7 +167,14 @@ class owner_pooling {
 
   const snapshot& table_;
   std::vector<open_band> bands_;
-  std::size_t bad_ids_ = 0;
+  buffer<float> sums_;
 };
+
+inline staging_options staging_for(const collection_options& options) {
+  const auto open_owners = [](const snapshot& table, const reader_options& settings, read_context& queue) {
+    return std::unique_ptr<owner_sums>(std::make_unique<owner_pooling>(table, settings, queue));
+  };
+  return {.reader = options.reader, .open_owners = options.pools_at_owner ? +open_owners : nullptr};
+}
 
 }  // namespace embshard::detail

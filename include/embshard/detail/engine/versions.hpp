@@ -3,17 +3,18 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/engine.hpp"
 #include "embshard/detail/engine/row_layer.hpp"
 
 namespace embshard::detail {
 
 struct model;
+struct snapshot;
 
 struct table_version {
   std::shared_ptr<const snapshot> table;  ///< Another one after a move or a replacement.
@@ -24,13 +25,14 @@ struct model_version {
   std::uint64_t number = 0;
   std::vector<table_version> tables;
   std::shared_ptr<const model> whole;  ///< The same tables, with their features.
+  std::uint64_t serial = 0;            ///< Counts all that are published, since a move keeps the number.
 };
 
 /// One reader's place, which holds the version that it uses: a hazard pointer.
 struct alignas(64) hazard_slot {
   std::atomic<const model_version*> held = nullptr;
-  std::mutex mutex;                    ///< Guards `engines`.
-  std::vector<const engine*> engines;  ///< Whose work on a GPU outlasts their calls.
+  std::mutex mutex;                   ///< Guards `finish_work`, and what it refers to.
+  std::function<void()> finish_work;  ///< Waits for the reader's work on GPUs, which outlasts its calls.
 };
 
 class version_registry {
@@ -70,8 +72,6 @@ class version_pin {
   version_pin& operator=(const version_pin&) = delete;
   ~version_pin() { release(); }
 
-  [[nodiscard]] const std::shared_ptr<version_registry>& registry() const { return registry_; }
-
   /// Holds the current version in place of any other.
   const model_version& hold() {
     for (const model_version* seen = registry_->current;;) {
@@ -84,16 +84,17 @@ class version_pin {
 
   void release() noexcept { slot_->held.store(nullptr, std::memory_order_release); }
 
-  /// The updater waits for these before it writes to rows that an older version read.
-  void watch(std::vector<const engine*> engines) noexcept {
+  /// The updater calls this before it writes to rows that an older version read.
+  void watch(std::function<void()> finish_work) noexcept {
     const std::scoped_lock lock(slot_->mutex);
-    slot_->engines = std::move(engines);
+    slot_->finish_work = std::move(finish_work);
   }
+  [[nodiscard]] std::mutex& watch_mutex() const { return slot_->mutex; }
 
-  /// Waits for the watched engines in the updater's place, since they are about to go.
+  /// Waits in the updater's place, since the reader is about to go.
   void leave() noexcept {
     const std::scoped_lock lock(slot_->mutex);
-    for (const engine* worker : std::exchange(slot_->engines, {})) worker->finish_work();
+    if (slot_->finish_work) std::exchange(slot_->finish_work, nullptr)();
   }
 
  private:
@@ -101,10 +102,10 @@ class version_pin {
   std::shared_ptr<hazard_slot> slot_;
 };
 
-/// Releases a pin, if there is one, at the end of a scope.
+/// Releases a pin at the end of a scope.
 class pin_guard {
  public:
-  explicit pin_guard(version_pin* pin) : pin_(pin) {}
+  explicit pin_guard(version_pin& pin) : pin_(&pin) {}
   pin_guard(const pin_guard&) = delete;
   pin_guard& operator=(const pin_guard&) = delete;
   ~pin_guard() {

@@ -55,7 +55,8 @@ inline nlohmann::ordered_json save_entry(const table_config& entry, const std::s
   if (!entry.precision.empty() && entry.precision != rows.format.name)
     fail(errc::unsupported, "it is ", rows.format.name, ", and saving does not make it ", entry.precision,
          ": save a collection that is built from it");
-  check_use(use, rows.format, rows.dim, index != nullptr ? index->buckets.id_count : rows.rows, index != nullptr);
+  check_use(rows.name, use, rows.format, rows.dim, index != nullptr ? index->buckets.id_count : rows.rows,
+            index != nullptr);
   if (!use.rules.pruning.is_identity())
     fail(errc::unsupported, "a pruning map is not saved: take it out of the rules, and put it back after opening");
   const auto save = [&](const matrix_source& source, const std::string& name) {
@@ -70,6 +71,9 @@ inline nlohmann::ordered_json save_entry(const table_config& entry, const std::s
                                  {"default_row", use.default_row}};
   if (use.rules.padding_idx) json["padding_idx"] = *use.rules.padding_idx;
   if (use.rules.wraps_negative) json["wraps_negative"] = true;
+  if (use.is_sequence) json["is_sequence"] = true;
+  if (use.is_weighted) json["is_weighted"] = *use.is_weighted;
+  if (!use.position_weights.empty()) json["position_weights"] = use.position_weights;
   if (index != nullptr) {
     std::vector<std::int64_t> ids(rows.rows);
     index->read(0, ids);
@@ -97,15 +101,19 @@ inline table_file open_listed(const json_field& entry, const std::string& folder
 
 inline table_config open_entry(const json_field& entry, const std::string& folder,
                                function_ref<matrix_source(const table_file&)> source_of) {
-  entry.expect_keys(
-      {"file", "pooling", "features", "bad_ids", "default_row", "padding_idx", "wraps_negative", "virtual"});
+  entry.expect_keys({"file", "pooling", "features", "bad_ids", "default_row", "padding_idx", "wraps_negative",
+                     "is_sequence", "is_weighted", "position_weights", "virtual"});
   table_config table{source_of(open_listed(entry, folder))};
   table.use = {static_cast<pooling>(entry["pooling"].one_of(pooling_names)),
                entry["features"].each(&json_field::text),
                {.bad_ids = static_cast<on_bad_id>(entry["bad_ids"].one_of(bad_id_names))},
-               entry["default_row"].each([](const json_field& value) { return static_cast<float>(value.number()); })};
+               entry["default_row"].floats()};
   if (entry.has("padding_idx")) table.use.rules.padding_idx = entry["padding_idx"].integer();
   table.use.rules.wraps_negative = entry.has("wraps_negative") && entry["wraps_negative"].flag();
+  table.use.is_sequence = entry.has("is_sequence") && entry["is_sequence"].flag();
+  if (entry.has("is_weighted")) table.use.is_weighted = entry["is_weighted"].flag();
+  if (entry.has("position_weights"))
+    table.use.position_weights = entry["position_weights"].each_by_key(&json_field::floats);
   if (!entry.has("virtual")) return table;
 
   const json_field ids = entry["virtual"];

@@ -8,6 +8,7 @@
 #include <embshard/detail/base/text.hpp>
 #include <functional>
 #include <initializer_list>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
@@ -112,6 +113,20 @@ class json_field {
     return made;
   }
 
+  /// `read` of each value of an object, by its key.
+  template <class Read>
+  auto each_by_key(Read read) const {
+    if (!value_.is_object()) expected("an object");
+    std::map<std::string, std::invoke_result_t<Read, const json_field&>> made;
+    for (const auto& [key, value] : value_.items())
+      made[key] = std::invoke(read, json_field(value, file_, concat(place_, ".", key)));
+    return made;
+  }
+
+  [[nodiscard]] std::vector<float> floats() const {
+    return each([](const json_field& value) { return static_cast<float>(value.number()); });
+  }
+
   [[nodiscard]] std::string text() const {
     if (!value_.is_string()) expected("text");
     return value_.get<std::string>();
@@ -153,11 +168,12 @@ class json_field {
     return static_cast<std::size_t>(found - names.begin());
   }
 
-  void expect_version(std::uint64_t current) const {
+  /// Takes versions 1 to `newest`.
+  void expect_version(std::uint64_t newest) const {
     const std::uint64_t version = (*this)["version"].count();
-    if (version != current)
+    if (version == 0 || version > newest)
       fail(errc::unsupported, "'", file_, "' has format version ", version, ", and this library reads version ",
-           current);
+           newest == 1 ? "" : "1 to ", newest);
   }
 
  private:

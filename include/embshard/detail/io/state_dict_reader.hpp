@@ -52,12 +52,12 @@ class state_dict_reader {
   std::vector<table_config> configured(const nlohmann::json& json, const std::string& place) {
     const json_field top(json, place);
     top.expect_keys({"version", "tables"});
-    if (top.has("version")) top.expect_version(1);
+    if (top.has("version")) top.expect_version(2);
     if (top["tables"].is_list() && json["tables"].empty()) top["tables"].refuse("is empty");
     return top["tables"].each([&, this](const json_field& entry) {
       entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "num_embeddings", "feature_names",
                          "pooling", "padding_idx", "use_virtual_table", "total_num_buckets",
-                         "virtual_table_dim_offsets"});
+                         "virtual_table_dim_offsets", "is_weighted", "position_weights"});
       return naming_table(entry["name"].text(), [&, this] { return table_of(entry); });
     });
   }
@@ -66,7 +66,9 @@ class state_dict_reader {
     nlohmann::json tables = nlohmann::json::array();
     for (const auto& [key, file] : files_.tensors()) {
       const std::optional<std::string> name = table_in_key(key);
-      if (name && files_.file_of(key).tensor(key).shape.size() == 2) tables.push_back({{"name", *name}});
+      if (!name || files_.file_of(key).tensor(key).shape.size() != 2) continue;
+      const bool is_sequence = concat(".", key).ends_with(concat(".embeddings.", *name, ".weight"));
+      tables.push_back({{"name", *name}, {"pooling", is_sequence ? "NONE" : "SUM"}});
     }
     if (tables.empty()) refuse_missing("any table", "weight");
     return configured({{"tables", tables}}, path_);
@@ -132,9 +134,14 @@ class state_dict_reader {
     constexpr std::string_view poolings[] = {"SUM", "MEAN", "MAX", "NONE"};
     const std::vector<tensor_piece> pieces = pieces_of(entry);
     table_config table{layout_of(entry, pieces[0].tensor).joined(entry["name"].text(), pieces)};
-    if (entry.has("pooling")) table.use.mode = static_cast<pooling>(entry["pooling"].one_of(poolings) % 3);
+    if (entry.has("pooling")) {
+      const std::size_t mode = entry["pooling"].one_of(poolings);
+      table.use.is_sequence = poolings[mode] == "NONE";
+      if (!table.use.is_sequence) table.use.mode = static_cast<pooling>(mode);
+    }
     if (entry.has("feature_names")) table.use.features = entry["feature_names"].each(&json_field::text);
     if (entry.has("padding_idx")) table.use.rules.padding_idx = entry["padding_idx"].integer();
+    read_weights(entry, pieces[0].tensor, table);
     const bool is_virtual = entry.has("use_virtual_table") ? entry["use_virtual_table"].flag()
                                                            : files_.tensors().contains(pieces[0].tensor + "_id");
     if (is_virtual) {
@@ -144,6 +151,32 @@ class state_dict_reader {
            table.source.rows, " rows of it");
     }
     return table;
+  }
+
+  void read_weights(const json_field& entry, const std::string& tensor, table_config& table) {
+    if (!entry.has("is_weighted") && !entry.has("position_weights")) return find_position_weights(tensor, table);
+    if (entry.has("is_weighted")) table.use.is_weighted = entry["is_weighted"].flag();
+    if (!entry.has("position_weights")) return;
+    table.use.position_weights = entry["position_weights"].each_by_key(
+        [&, this](const json_field& name) { return files_.file_of(name.text()).floats(name.text()); });
+  }
+
+  /// A `FeatureProcessedEmbeddingBagCollection` keeps its processors beside its tables. A feature whose processor is
+  /// not found there needs the weights that this would have computed.
+  void find_position_weights(const std::string& tensor, table_config& table) {
+    const std::size_t inner = tensor.rfind("_embedding_bag_collection.embedding_bags.");
+    const std::string processors = inner != std::string::npos
+                                       ? tensor.substr(0, inner) + "_feature_processors."
+                                       : tensor.substr(0, tensor.rfind("embedding_bags.")) + "feature_processor.";
+    const auto next = files_.tensors().lower_bound(processors);
+    if (next == files_.tensors().end() || !next->first.starts_with(processors)) return;
+    for (const std::string& key : table.use.features.empty() ? std::vector{table.source.name} : table.use.features) {
+      for (const std::string& name :
+           {concat(processors, "position_weights.", key), concat(processors, key, ".position_weight")}) {
+        if (files_.tensors().contains(name)) table.use.position_weights[key] = files_.file_of(name).floats(name);
+      }
+      if (!table.use.position_weights.contains(key)) table.use.is_weighted = true;
+    }
   }
 
   matrix_source with_ids(matrix_source rows, const json_field& entry, const std::vector<tensor_piece>& pieces) {

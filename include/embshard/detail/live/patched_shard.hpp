@@ -23,14 +23,12 @@ class patched_session final : public any_session {
                   std::unique_ptr<any_session> patches, read_context& context)
       : patch_(patch),
         first_row_(first_row),
-        kept_(std::move(storage), context.memory),
-        updated_(std::move(patches), context.memory),
-        set_aside_(context.memory) {}
+        kept_(std::move(storage), context),
+        updated_(std::move(patches), context) {}
 
   void reserve(std::size_t requests) override {
-    kept_.reserve(requests);
-    updated_.reserve(requests);
-    set_aside_.reserve(requests);
+    kept_.session().reserve(requests);
+    updated_.session().reserve(requests);
   }
 
   [[nodiscard]] bool keeps_deadlines() const override { return kept_.session().keeps_deadlines(); }
@@ -42,22 +40,22 @@ class patched_session final : public any_session {
 
   std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* refs) override {
     if (!patch_.is_used()) return kept_.session().lend(wanted, refs);
-    set_aside_.reserve(wanted.size());
+    wanted_row set_aside[most_lent];
     std::size_t kept = 0, aside = 0;
     for (const wanted_row item : wanted)
-      (patch_.find(first_row_ + item.row) < 0 ? wanted[kept++] : set_aside_[aside++]) = item;
+      (patch_.find(first_row_ + item.row) < 0 ? wanted[kept++] : set_aside[aside++]) = item;
     kept = kept_.session().lend(wanted.first(kept), refs).size();
     const std::span left = wanted.first(kept + aside);
     while (aside != 0) {
       wanted_row& last = left[kept + aside - 1];
-      last = kept != 0 && left[kept - 1].position > set_aside_[aside - 1].position ? left[--kept] : set_aside_[--aside];
+      last = kept != 0 && left[kept - 1].position > set_aside[aside - 1].position ? left[--kept] : set_aside[--aside];
     }
     return left;
   }
 
   void submit(std::span<row_request> requests) override {
-    kept_.clear();
-    updated_.clear();
+    kept_.begin(requests.size());
+    updated_.begin(requests.size());
     const bool is_used = patch_.is_used();
     for (row_request& request : requests) {
       const std::int64_t slot = is_used ? patch_.find(first_row_ + request.row) : -1;
@@ -98,7 +96,6 @@ class patched_session final : public any_session {
   const patch_file& patch_;
   std::uint64_t first_row_;
   forwarded_requests kept_, updated_;
-  buffer<wanted_row> set_aside_;
   bool is_kept_done_ = true, is_updated_done_ = true;
 };
 

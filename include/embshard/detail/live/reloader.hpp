@@ -19,6 +19,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/engine/staged_batch.hpp"
 #include "embshard/detail/live/updater.hpp"
 
 namespace embshard::detail {
@@ -160,7 +161,7 @@ class reloader {
   [[nodiscard]] std::shared_ptr<const snapshot> load(const table_recipe& recipe, const matrix_source& source,
                                                      const plan& layout, bool is_updated) {
     const matrix_source paced = pacer_.paced(source, recipe.format);
-    return load_table({paced, recipe.format, recipe.encoders, recipe.tier_names, recipe.make_shard, recipe.make_engine,
+    return load_table({paced, recipe.format, recipe.encoders, recipe.tier_names, recipe.make_shard, recipe.kernels,
                        recipe.loading, limits_.peak, is_updated, !is_updated},
                       layout);
   }
@@ -210,10 +211,11 @@ class reloader {
     // Copying goes through the caches of GPUs, and changes them.
     const std::vector<std::int64_t> hot = hot_rows(*old);
     read_context scan{.state = {.is_scanning = true}};
-    table_reader old_rows(by_row(*old), {}, &scan);
+    staged_batch old_rows(std::make_shared<const feature_list>(features_of_table(by_row(*old))),
+                          {.shared_queue = &scan});
     std::vector<std::int64_t> numbers;
     const auto read_numbered = [&, this](std::span<std::byte> out) {
-      old_rows.use_changes(&model_.current().tables[index].changes);
+      old_rows.use_changes([&, this](std::size_t /*table*/) { return &model_.current().tables[index].changes; });
       old_rows.copy(numbers, out, {}, {}, {.absent = on_miss::raise});
     };
     matrix_source source = recipe.source;
@@ -296,7 +298,7 @@ class reloader {
                    std::span<const std::int64_t> ids, std::mutex* mutex) {
     const id_rules lenient{.bad_ids = on_bad_id::skip, .pruning = rules.pruning};
     for (std::size_t copy = 0; !ids.empty() && copy <= table->other_copies.size(); ++copy) {
-      table_reader reader(table, {.replica = copy});
+      embshard::reader reader = lease(table).reader({.replica = copy});
       for (std::size_t first = 0; first < ids.size(); first += piece_rows) {
         const auto lock = mutex != nullptr ? std::unique_lock(*mutex) : std::unique_lock<std::mutex>();
         reader.warm(ids.subspan(first, std::min(piece_rows, ids.size() - first)), lenient);

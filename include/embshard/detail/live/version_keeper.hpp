@@ -41,6 +41,7 @@ class version_keeper {
   [[nodiscard]] draft copy_of_current() const { return {current()}; }
 
   void publish(draft& next) noexcept {
+    next.front().serial = ++published_;
     kept_->splice(kept_->end(), next);
     registry_->current = &current();
   }
@@ -60,7 +61,7 @@ class version_keeper {
   void finish_readers_work() const {
     for (const auto& slot : registry_->slots()) {
       const std::scoped_lock lock(slot->mutex);
-      for (const engine* worker : slot->engines) worker->finish_work();
+      if (slot->finish_work) slot->finish_work();
     }
   }
 
@@ -80,6 +81,7 @@ class version_keeper {
  private:
   std::shared_ptr<version_registry> registry_ = std::make_shared<version_registry>();
   std::shared_ptr<draft> kept_ = std::make_shared<draft>();
+  std::uint64_t published_ = 0;
 };
 
 }  // namespace embshard::detail

@@ -5,9 +5,10 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "embshard/detail/engine/make_engine.hpp"
+#include "embshard/detail/engine/table_kernels.hpp"
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/serving/places.hpp"
 #include "embshard/serving/table_config.hpp"
@@ -17,21 +18,22 @@ namespace embshard::detail {
 struct model;
 
 /// Throws for what would otherwise fail only at a lookup, or at its first miss.
-void check_use(const table_use& use, const row_format& format, std::size_t dim, std::uint64_t ids, bool is_virtual);
+void check_use(const std::string& name, const table_use& use, const row_format& format, std::size_t dim,
+               std::uint64_t ids, bool is_virtual);
 
 std::shared_ptr<const model> make_model(std::vector<collection_table> tables);
 
-/// A precision, with the engines that some tiers can need.
+/// A precision, with the kernels that some tiers can need.
 struct erased_precision {
   row_format format;
   encoder_set (*encoders)(instruction_set);
-  engine_factory engines;
+  table_kernels kernels;
 };
 
 template <class P, class... Shards>
 erased_precision erase_precision() {
   static_assert(check_precision<P>());
-  return {format_of<P>(), encoders_for<P>, make_engine<P, Shards...>};
+  return {format_of<P>(), encoders_for<P>, kernels_of_table<P, Shards...>()};
 }
 
 const erased_precision& precision_of(const table_config& table, std::span<const erased_precision> precisions);

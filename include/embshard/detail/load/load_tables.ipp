@@ -13,14 +13,14 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/model_reader.hpp"
+#include "embshard/detail/engine/feature_list.hpp"
 #include "embshard/detail/load/load_tables.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 
 namespace embshard::detail {
 
-EMBSHARD_INLINE void check_use(const table_use& use, const row_format& format, std::size_t dim, std::uint64_t ids,
-                               bool is_virtual) {
+EMBSHARD_INLINE void check_use(const std::string& name, const table_use& use, const row_format& format, std::size_t dim,
+                               std::uint64_t ids, bool is_virtual) {
   begin_misses({.default_row = use.default_row}, 0, dim);
   std::vector<std::byte> row(format.size(dim).total());
   if (!use.default_row.empty()) encode_default_row(format, use.default_row, row.data());
@@ -30,6 +30,14 @@ EMBSHARD_INLINE void check_use(const table_use& use, const row_format& format, s
     fail(errc::invalid_argument, "a virtual table has no row zero for bad ids, and no end for negative ones");
   if (std::set(use.features.begin(), use.features.end()).size() != use.features.size())
     fail(errc::invalid_argument, "it lists a feature twice");
+  if ((use.is_weighted == true || !use.position_weights.empty()) && (use.is_sequence || use.mode == max))
+    fail(errc::invalid_argument, use.is_sequence ? "a sequence table" : "max pooling", " takes no weights");
+  for (const auto& [key, weights] : use.position_weights) {
+    if (use.features.empty() ? key != name : std::count(use.features.begin(), use.features.end(), key) == 0)
+      fail(errc::invalid_argument, "it has position weights for '", key, "', which is none of its features");
+    if (weights.empty() || !std::all_of(weights.begin(), weights.end(), [](float weight) { return is_finite(weight); }))
+      fail(errc::bad_value, "the position weights of '", key, "' are ", weights.empty() ? "empty" : "not all finite");
+  }
 }
 
 EMBSHARD_INLINE std::shared_ptr<const model> make_model(std::vector<collection_table> tables) {
@@ -41,8 +49,9 @@ EMBSHARD_INLINE std::shared_ptr<const model> make_model(std::vector<collection_t
     if (!table_names.insert(table.name()).second)
       fail(errc::invalid_argument, "two tables are called '", table.name(), "'");
     if (entry.use.features.empty()) entry.use.features = {table.name()};
-    naming_table(table.name(),
-                 [&] { check_use(entry.use, table.format(), table.dim(), table.id_count(), table.is_virtual()); });
+    naming_table(table.name(), [&] {
+      check_use(table.name(), entry.use, table.format(), table.dim(), table.id_count(), table.is_virtual());
+    });
     for (const std::string& key : entry.use.features) ++readers[key];
   }
   for (std::size_t index = 0; index < made->tables.size(); ++index) {
@@ -77,7 +86,7 @@ EMBSHARD_INLINE table_recipe recipe_for(const table_config& table, const erased_
           erased.encoders(loading.cpu.instructions),
           tiers,
           [&where](const shard& piece, const shard_info& info) { return where[piece.tier].make_for(piece, info); },
-          erased.engines,
+          erased.kernels,
           loading};
 }
 
@@ -100,7 +109,8 @@ EMBSHARD_INLINE void for_each_checked(const std::vector<table_config>& tables,
         for (const shard& piece : layout.shards) {
           if (!piece.rows.empty()) where[piece.tier].check(piece);
         }
-        check_use(table.use, erased.format, table.source.dim, recipe.shape().rows, table.source.ids != nullptr);
+        check_use(table.source.name, table.use, erased.format, table.source.dim, recipe.shape().rows,
+                  table.source.ids != nullptr);
       });
     }
   }

@@ -29,7 +29,7 @@ struct table_recipe {
   encoder_set encoders;
   std::vector<std::string_view> tier_names;
   shard_factory make_shard;
-  engine_factory make_engine;
+  table_kernels kernels;
   const load_options& loading;
   memory_limits limits = {};
   bool is_updated = false, is_replacement = false;  ///< As in `shard_info`.

@@ -24,7 +24,7 @@ EMBSHARD_INLINE table_shape table_recipe::shape() const {
 }
 
 EMBSHARD_INLINE snapshot table_recipe::blank(const plan& layout) const {
-  return {source.name, source.rows, source.dim, make_engine, loading.ledger, format, layout, tier_names, {}};
+  return {source.name, source.rows, source.dim, kernels, loading.ledger, format, layout, tier_names, {}};
 }
 
 EMBSHARD_INLINE band table_recipe::band_of(index_range columns) const {

@@ -18,11 +18,19 @@
 
 namespace embshard::detail {
 
-class engine;
-struct reader_context;
+class gpu_backend;
+class lookup_meter;
+struct kernel_set;
 struct snapshot;
 
-using engine_factory = std::unique_ptr<engine> (*)(const snapshot&, const reader_options&, reader_context&);
+using gpu_factory = std::unique_ptr<gpu_backend> (*)(const snapshot&, const reader_options&, read_context& queue,
+                                                     const lookup_meter&);
+
+/// A table's precision, as its readers need it.
+struct table_kernels {
+  const kernel_set& (*cpu)(instruction_set) = nullptr;
+  gpu_factory gpu = nullptr;  ///< Null unless a tier names a GPU.
+};
 
 /// The part of a shard that lies in one band.
 struct slice {
@@ -56,7 +64,7 @@ struct snapshot {
   std::string name;
   std::uint64_t rows = 0;
   std::size_t dim = 0;
-  engine_factory make_engine = nullptr;
+  table_kernels kernels;
   memory_ledger ledger;
   row_format format;
   plan layout;

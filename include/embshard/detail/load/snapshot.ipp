@@ -26,15 +26,8 @@ EMBSHARD_INLINE std::shared_ptr<const snapshot> by_row(const snapshot& table) {
 }
 
 EMBSHARD_INLINE std::shared_ptr<snapshot> shard_view(const snapshot& table, const band& columns, const slice& part) {
-  auto view = std::make_shared<snapshot>(snapshot{table.name,
-                                                  part.rows.size(),
-                                                  table.dim,
-                                                  table.make_engine,
-                                                  table.ledger,
-                                                  table.format,
-                                                  {},
-                                                  table.tier_names,
-                                                  {}});
+  auto view = std::make_shared<snapshot>(snapshot{
+      table.name, part.rows.size(), table.dim, table.kernels, table.ledger, table.format, {}, table.tier_names, {}});
   view->bands.push_back({columns.columns, columns.size, {{{0, part.rows.size()}, part.access, part.owner, part.tier}}});
   view->is_live = table.is_live;
   return view;

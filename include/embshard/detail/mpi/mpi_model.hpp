@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/detail/mpi/remote_shard.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 #include "embshard/serving/collection.hpp"
@@ -32,11 +31,6 @@ inline std::shared_ptr<const snapshot> load_shard(const table_recipe& recipe, sh
   if (ids != nullptr) view->ids = recipe.index_of(piece.rows);
   return view;
 }
-
-/// Stands for `remote_shard` among the tiers for which engines are compiled.
-struct remote_rows {
-  std::unique_ptr<any_session> open(read_context& context) const;
-};
 
 /// A shard on this rank, or a whole copy of a table.
 struct local_table {
@@ -72,7 +66,8 @@ class mpi_model {
         mail_(ranks_),
         where_(where),
         locals_(std::move(locals)),
-        servers_queue_(context_for(options.reader)) {
+        servers_queue_{
+            .io = options.reader.io, .threads = options.reader.cpu.threads, .memory = options.reader.memory} {
     ranks_.together([&, this] {
       if (options.reader.device >= 0)
         fail(errc::unsupported, "a collection over MPI gives its results in host memory, and takes no device");
@@ -90,10 +85,15 @@ class mpi_model {
 
   [[nodiscard]] communicator& ranks() { return ranks_; }
   [[nodiscard]] local_tables& locals() { return *locals_; }
-  [[nodiscard]] model_reader& reader() { return *reader_; }
+
+  const model_layout& layout_for(const keyed_batch& batch, keyed_call call) {
+    reader_->bound().bind(batch, call);
+    reader_->bound().describe(layout_);
+    return layout_;
+  }
 
   /// A rank whose own batch is bad still answers the others.
-  lookup_result run(const keyed_batch& batch, bool is_pooled, const output_matrix& out, const miss_rules& misses) {
+  lookup_result run(const keyed_batch& batch, keyed_call call, const batch_outputs& out, const miss_rules& misses) {
     bool has_exchanged = false;
     mail_.clear();
     try {
@@ -102,7 +102,7 @@ class mpi_model {
       reader_->use_changes([&, this](std::size_t table) {
         return views_[table].own ? &current.tables[*views_[table].own].changes : nullptr;
       });
-      lookup_result result = reader_->run(batch, is_pooled, out, misses, [&, this] {
+      lookup_result result = reader_->look_up(batch, call, out, misses, [&, this] {
         has_exchanged = true;
         exchange();
       });
@@ -152,7 +152,9 @@ class mpi_model {
     read.reserve(views_.size());
     for (const table_access& view : views_)
       read.push_back({lease(view.own ? locals[*view.own].table : view.remote), tables[read.size()].use});
-    reader_.emplace(make_model(std::move(read)), options);
+    reader_.emplace(
+        std::make_shared<const feature_list>(features_of_model(make_model(std::move(read)), options.outputs)),
+        staging_for(options));
   }
 
   std::size_t add_local(const local_table& table, const table_recipe& recipe) {
@@ -234,7 +236,8 @@ class mpi_model {
   std::map<std::uint64_t, served_shard> served_;
   std::uint64_t shards_ = 0;
   std::uint64_t print_ = 0xcbf29ce484222325;  ///< FNV-1a of all that the ranks must agree on.
-  std::optional<model_reader> reader_;
+  std::optional<staged_batch> reader_;
+  model_layout layout_;
 };
 
 }  // namespace embshard::detail

@@ -92,10 +92,14 @@ class shard_server {
   /// `first_id` is what `table` calls the shard's first row.
   shard_server(const std::shared_ptr<const snapshot>& table, std::uint64_t first_id, index_range columns,
                const reader_options& options, read_context& queue)
-      : reader_(table, options, &queue), first_id_(static_cast<std::int64_t>(first_id)), columns_(columns) {}
+      : table_(table),
+        reader_(std::make_shared<const feature_list>(features_of_table(table)),
+                {.reader = options, .shared_queue = &queue}),
+        first_id_(static_cast<std::int64_t>(first_id)),
+        columns_(columns) {}
 
   answer serve(const asked& next, const table_changes& changes, word_list& message) {
-    reader_.use_changes(&changes);
+    reader_.use_changes([&](std::size_t /*table*/) { return &changes; });
     ids_.resize(next.ids.size());
     std::transform(next.ids.begin(), next.ids.end(), ids_.begin(),
                    [&, this](std::int64_t id) { return first_id_ + id; });
@@ -104,8 +108,8 @@ class shard_server {
 
  private:
   answer send_rows(word_list& message) {
-    const row_format& format = reader_.table().format;
-    const row_size whole = format.size(reader_.table().dim), own{format.code_bytes(columns_.size()), whole.params};
+    const row_format& format = table_->format;
+    const row_size whole = format.size(table_->dim), own{format.code_bytes(columns_.size()), whole.params};
     const std::span<std::byte> out = extend<std::byte>(message, ids_.size() * (own.total() + 1));
     const std::span mask(reinterpret_cast<std::uint8_t*>(out.data() + ids_.size() * own.total()), ids_.size());
     rows_.resize(ids_.size() * whole.total());
@@ -117,16 +121,17 @@ class shard_server {
 
   answer send_sums(const asked& next, word_list& message) {
     const std::size_t bags = next.lengths.size(), row_bytes = columns_.size() * sizeof(float);
-    sums_.resize(bags * reader_.table().dim);
-    const lookup_result result = reader_.run(bag_batch::from_lengths(ids_, next.lengths, next.weights), reduction::sum,
-                                             host_output(sums_).matrix(), {}, {});
+    sums_.resize(bags * table_->dim);
+    const lookup_result result = reader_.look_up(bag_batch::from_lengths(ids_, next.lengths, next.weights),
+                                                 reduction::sum, host_output(sums_).matrix(), {}, {});
     const std::span<std::byte> out = extend<std::byte>(message, bags * row_bytes);
     for (std::size_t bag = 0; bag < bags; ++bag)
-      std::memcpy(&out[bag * row_bytes], &sums_[bag * reader_.table().dim + columns_.begin], row_bytes);
+      std::memcpy(&out[bag * row_bytes], &sums_[bag * table_->dim + columns_.begin], row_bytes);
     return {out.size(), 0, result};
   }
 
-  table_reader reader_;
+  std::shared_ptr<const snapshot> table_;
+  staged_batch reader_;
   std::int64_t first_id_;
   index_range columns_;
   std::vector<std::int64_t> ids_;

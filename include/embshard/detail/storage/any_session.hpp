@@ -22,6 +22,8 @@ struct wanted_row {
 /// As the asynchronous session of `storage`.
 class any_session {
  public:
+  static constexpr std::size_t most_lent = 1024;
+
   virtual ~any_session() = default;
 
   /// No `submit` has more requests than this was last given.
@@ -32,7 +34,8 @@ class any_session {
   [[nodiscard]] virtual bool keeps_deadlines() const { return true; }
 
   /// Points `refs[position]` at each row that it has in host memory, where the row stays until `take_back`.
-  /// Returns the others, moved to the front in their order.
+  /// Returns the others, moved to the front in their order. It takes up to `most_lent` at a time, and unlike the other
+  /// members may be called by several threads at once.
   virtual std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* /*refs*/) { return wanted; }
   virtual void take_back() noexcept {}
 

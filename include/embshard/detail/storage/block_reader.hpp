@@ -41,36 +41,34 @@ class block_reader {
 
   /// Announces a shard that makes up to `reads` reads of up to `bytes`.
   void expect(std::uint64_t reads, std::size_t bytes, std::size_t alignment, bool is_direct) {
+    if (shards_ == jobs_.capacity()) jobs_.reserve(2 * shards_ + 1);
     most_reads_ = std::min(most_reads_ + std::min(reads, io_options::max_depth), io_options::max_depth);
     most_bytes_ = std::max(most_bytes_, bytes);
     alignment_ = std::max(alignment_, alignment);
-    is_direct_ &= is_direct;
-    jobs_.reserve(++shards_);
+    ++shards_;
+    buffered_shards_ += is_direct ? 0 : 1;
     is_prepared_ = false;
   }
 
-  /// Announces that a batch may make `more` reads than so far.
-  void expect_in_a_batch(std::size_t more) { batch_reads_ += more; }
+  /// For a shard that is gone. The queue stays for the next.
+  void forget(bool is_direct) noexcept {
+    --shards_;
+    buffered_shards_ -= is_direct ? 0 : 1;
+    report_path();
+  }
 
-  /// Makes the queue and the buffers for what has been announced. That of a prefetch grows with its batches.
+  /// Announces that a batch may make `more` reads than so far.
+  void expect_in_a_batch(std::size_t more) { batch_reads_ = std::min(batch_reads_ + more, io_options::max_depth); }
+
+  /// Makes the queue and the buffers for what has been announced, unless those that it has will do. The queue of a
+  /// prefetch grows with its batches.
   void prepare() {
+    const std::size_t slot_bytes = round_up(most_bytes_, alignment_);
     const std::size_t wanted = std::min({most_reads_, std::max(std::bit_ceil(batch_reads_), context_.io.queue_depth),
-                                         ceil_div(most_buffer_bytes, round_up(most_bytes_, alignment_))});
-    const bool can_grow = is_prepared_ && context_.state.is_for_prefetches &&
-                          queue_->backend() == io_backend::io_uring && idle_.size() == slots_.size();
-    if (is_prepared_ && !(can_grow && std::min(wanted, context_.io.prefetch_depth) > slots_.size())) return;
-    is_prepared_ = false;
-    drain();
-    slot_bytes_ = round_up(most_bytes_, alignment_);
-    queue_ = make_read_queue(context_.io.backend, context_, wanted);
-    buffers_.reserve(queue_->depth() * slot_bytes_);
-    starting_.reserve(queue_->depth());
-    idle_.reserve(queue_->depth());
-    slots_.assign(queue_->depth(), {});
-    idle_.clear();
-    for (std::size_t tag = slots_.size(); tag-- > 0;) idle_.push_back(tag);
-    context_.state.path = {queue_->backend(), is_direct_};
-    is_prepared_ = true;
+                                         ceil_div(most_buffer_bytes, slot_bytes)});
+    if (slot_bytes != slot_bytes_ || (idle_.size() == slots_.size() && std::min(wanted, deepest()) > slots_.size()))
+      make_queue(wanted, slot_bytes);
+    if (!std::exchange(is_prepared_, true)) report_path();
   }
 
   /// `reads` stay valid until the job is done or cancelled.
@@ -82,6 +80,7 @@ class block_reader {
     job.started_ = 0;
     job.left_ = reads.size();
     job.failure_ = nullptr;
+    job.turn_ = jobs_.size();
     if (!reads.empty()) jobs_.push_back(&job);
     refill(context_.state.is_for_prefetches);
   }
@@ -120,9 +119,39 @@ class block_reader {
     unsigned attempts = 0;
   };
 
+  [[nodiscard]] std::size_t deepest() const {
+    const bool is_deep = context_.state.is_for_prefetches && queue_->backend() == io_backend::io_uring;
+    return is_deep ? context_.io.prefetch_depth : context_.io.queue_depth;
+  }
+
+  void make_queue(std::size_t depth, std::size_t slot_bytes) {
+    drain();
+    slot_bytes_ = 0;  // Until all is there.
+    queue_ = make_read_queue(context_.io.backend, context_, depth);
+    buffers_.reserve(queue_->depth() * slot_bytes);
+    starting_.reserve(queue_->depth());
+    idle_.reserve(queue_->depth());
+    slots_.assign(queue_->depth(), {});
+    idle_.clear();
+    for (std::size_t tag = slots_.size(); tag-- > 0;) idle_.push_back(tag);
+    slot_bytes_ = slot_bytes;
+  }
+
+  void report_path() noexcept {
+    context_.state.path.reset();
+    if (queue_ != nullptr && shards_ != 0) context_.state.path = {queue_->backend(), buffered_shards_ == 0};
+  }
+
+  /// For a job whose reads have all started, or are not to.
+  void end_turns(const read_job& job) noexcept {
+    jobs_.back()->turn_ = job.turn_;
+    jobs_[job.turn_] = jobs_.back();
+    jobs_.pop_back();
+  }
+
   void disown(read_job& job) noexcept {
     job.left_ = 0;
-    std::erase(jobs_, &job);
+    if (job.started_ != job.reads_.size()) end_turns(job);
     for (slot& held : slots_) {
       if (held.job != &job) continue;
       held.job = nullptr;
@@ -135,17 +164,14 @@ class block_reader {
     return {read.file, read.offset, {&buffers_[tag * slot_bytes_], read.bytes}, tag};
   }
 
-  /// The job that is least far along goes next, so that all drives stay busy and the first bags finish first.
+  /// Jobs take turns, so that all drives stay busy and the first bags finish first.
   void refill(bool in_background) {
-    const auto is_behind = [](const read_job* a, const read_job* b) {
-      return a->started_ * b->reads_.size() < b->started_ * a->reads_.size();
-    };
     for (; !idle_.empty() && !jobs_.empty(); idle_.pop_back(), ++wanted_in_flight_) {
-      const auto next = std::min_element(jobs_.begin(), jobs_.end(), is_behind);
-      read_job& job = **next;
+      turn_ = turn_ + 1 < jobs_.size() ? turn_ + 1 : 0;
+      read_job& job = *jobs_[turn_];
       slots_[idle_.back()] = {&job, job.started_++, 1};
       starting_.push_back(queued(idle_.back()));
-      if (job.started_ == job.reads_.size()) jobs_.erase(next);
+      if (job.started_ == job.reads_.size()) end_turns(job);
     }
     start_queued(in_background);
   }
@@ -208,8 +234,7 @@ class block_reader {
   }
 
   read_context& context_;
-  std::size_t shards_ = 0, most_reads_ = 0, batch_reads_ = 0, most_bytes_ = 1, alignment_ = 64;
-  bool is_direct_ = true;
+  std::size_t shards_ = 0, buffered_shards_ = 0, most_reads_ = 0, batch_reads_ = 0, most_bytes_ = 1, alignment_ = 64;
   bool is_prepared_ = false;
 
   std::size_t slot_bytes_ = 0;
@@ -217,6 +242,7 @@ class block_reader {
   std::vector<slot> slots_;
   std::vector<std::size_t> idle_;
   std::vector<read_job*> jobs_;  ///< Those with reads yet to start.
+  std::size_t turn_ = 0;
   std::vector<queued_read> starting_;
   buffer<std::byte> buffers_;
   std::unique_ptr<read_queue> queue_;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "embshard/core/id_map.hpp"
+#include "embshard/detail/storage/session_scratch.hpp"
 #include "embshard/detail/storage/shard_files.hpp"
 
 namespace embshard::detail {
@@ -36,6 +37,9 @@ class file_session final : read_job {
     std::size_t previous;  ///< Of the same read.
   };
 
+  /// A hash table has up to three slots for each key.
+  static constexpr std::size_t bytes_per_part = sizeof(planned_read) + sizeof(part) + 4 * sizeof(std::size_t) + 1;
+
   [[nodiscard]] std::uint64_t row_of(std::size_t request) const;
 
   void plan(const open_run& run, std::size_t request, std::size_t which);
@@ -51,12 +55,13 @@ class file_session final : read_job {
   bool defers_queue_;
   std::size_t parts_per_row_;
   std::span<row_request> requests_;
-  std::size_t read_count_ = 0, hash_slots_ = 0;
-  buffer<planned_read> reads_;
-  buffer<std::size_t> last_parts_;  ///< By read.
-  buffer<part> parts_;
-  buffer<std::uint8_t> parts_left_;  ///< By request.
-  buffer<std::size_t> read_at_;      ///< A hash table from file and offset.
+  std::size_t read_count_ = 0, hash_slots_ = 0, most_requests_ = 0;
+  session_scratch scratch_;
+  planned_read* reads_ = nullptr;
+  std::size_t* last_parts_ = nullptr;  ///< By read.
+  part* parts_ = nullptr;
+  std::uint8_t* parts_left_ = nullptr;  ///< By request.
+  std::size_t* read_at_ = nullptr;      ///< A hash table from file and offset.
 };
 
 }  // namespace embshard::detail

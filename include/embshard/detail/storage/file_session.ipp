@@ -19,11 +19,7 @@ namespace embshard::detail {
 EMBSHARD_INLINE file_session::file_session(const shard_files& files, std::uint64_t rows, read_context& context)
     : files_(files),
       parts_per_row_(files.param_runs.empty() ? 1 : 2),
-      reads_(context.memory),
-      last_parts_(context.memory),
-      parts_(context.memory),
-      parts_left_(context.memory),
-      read_at_(context.memory) {
+      scratch_(context, parts_per_row_ * bytes_per_part) {
   read_context& shared = context.state.shared_queue != nullptr ? *context.state.shared_queue : context;
   if (shared.state.files == nullptr) shared.state.files = std::make_shared<block_reader>(shared);
   shared.state.make_queue = [](read_context& owner) { owner.state.files->prepare(); };
@@ -32,24 +28,30 @@ EMBSHARD_INLINE file_session::file_session(const shard_files& files, std::uint64
   reader_->expect(rows * parts_per_row_, files.largest_read, files.alignment, files.is_direct);
 }
 
-EMBSHARD_INLINE file_session::~file_session() { cancel(); }
+EMBSHARD_INLINE file_session::~file_session() {
+  cancel();
+  reader_->forget(files_.is_direct);
+}
 
 EMBSHARD_INLINE void file_session::reserve(std::size_t requests) {
-  if (requests > parts_left_.size()) reader_->expect_in_a_batch((requests - parts_left_.size()) * parts_per_row_);
+  if (requests > most_requests_)
+    reader_->expect_in_a_batch((requests - std::exchange(most_requests_, requests)) * parts_per_row_);
   if (!defers_queue_) reader_->prepare();
-  reads_.reserve(requests * parts_per_row_);
-  last_parts_.reserve(requests * parts_per_row_);
-  parts_.reserve(requests * parts_per_row_);
-  parts_left_.reserve(requests);
-  read_at_.reserve(hash_slots_for(requests * parts_per_row_));
 }
 
 EMBSHARD_INLINE void file_session::submit(std::span<row_request> requests) {
   reserve(requests.size());
+  const std::size_t parts = requests.size() * parts_per_row_;
+  scratch_arena& memory = scratch_.with_room_for(parts * bytes_per_part + session_scratch::overhead);
   requests_ = requests;
   read_count_ = 0;
-  hash_slots_ = hash_slots_for(requests.size() * parts_per_row_);
-  std::fill_n(read_at_.data(), hash_slots_, none);
+  hash_slots_ = hash_slots_for(parts);
+  reads_ = memory.take<planned_read>(parts);
+  last_parts_ = memory.take<std::size_t>(parts);
+  parts_ = memory.take<part>(parts);
+  parts_left_ = memory.take<std::uint8_t>(requests.size());
+  read_at_ = memory.take<std::size_t>(hash_slots_);
+  std::fill_n(read_at_, hash_slots_, none);
   for (std::size_t index = 0; index < requests.size(); ++index) {
     const std::uint64_t row = row_of(index);
     parts_left_[index] = 0;
@@ -59,7 +61,7 @@ EMBSHARD_INLINE void file_session::submit(std::span<row_request> requests) {
     if (params.shared.empty()) plan(params, index, 1);
     std::copy(params.shared.begin(), params.shared.end(), requests[index].destination + files_.size.codes);
   }
-  reader_->start(*this, {reads_.data(), read_count_});
+  reader_->start(*this, {reads_, read_count_});
 }
 
 EMBSHARD_INLINE bool file_session::advance(deadline limit) { return reader_->advance(*this, limit); }

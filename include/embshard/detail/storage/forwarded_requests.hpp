@@ -6,27 +6,30 @@
 #include <span>
 #include <utility>
 
-#include "embshard/core/memory.hpp"
 #include "embshard/detail/storage/any_session.hpp"
+#include "embshard/detail/storage/session_scratch.hpp"
 
 namespace embshard::detail {
 
 /// Keeps copies of the requests side by side, as a session needs them, and carries their states back.
 class forwarded_requests {
  public:
-  forwarded_requests(std::unique_ptr<any_session> session, std::pmr::memory_resource* memory)
-      : copies_(memory), originals_(memory), session_(std::move(session)) {}
+  forwarded_requests(std::unique_ptr<any_session> session, read_context& context)
+      : scratch_(context, sizeof(row_request) + sizeof(void*)), session_(std::move(session)) {}
 
   [[nodiscard]] any_session& session() const { return *session_; }
-  [[nodiscard]] std::span<const row_request> requests() const { return {copies_.data(), count_}; }
-
-  void reserve(std::size_t requests) {
-    copies_.reserve(requests);
-    originals_.reserve(requests);
-    session_->reserve(requests);
-  }
+  [[nodiscard]] std::span<const row_request> requests() const { return {copies_, count_}; }
 
   void clear() { count_ = reported_ = 0; }
+
+  /// Begins a batch of up to `most` requests.
+  void begin(std::size_t most) {
+    clear();
+    scratch_arena& memory =
+        scratch_.with_room_for(scratch_arena::bytes_for<row_request>(most) + scratch_arena::bytes_for<void*>(most));
+    copies_ = memory.take<row_request>(most);
+    originals_ = memory.take<row_request*>(most);
+  }
 
   /// Returns the copy.
   row_request& add(row_request& request) {
@@ -35,7 +38,7 @@ class forwarded_requests {
   }
 
   void submit() {
-    if (count_ != 0) ending_on_failure([&, this] { session_->submit({copies_.data(), count_}); });
+    if (count_ != 0) ending_on_failure([&, this] { session_->submit({copies_, count_}); });
   }
 
   bool advance(deadline limit) {
@@ -63,8 +66,9 @@ class forwarded_requests {
     }
   }
 
-  buffer<row_request> copies_;
-  buffer<row_request*> originals_;
+  session_scratch scratch_;
+  row_request* copies_ = nullptr;
+  row_request** originals_ = nullptr;
   std::size_t count_ = 0, reported_ = 0;
   std::unique_ptr<any_session> session_;
 };

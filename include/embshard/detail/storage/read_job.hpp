@@ -36,6 +36,7 @@ class read_job {
   std::span<const planned_read> reads_;
   std::size_t started_ = 0;
   std::size_t left_ = 0;
+  std::size_t turn_ = 0;  ///< Its place among the jobs that have reads yet to start.
   std::exception_ptr failure_;
 };
 

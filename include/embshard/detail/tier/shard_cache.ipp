@@ -23,9 +23,9 @@ template <class Cache>
 class host_cache_session final : public any_session {
  public:
   host_cache_session(Cache& cache, std::unique_ptr<any_session> slow, read_context& context)
-      : cache_(cache), reader_(cache), context_(context), misses_(std::move(slow), context.memory) {}
+      : cache_(cache), reader_(cache), context_(context), misses_(std::move(slow), context) {}
 
-  void reserve(std::size_t requests) override { misses_.reserve(requests); }
+  void reserve(std::size_t requests) override { misses_.session().reserve(requests); }
   [[nodiscard]] bool keeps_deadlines() const override { return misses_.session().keeps_deadlines(); }
 
   std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* refs) override {
@@ -51,7 +51,7 @@ class host_cache_session final : public any_session {
   void submit(std::span<row_request> requests) override {
     const bool is_borrowing = reader_.is_pinned();
     const row_size size = cache_.size();
-    misses_.clear();
+    misses_.begin(requests.size());
     reader_.pin();
     cache_.find(
         requests,

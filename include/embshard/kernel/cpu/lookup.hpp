@@ -18,7 +18,7 @@ template <precision P>
 lookup_result pool(const table_view<P>& table, const bag_batch& bags, pooling mode, host_output out,
                    const id_rules& rules = {}, const cpu_options& options = {}) {
   return detail::look_up(detail::kernels_for<P>(options.instructions), table.rows(), table.dim(), bags,
-                         detail::reduction_of(mode), out, rules, options.threads);
+                         detail::reduction_of(mode), out.matrix(), rules, options.threads);
 }
 
 /// Decodes the row of each id into `out`, which is `[ids, dim]`. Skipped ids give zeros. Errors as in `pool`.
@@ -26,7 +26,7 @@ template <precision P>
 lookup_result gather(const table_view<P>& table, index_span ids, host_output out, const id_rules& rules = {},
                      const cpu_options& options = {}) {
   return detail::look_up(detail::kernels_for<P>(options.instructions), table.rows(), table.dim(),
-                         bag_batch::fixed(ids, 1), detail::reduction::gather, out, rules, options.threads);
+                         bag_batch::fixed(ids, 1), detail::reduction::gather, out.matrix(), rules, options.threads);
 }
 
 /// Copies the row of each id into `out` as it is stored, for decoding elsewhere. `out` holds

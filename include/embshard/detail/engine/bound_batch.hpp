@@ -1,0 +1,374 @@
+// The bind step: gives each feature its bags, its weights and its place in the outputs.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/cpu/strip.hpp"
+#include "embshard/detail/cpu/tasks.hpp"
+#include "embshard/detail/engine/keyed_bags.hpp"
+#include "embshard/serving/output_layout.hpp"
+
+namespace embshard::detail {
+
+/// Which call a keyed batch is for.
+enum class keyed_call : std::uint8_t { pool, gather, lookup, warm };
+
+/// A table's only output counts as the pooled one.
+struct batch_outputs {
+  output_matrix pooled = {}, sequences = {};
+};
+
+class bound_batch {
+ public:
+  explicit bound_batch(std::pmr::memory_resource* memory)
+      : input_(memory), own_weights_(memory), spread_rows_(memory) {}
+
+  /// Serves `list` from now on. If it throws, it still serves the last.
+  void list(const feature_list& list, const reader_options& options, bool keeps_batches) {
+    const std::size_t count = list.features.size();
+    std::vector<binding> bindings(count);
+    std::vector<feature_bags> todo(count);
+    std::vector<std::size_t> position_weighted;
+    for (std::size_t i = 0; i < count; ++i) {
+      bindings[i].dim = static_cast<std::uint32_t>(list.features[i].loaded->dim);
+      if (!list.features[i].position_weights.empty()) position_weighted.push_back(i);
+    }
+    spreads_.reserve(list.is_table ? 0 : count);
+    input_.reserve(count, options.max_bags * count, !list.is_table, keeps_batches ? options.max_ids * count : 0);
+    own_weights_.reset(position_weighted.size() * scratch_arena::bytes_for<float>(options.max_ids));
+    list_ = &list;
+    bindings_ = std::move(bindings), todo_ = std::move(todo), position_weighted_ = std::move(position_weighted);
+    call_.reset();
+    is_bound_ = false;
+  }
+
+  void bind(const bag_batch& bags, reduction op) {
+    input_.take(checked_bags(bags, op));
+    bindings_[0] = {.key = 0, .dim = bindings_[0].dim, .op = op, .is_active = true, .takes_weights = true};
+    width_ = bindings_[0].dim;
+  }
+
+  /// For a table's prefetched bags, whose pooling comes only with their lookup.
+  void change_op(reduction op) {
+    if ((op == reduction::gather) != (bindings_[0].op == reduction::gather)) {
+      fail(errc::invalid_argument, op == reduction::gather ? "bags were prefetched, which take a pooling"
+                                                           : "ids were prefetched without bags, so they take a gather");
+    }
+    check_weights(all().weights().size(), all().ids().size(), op);
+    bindings_[0].op = op;
+  }
+
+  void bind(const keyed_batch& batch, keyed_call call) {
+    is_bound_ = false;
+    if (!call_) keys_.forget();
+    const std::optional<keyed_call> last = std::exchange(call_, std::nullopt);
+    if (keys_.match(batch, *list_) || last != call) choose(call, batch.keys.size());
+    call_ = call;
+    input_.take(batch, keys_);
+    is_bound_ = true;
+    for (std::size_t i = 0; needs_weights_ && batch.weights.empty() && i < bindings_.size(); ++i) {
+      if (bindings_[i].takes_weights && list_->features[i].is_weighted == true && positions_of(i).size() != 0)
+        fail(errc::invalid_argument, list_->features[i].describe(), "it is weighted, but the batch has no weights");
+    }
+    if (!position_weighted_.empty()) weigh_positions();
+  }
+
+  void keep() { input_.keep(); }
+
+  [[nodiscard]] const bag_batch& all() const { return input_.all(); }
+  [[nodiscard]] bool is_active(std::size_t i) const { return bindings_[i].is_active; }
+  [[nodiscard]] reduction op_of(std::size_t i) const { return bindings_[i].op; }
+  [[nodiscard]] index_range positions_of(std::size_t i) const {
+    const bag_range range = range_of(bindings_[i]);
+    return {range.begin.position, range.end.position};
+  }
+  [[nodiscard]] index_span ids_of(std::size_t i) const {
+    return all().ids().subspan(positions_of(i).begin, positions_of(i).size());
+  }
+
+  /// One feature's part of the batch, as a batch. Its offsets need not start at 0.
+  [[nodiscard]] bag_batch bags_of(std::size_t i) const {
+    if (list_->is_table) return all();
+    const bag_range range = range_of(bindings_[i]);
+    const float* first = weights_of(bindings_[i], range);
+    const std::span weights(first, first != nullptr ? range.ids() : 0);
+    if (op_of(i) == reduction::gather) return bag_batch::fixed(ids_of(i), 1);
+    if (all().grouped_by() == bag_batch::grouping::fixed) return bag_batch::fixed(ids_of(i), all().length(0), weights);
+    return {ids_of(i), all().bounds().subspan(range.begin.bag, range.bags() + 1), weights};
+  }
+
+  [[nodiscard]] std::optional<keyed_call> call() const { return call_; }
+
+  /// Both layouts are empty unless the last `bind` has succeeded.
+  void describe(model_layout& layout) const {
+    if (!is_bound_) return void(layout = {});
+    layout.pooled.blocks.resize(count_of(false));
+    layout.sequences.blocks.resize(count_of(true));
+    std::size_t blocks[2] = {};
+    const auto [pooled,
+                sequences] = for_each_output(width_, [&, this](std::size_t i, std::size_t offset, std::size_t stride) {
+      const binding& each = bindings_[i];
+      output_block& block = (each.is_sequence ? layout.sequences : layout.pooled).blocks[blocks[each.is_sequence]++];
+      block.name = list_->features[i].name;
+      block.dim = each.dim, block.rows = rows_of(each), block.offset = offset, block.stride = stride;
+    });
+    layout.pooled.size = pooled, layout.sequences.size = sequences;
+  }
+
+  /// Checks the outputs, and fills each feature's `todo`. Results that cannot go straight there go to scratch, for
+  /// `spread`: those of bags that samples share, and those of features that `is_summed_on_host`.
+  void place(batch_outputs out, function_ref<bool(std::size_t)> is_summed_on_host) {
+    const bool is_matrix = input_.is_rectangular() && width_ != 0;
+    std::pair<std::size_t, std::size_t> sizes{input_.samples() * width_, 0};
+    if (!is_matrix || has_sequences_) sizes = for_each_output(width_, [](auto... /*place*/) {});
+    out.pooled =
+        is_matrix ? checked_output(out.pooled, input_.samples(), width_) : checked(out.pooled, sizes.first, "pooled");
+    out.sequences = checked(out.sequences, sizes.second, "sequence");
+    space_ = out.pooled.space == memory_space::device ? memory_space::device : out.sequences.space;
+
+    // An output without values may be a null pointer, to which no offset can be added.
+    const std::size_t pooled_bytes = sizes.first == 0 ? 0 : size_of(out.pooled.type);
+    feature_bags* const todo = todo_.data();
+    for_each_output(out.pooled.stride, [&, this](std::size_t i, std::size_t offset, std::size_t stride) {
+      const binding& each = bindings_[i];
+      const bag_range range = range_of(each);
+      const output_matrix& to = each.is_sequence ? out.sequences : out.pooled;
+      std::byte* first = to.data + offset * (each.is_sequence ? size_of(to.type) : pooled_bytes);
+      todo[i] = {range, weights_of(each, range), first, stride, to.type, each.op};
+    });
+    spreads_.clear();
+    if (input_.has_shared_bags() || space_ == memory_space::device) divert(is_summed_on_host);
+  }
+
+  /// What is left to reduce of a feature, after `place`.
+  [[nodiscard]] feature_bags& todo(std::size_t i) { return todo_[i]; }
+  [[nodiscard]] memory_space space() const { return space_; }
+
+  /// Where a backend writes a feature's results, after `place`.
+  [[nodiscard]] output_matrix output_of(std::size_t i) const {
+    const auto next =
+        std::partition_point(spreads_.begin(), spreads_.end(), [&](const auto& each) { return each.feature < i; });
+    const bool is_diverted = next != spreads_.end() && next->feature == i;
+    return {todo_[i].out, 0, todo_[i].out_stride, todo_[i].out_type, is_diverted ? memory_space::host : space_};
+  }
+
+  /// Gives each sample its results from the scratch. `upload(feature, rows, count, out)` is for outputs on a device.
+  template <class Upload>
+  void spread(executor_ref threads, Upload upload) {
+    if (spreads_.empty()) return;
+    if (space_ == memory_space::host) return spread_on_host(threads);
+    for (const spread_rows& each : spreads_) {
+      for (std::size_t row = 0; row < each.rows; ++row)
+        std::memcpy(uploaded_ + row * each.bytes, each.source_of(row), each.bytes);
+      if (each.rows != 0) upload(each.feature, uploaded_, each.rows, each.out);
+    }
+  }
+
+ private:
+  struct binding {
+    std::size_t key = 0;
+    const float* own_weights = nullptr;
+    std::uint32_t dim = 0;
+    reduction op = reduction::sum;
+    bool is_active = false, is_sequence = false, takes_weights = false;
+  };
+
+  struct spread_rows {
+    std::size_t feature, bags, rows, bytes;
+    const std::byte* results;
+    index_span inverse;
+    output_matrix out;
+
+    [[nodiscard]] const std::byte* source_of(std::size_t row) const {
+      return results + bytes * (inverse.size() != 0 ? static_cast<std::size_t>(inverse[row]) : bags == 1 ? 0 : row);
+    }
+  };
+
+  /// Where all features are of one kind, `pool` and `gather` take them all, whichever kind that is.
+  [[gnu::cold]] void choose(keyed_call call, std::size_t keys) {
+    const std::vector<feature>& features = list_->features;
+    const auto is_other_kind = [&](const feature& each) { return each.is_sequence != features[0].is_sequence; };
+    const bool is_mixed = std::any_of(features.begin(), features.end(), is_other_kind);
+    width_ = 0, has_sequences_ = needs_weights_ = false;
+    for (std::size_t i = 0; i < features.size(); ++i) {
+      const feature& each = features[i];
+      const bool is_sequence = call == keyed_call::lookup ? each.is_sequence : call != keyed_call::pool;
+      const bool has_key = keys_.key_of(i) != key_matcher::none;
+      const bool is_active = call == keyed_call::warm ? has_key : !is_mixed || is_sequence == each.is_sequence;
+      if (is_active && !has_key) fail(errc::not_found, "the batch has no key '", each.key, "' among its ", keys);
+      const bool takes_weights =
+          is_active && !is_sequence && each.mode != max && each.is_weighted != false && each.position_weights.empty();
+      bindings_[i] = {
+          keys_.key_of(i), nullptr,     bindings_[i].dim, is_sequence ? reduction::gather : reduction_of(each.mode),
+          is_active,       is_sequence, takes_weights};
+      todo_[i] = {};
+      width_ += is_active && !is_sequence ? bindings_[i].dim : 0;
+      has_sequences_ |= is_active && is_sequence;
+      needs_weights_ |= takes_weights && each.is_weighted == true;
+    }
+  }
+
+  void weigh_positions() {
+    std::size_t bytes = 0;
+    for (const std::size_t i : position_weighted_) bytes += scratch_arena::bytes_for<float>(positions_of(i).size());
+    own_weights_.reset(bytes);
+    for (const std::size_t i : position_weighted_) {
+      if (op_of(i) == reduction::gather) continue;
+      const std::vector<float>& weights = list_->features[i].position_weights;
+      const bag_range range = range_of(bindings_[i]);
+      auto* next = own_weights_.take<float>(range.ids());
+      bindings_[i].own_weights = next;
+      for (std::size_t bag = range.begin.bag; bag < range.end.bag; ++bag) {
+        if (all().length(bag) > weights.size()) {
+          fail(errc::bad_offsets, list_->features[i].describe(), "bag ", bag - range.begin.bag, " has ",
+               all().length(bag), " ids, but there are only ", weights.size(), " position weights");
+        }
+        next = std::copy_n(weights.begin(), all().length(bag), next);
+      }
+    }
+  }
+
+  [[nodiscard]] bag_range range_of(const binding& each) const {
+    if (!each.is_active) return {};
+    const bag_cursor begin = input_.starts()[each.key], end = input_.starts()[each.key + 1];
+    return each.is_sequence ? bag_range{{begin.position, begin.position}, {end.position, end.position}}
+                            : bag_range{begin, end};
+  }
+
+  [[nodiscard]] const float* weights_of(const binding& each, const bag_range& range) const {
+    return each.takes_weights && !all().weights().empty() ? all().weights().data() + range.begin.position
+                                                          : each.own_weights;
+  }
+
+  [[nodiscard]] std::size_t rows_of(const binding& each) const {
+    return !each.is_sequence && input_.is_rectangular() ? input_.samples() : range_of(each).bags();
+  }
+
+  [[nodiscard]] std::size_t count_of(bool is_sequence) const {
+    return static_cast<std::size_t>(std::count_if(bindings_.begin(), bindings_.end(), [&](const binding& each) {
+      return each.is_active && each.is_sequence == is_sequence;
+    }));
+  }
+
+  /// Calls `visit(feature, offset, stride)` for each that is served, and returns the sizes of the two outputs.
+  template <class Visit>
+  std::pair<std::size_t, std::size_t> for_each_output(std::size_t matrix_stride, Visit visit) const {
+    const bool is_matrix = input_.is_rectangular();
+    std::size_t pooled = 0, sequences = 0, i = 0;
+    for (const binding& each : bindings_) {
+      if (each.is_active && is_matrix && !each.is_sequence) [[likely]] {
+        visit(i, std::exchange(pooled, pooled + each.dim), matrix_stride);
+      } else if (each.is_active) {
+        std::size_t& size = each.is_sequence ? sequences : pooled;
+        visit(i, std::exchange(size, size + range_of(each).bags() * each.dim), std::size_t{each.dim});
+      }
+      ++i;
+    }
+    return {is_matrix ? input_.samples() * pooled : pooled, sequences};
+  }
+
+  static output_matrix checked(const output_matrix& out, std::size_t size, const char* kind) {
+    if (out.stride != 0) fail(errc::invalid_argument, "an output that is not one matrix takes no stride");
+    if (out.size != size)
+      fail(errc::size_mismatch, "the ", kind, " output holds ", out.size, " values, but the batch needs ", size);
+    return out;
+  }
+
+  void divert(function_ref<bool(std::size_t)> is_summed_on_host) {
+    std::size_t bytes = 0, widest = 0;
+    for (std::size_t i = 0; i < bindings_.size(); ++i) {
+      const binding& each = bindings_[i];
+      if (!each.is_active || each.op == reduction::gather) continue;
+      const feature_bags& bags = todo_[i];
+      const index_span inverse = input_.inverse_of(each.key);
+      if (inverse.size() == 0 && bags.range.bags() == rows_of(each) &&
+          !(space_ == memory_space::device && is_summed_on_host(i)))
+        continue;
+      const std::size_t row_bytes = each.dim * size_of(bags.out_type);
+      spreads_.push_back({i,
+                          bags.range.bags(),
+                          rows_of(each),
+                          row_bytes,
+                          nullptr,
+                          inverse,
+                          {bags.out, 0, bags.out_stride, bags.out_type, space_}});
+      bytes += bags.range.bags() * row_bytes;
+      widest = std::max(widest, space_ == memory_space::device ? rows_of(each) * row_bytes : 0);
+    }
+    spread_rows_.reset(scratch_arena::bytes_for<std::byte>(bytes) + scratch_arena::bytes_for<std::byte>(widest));
+    auto* next = spread_rows_.take<std::byte>(bytes);
+    uploaded_ = spread_rows_.take<std::byte>(widest);
+    for (spread_rows& each : spreads_) {
+      each.results = todo_[each.feature].out = std::exchange(next, next + each.bags * each.bytes);
+      todo_[each.feature].out_stride = bindings_[each.feature].dim;
+    }
+  }
+
+  void spread_on_host(executor_ref threads) {
+    // Shared features that are neighbours in the output take one copy.
+    std::size_t count = 0, bytes = 0;
+    for (const spread_rows& each : spreads_) {
+      spread_rows* last = count != 0 ? &spreads_[count - 1] : nullptr;
+      const bool joins =
+          last != nullptr && last->bags == 1 && each.bags == 1 && last->out.data + last->bytes == each.out.data;
+      bytes += each.bytes;
+      joins ? void(last->bytes += each.bytes) : void(spreads_[count++] = each);
+    }
+    const std::size_t samples = input_.samples(), tasks = task_count(samples, bytes / sizeof(float), threads);
+    threads.run(tasks, [&, this](std::size_t task) {
+      for (std::size_t row = samples * task / tasks; row < samples * (task + 1) / tasks; ++row) {
+        for (const spread_rows& each : std::span(spreads_).first(count))
+          std::memcpy(each.out.at(row, 0), each.source_of(row), each.bytes);
+      }
+    });
+  }
+
+  const feature_list* list_ = nullptr;
+  key_matcher keys_;
+  keyed_bags input_;
+  std::optional<keyed_call> call_;  ///< That the bindings are for.
+  std::vector<binding> bindings_;
+  std::vector<feature_bags> todo_;
+  std::size_t width_ = 0;  ///< Of the pooled features together.
+  bool is_bound_ = false, has_sequences_ = false, needs_weights_ = false;
+  std::vector<std::size_t> position_weighted_;
+  scratch_arena own_weights_;
+
+  memory_space space_ = memory_space::host;
+  std::vector<spread_rows> spreads_;
+  scratch_arena spread_rows_;
+  std::byte* uploaded_ = nullptr;
+};
+
+/// A layout has a name for each feature, and writing those would take longer than a small lookup. So it is written only
+/// when it is asked for.
+class lazy_layout {
+ public:
+  explicit lazy_layout(const bound_batch& batch) : source_(&batch) {}
+
+  /// For a batch that stays.
+  void follow(const bound_batch& batch) { source_ = &batch; }
+  void copy_from(const bound_batch& batch) { follow(batch), get(); }
+
+  const model_layout& get() {
+    if (source_ == nullptr) return layout_;
+    source_->describe(layout_);
+    is_gather_ = std::exchange(source_, nullptr)->call() == keyed_call::gather;
+    return layout_;
+  }
+  const output_layout& main_output() { return get(), is_gather_ ? layout_.sequences : layout_.pooled; }
+
+ private:
+  const bound_batch* source_;
+  model_layout layout_;
+  bool is_gather_ = false;
+};
+
+}  // namespace embshard::detail

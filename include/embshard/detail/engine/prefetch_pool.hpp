@@ -1,0 +1,56 @@
+// A reader's idle prefetches. It has as many as were ever pending at once.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/engine/staged_batch.hpp"
+
+namespace embshard::detail {
+
+/// Each has a queue and scratch of its own, so that it depends on no reader. Any thread may give one back.
+class prefetch_pool {
+ public:
+  prefetch_pool(shared_features list, const reader_options& options, std::shared_ptr<version_registry> registry)
+      : options_{.reader = options, .is_prefetch = true}, registry_(std::move(registry)), list_(std::move(list)) {}
+
+  std::unique_ptr<staged_batch> take() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) {
+      idle_.reserve(++made_);
+      auto batch = std::make_unique<staged_batch>(list_, options_);
+      if (registry_ != nullptr) batch->pin.emplace(registry_);
+      return batch;
+    }
+    std::unique_ptr<staged_batch> batch = std::move(idle_.back());
+    idle_.pop_back();
+    return batch;
+  }
+
+  /// One that was pending across a move is dropped, since it would keep the old shards alive.
+  void give_back(std::unique_ptr<staged_batch> batch) noexcept {
+    batch->finish();
+    if (batch->pin) batch->pin->release();
+    const std::scoped_lock lock(mutex_);
+    if (batch->model().list() == list_) idle_.push_back(std::move(batch));
+  }
+
+  void rebind(const shared_features& list) {
+    const std::scoped_lock lock(mutex_);
+    list_ = list;
+    for (const std::unique_ptr<staged_batch>& batch : idle_) batch->rebind(list);
+  }
+
+ private:
+  staging_options options_;
+  std::shared_ptr<version_registry> registry_;
+  std::mutex mutex_;
+  shared_features list_;
+  std::size_t made_ = 0;
+  std::vector<std::unique_ptr<staged_batch>> idle_;
+};
+
+}  // namespace embshard::detail

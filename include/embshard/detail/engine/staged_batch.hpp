@@ -1,0 +1,436 @@
+// A batch on its way through a list of features: bound, staged and then reduced. A reader has one for its own calls,
+// and each prefetch is another.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/cpu/copy_rows.hpp"
+#include "embshard/detail/cpu/reduce.hpp"
+#include "embshard/detail/engine/bound_batch.hpp"
+#include "embshard/detail/engine/open_model.hpp"
+
+namespace embshard::detail {
+
+class staged_batch {
+ public:
+  staged_batch(const shared_features& list, const staging_options& options)
+      : model_(*list, options), bound_(model_.context().memory) {
+    rebind(list);
+  }
+  staged_batch(const staged_batch&) = delete;
+  staged_batch& operator=(const staged_batch&) = delete;
+  ~staged_batch() { finish(); }
+
+  [[nodiscard]] open_model& model() { return model_; }
+  [[nodiscard]] const open_model& model() const { return model_; }
+  [[nodiscard]] bound_batch& bound() { return bound_; }
+
+  /// Serves `list` from now on. It keeps its queue, its scratch, and the features whose tables have not changed.
+  [[gnu::cold]] void rebind(const shared_features& list) {
+    open_model::draft next = model_.prepare(list);
+    due_.reserve(next.strips.size());
+    bound_.list(*list, model_.options().reader, model_.options().is_prefetch);
+    model_.commit(std::move(next), [&, this](std::size_t i) { return &bound_.todo(i); });
+    rules_are_for_.reset();
+    version_serial = 0;
+    model_.reserve_for_largest_batch();
+  }
+
+  /// For a live model. `changes_of(table)` is what a version adds to the shards, and must stay valid while it is used.
+  void use_changes(function_ref<const table_changes*(std::size_t)> changes_of) {
+    for (std::size_t i = 0; i < model_.size(); ++i) model_[i].changes = changes_of(model_.listed(i).table);
+    rules_are_for_.reset();
+  }
+
+  void bind(const bag_batch& bags, reduction op, const id_rules& rules) {
+    bound_.bind(bags, op);
+    model_[0].use_rules(rules, op != reduction::gather, saw_bad_id_);
+  }
+
+  void bind(const keyed_batch& batch, keyed_call call) {
+    bound_.bind(batch, call);
+    if (rules_are_for_ == call) return;
+    rules_are_for_.reset();
+    for (std::size_t i = 0; i < model_.size(); ++i)
+      of_feature(i, [&, this] {
+        model_[i].use_rules(model_.listed(i).rules, bound_.op_of(i) != reduction::gather, saw_bad_id_);
+      });
+    rules_are_for_ = call;
+  }
+
+  /// Resolves the ids that need it, probes the caches, and starts all reads.
+  void stage() {
+    stage_window({0, ~std::size_t{0}}, !model_.options().is_prefetch);
+    for (const std::size_t i : model_.with_backends()) {
+      if (is_summed_by_owners(i))
+        of_feature(i, [&, this] { model_[i].owners->start(bound_.bags_of(i), model_[i].resolver, model_[i].changes); });
+    }
+  }
+
+  /// Stages a batch that outlasts the call, and throws for a bad id now.
+  void prefetch() {
+    bound_.keep();
+    for (std::size_t i = 0; i < model_.size(); ++i) {
+      model_[i].meter.count_hits();
+      if (check_ids(i) == 0) model_[i].resolver.forget_bad_ids();
+    }
+    stage();
+  }
+
+  /// Takes in reads until `limit`, and returns whether all have ended. A failure is kept for `reduce`.
+  bool wait(deadline limit) {
+    bool is_ready = true;
+    try {
+      for (const std::size_t i : model_.with_staging()) {
+        if (!failure_ && model_[i].is_staged)
+          is_ready &= of_feature(i, [&, this] { return model_[i].fetcher->wait(limit); });
+      }
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+    return is_ready || failure_;
+  }
+
+  /// Fills the outputs. `reducer` lends its GPUs and its meters; it is this one's model, or one of the same features.
+  lookup_result reduce(const batch_outputs& out, const miss_rules& misses, open_model& reducer, executor_ref threads) {
+    if (failure_) std::rethrow_exception(failure_);
+    bound_.place(out, [this](std::size_t i) { return is_summed_by_owners(i); });
+    begin(misses);
+    model_.context().threads = threads;
+    if (bound_.space() == memory_space::device) {
+      for (std::size_t i = 0; i < model_.size(); ++i) {
+        if (bound_.is_active(i)) of_feature(i, [&] { return &reducer.gpu_of(i); });
+      }
+    }
+    for (const std::size_t i : reducer.with_backends()) {
+      if (bound_.is_active(i)) of_feature(i, [&, this] { reduce_elsewhere(i, misses_of(i, misses), reducer); });
+    }
+    due_.assign(model_.unstaged_strips().begin(), model_.unstaged_strips().end());
+    for (const std::size_t i : model_.with_staging())
+      of_feature(i, [&, this] { reduce_as_rows_come(i, misses_of(i, misses), reducer, threads); });
+    reduce_due(threads);
+    bound_.spread(threads,
+                  [&](std::size_t i, auto... rows) { of_feature(i, [&] { reducer.gpu_of(i).upload(rows...); }); });
+    return report(reducer);
+  }
+
+  /// A table's gather of rows that stay encoded, whole.
+  lookup_result copy(index_span ids, std::span<std::byte> out, row_layout layout, const id_rules& rules,
+                     const miss_rules& misses) {
+    return run(&model_, [&, this] {
+      open_feature& only = model_[0];
+      const snapshot& table = *only.table;
+      bind(bag_batch::fixed(ids, 1), reduction::gather, rules);
+      const row_slots slots = checked_slots(out, layout, table.format.size(table.dim), ids.size());
+      begin(misses);
+      stage();
+      if (only.gpu != nullptr) note(0, only.gpu->copy(ids, slots, only.terms(misses)), model_);
+      if (only.is_staged) only.fetcher->collect(ids.size(), misses), note(0, only.fetcher->result(), model_);
+      const band* columns = table.bands.data();
+      for (const strip& each : only.strips) {
+        if (each.column_in_band != 0) continue;
+        copy_band(ids, slots, each, table.format.code_bytes(each.column), columns++->size, model_.context().threads);
+      }
+      return report(model_);
+    });
+  }
+
+  /// Stages a table's batch on its GPU, where it stays for `decode`.
+  lookup_result fetch(cuda_stream stream) {
+    note(0, model_.gpu_of(0).fetch(bound_.all(), model_[0].terms(), stream), model_);
+    return report(model_);
+  }
+
+  /// Reads the rows of a bound batch into the caches, a few thousand of each feature at a time.
+  lookup_result warm(deadline limit) {
+    const warming_scope warming(model_.context());
+    const miss_rules misses{.until = limit, .late = on_miss::fill};
+    const std::size_t step = model_.options().reader.max_ids != 0 ? model_.options().reader.max_ids : 4096;
+    std::size_t longest = 0;
+    for (std::size_t i = 0; i < model_.size(); ++i) {
+      total_.bad_ids += check_ids(i);
+      longest = std::max(longest, bound_.ids_of(i).size());
+    }
+    for (index_range window{0, step}; window.begin < longest; window = {window.end, window.end + step}) {
+      const bool is_late = has_passed(limit);
+      if (!is_late) stage_window(window, false);
+      for (std::size_t i = 0; i < model_.size(); ++i) {
+        open_feature& each = model_[i];
+        const index_span ids = ids_within(i, window);
+        if (ids.size() == 0 || (each.gpu == nullptr && !each.table->has_storage())) continue;
+        add_to(total_, is_late ? lookup_result{.missing = ids.size()} : of_feature(i, [&] {
+                 if (each.gpu != nullptr) return each.gpu->warm(ids, each.terms(misses));
+                 each.fetcher->collect(ids.size(), misses);
+                 return each.fetcher->result();
+               }));
+      }
+      finish_fetchers();
+    }
+    return total_;
+  }
+
+  /// Ends the batch, however far it has got.
+  void finish() noexcept {
+    finish_fetchers();
+    for (const std::size_t i : model_.with_backends()) {
+      if (model_[i].owners != nullptr) model_[i].owners->cancel();
+    }
+    for (std::size_t i = 0; saw_bad_id_.is_raised() && i < model_.size(); ++i) model_[i].resolver.forget_bad_ids();
+    saw_bad_id_ = {}, total_ = {}, culprit_.reset();
+    if (failure_) failure_ = nullptr;
+    if (model_.options().is_prefetch) model_.context().threads = {};
+  }
+
+  /// Runs the steps of a call, and then ends the batch. Errors name the table, and with a `reducer` the call is counted
+  /// in its statistics.
+  template <class Steps>
+  lookup_result run(open_model* reducer, Steps steps) {
+    const finisher guard{*this};
+    if (reducer == nullptr || reducer->options().reader.stats == nullptr) return named(steps);
+    const timed_range range(*reducer->options().reader.stats, model_.name());
+    try {
+      const lookup_result result = named(steps);
+      count_call(*reducer, range.nanoseconds());
+      return result;
+    } catch (...) {
+      count_call(*reducer, range.nanoseconds());
+      count_error(*reducer);
+      throw;
+    }
+  }
+
+  /// A table's lookup, whole.
+  lookup_result look_up(const bag_batch& bags, reduction op, const output_matrix& out, const id_rules& rules,
+                        const miss_rules& misses) {
+    return run(&model_, [&, this] {
+      bind(bags, op, rules);
+      stage();
+      return reduce({out}, misses, model_, model_.context().threads);
+    });
+  }
+
+  /// A collection's lookup, whole. `between` runs once all reads have been asked for, before any is waited for.
+  template <class Between>
+  lookup_result look_up(const keyed_batch& batch, keyed_call call, const batch_outputs& out, const miss_rules& misses,
+                        Between between) {
+    return run(&model_, [&, this] {
+      bind(batch, call);
+      stage();
+      between();
+      return reduce(out, misses, model_, model_.context().threads);
+    });
+  }
+
+  /// A collection's features name themselves, in `of_feature`.
+  template <class Work>
+  auto named(Work work) const -> decltype(work()) {
+    return model_.list()->is_table ? naming_table(model_.name(), work) : work();
+  }
+
+  /// For the exception being handled. One that belongs to no feature counts for all.
+  void count_error(open_model& reducer) {
+    for (std::size_t i = 0; i < model_.size(); ++i) {
+      if (culprit_.value_or(i) == i) meter_of(i, reducer).count_error();
+    }
+  }
+
+  std::optional<version_pin> pin;  ///< Of a live model: holds the version that the batch reads.
+  std::uint64_t version = 0, version_serial = 0;
+
+ private:
+  /// Ids and bags that are pooled between two looks at the drive: some tens of microseconds, so that its queue lasts.
+  static constexpr std::size_t block_work = 2048;
+  /// A cache probe costs as much as reducing this many columns.
+  static constexpr std::size_t probe_columns = 64;
+
+  struct finisher {
+    staged_batch& batch;
+    ~finisher() { batch.finish(); }
+  };
+
+  template <class Work>
+  auto of_feature(std::size_t i, Work work) -> decltype(work()) {
+    try {
+      return work();
+    } catch (const error& cause) {
+      culprit_ = i;
+      if (model_.list()->is_table) throw;
+      fail(cause.code(), model_.listed(i).describe(), cause.what());
+    }
+  }
+
+  [[nodiscard]] bool is_summed_by_owners(std::size_t i) const {
+    return model_[i].owners != nullptr && bound_.is_active(i) && bound_.op_of(i) != reduction::gather;
+  }
+
+  [[nodiscard]] index_span ids_within(std::size_t i, index_range window) const {
+    const index_span ids = bound_.ids_of(i);
+    const std::size_t first = std::min(window.begin, ids.size());
+    return ids.subspan(first, std::min(window.end, ids.size()) - first);
+  }
+
+  std::size_t check_ids(std::size_t i) {
+    model_[i].resolver.note_bad_id();
+    return of_feature(i, [&, this] { return model_[i].resolver.report_bad_ids(bound_.ids_of(i)); });
+  }
+
+  void stage_window(index_range window, bool borrows) {
+    if (model_.with_staging().empty()) return;
+    std::size_t bytes = 0, ids = 0;
+    for (const std::size_t i : model_.with_staging()) {
+      open_feature& each = model_[i];
+      const index_span own = ids_within(i, window);
+      // Where nothing has to be fetched and the rows are evenly spaced, they are read as on the cpu tier.
+      const std::optional<host_rows> dense =
+          borrows && each.table->ids == nullptr ? each.fetcher->dense_view_for(own) : std::nullopt;
+      each.aim_strips(dense);
+      each.is_staged = !dense && bound_.is_active(i) && !is_summed_by_owners(i);
+      if (each.is_staged) bytes += of_feature(i, [&] { return each.fetcher->reserve(own.size()); }), ids += own.size();
+    }
+    model_.scratch().reset(bytes);
+    for_each_staged([&, this](std::size_t i, row_fetcher& rows) {
+      rows.start(ids_within(i, window), bound_.positions_of(i).begin, borrows);
+    });
+
+    // A task probes the pieces that start within its part of the ids.
+    const executor_ref threads = model_.options().reader.cpu.threads;
+    const std::size_t tasks = task_count(ids, probe_columns, threads);
+    threads.run(tasks, [&, this](std::size_t task) {
+      const index_range own{ids * task / tasks, ids * (task + 1) / tasks};
+      std::size_t start = 0;
+      for_each_staged([&, this](std::size_t i, row_fetcher& rows) {
+        for (std::size_t piece = 0; piece < rows.pieces(); ++piece) {
+          if (own.contains(start + piece * band_fetcher::piece_ids)) rows.probe(piece);
+        }
+        start += ids_within(i, window).size();
+      });
+    });
+    for_each_staged([&, this](std::size_t i, row_fetcher& rows) { of_feature(i, [&] { rows.ask(); }); });
+  }
+
+  template <class Work>
+  void for_each_staged(Work work) {
+    for (const std::size_t i : model_.with_staging()) {
+      if (model_[i].is_staged) work(i, *model_[i].fetcher);
+    }
+  }
+
+  void finish_fetchers() noexcept {
+    for_each_staged([this](std::size_t i, row_fetcher& rows) { rows.finish(), model_[i].is_staged = false; });
+  }
+
+  void begin(const miss_rules& misses) const {
+    const bool is_table = model_.list()->is_table;
+    if (!is_table && !misses.default_row.empty())
+      fail(errc::invalid_argument, "a collection takes its default rows from its tables");
+    begin_misses(misses, bound_.all().ids().size(), is_table ? model_[0].table->dim : 0);
+  }
+
+  [[nodiscard]] miss_rules misses_of(std::size_t i, miss_rules misses) const {
+    if (!model_.list()->is_table) misses.default_row = model_.listed(i).default_row;
+    if (!misses.mask.empty())
+      misses.mask = misses.mask.subspan(bound_.positions_of(i).begin, bound_.positions_of(i).size());
+    return misses;
+  }
+
+  /// On a GPU, or at the owners of the shards.
+  void reduce_elsewhere(std::size_t i, const miss_rules& misses, open_model& reducer) {
+    open_feature& each = model_[i];
+    if (is_summed_by_owners(i)) {
+      if (misses.until != no_deadline || !misses.mask.empty())
+        fail(errc::unsupported, "pooling at the owner takes no deadline and gives no miss mask");
+      note(i,
+           each.owners->finish(bound_.bags_of(i), bound_.op_of(i), each.resolver, misses.absent, bound_.output_of(i)),
+           reducer);
+    } else if (reducer[i].gpu != nullptr) {
+      fetch_terms terms = each.terms(misses);
+      // What was read for another copy of the table is of no use.
+      if (each.is_staged && each.table == reducer[i].table && each.table->has_storage())
+        terms.prefetched = &*each.fetcher;
+      note(i, reducer[i].gpu->run(bound_.bags_of(i), bound_.op_of(i), bound_.output_of(i), terms), reducer);
+    } else {
+      return;
+    }
+    bound_.todo(i).range = {};
+  }
+
+  /// Strips gather in `due_` for as long as their rows are there. They are reduced before any wait, and while later
+  /// reads are in flight.
+  void reduce_as_rows_come(std::size_t i, const miss_rules& misses, open_model& reducer, executor_ref threads) {
+    open_feature& each = model_[i];
+    feature_bags& todo = bound_.todo(i);
+    if (bound_.is_active(i)) each.fetcher->check_deadline(misses.until);
+    if (todo.range.bags() == 0) return;
+    const bag_batch bags = todo.op == reduction::gather ? bag_batch::fixed(bound_.all().ids(), 1) : bound_.all();
+    const bag_cursor end = todo.range.end;
+    const std::size_t first = todo.range.begin.position, ids = todo.range.ids();
+    while (true) {
+      if (each.is_staged && (due_.empty() || !each.fetcher->poll(misses))) {
+        reduce_due(threads);
+        const bag_cursor next =
+            seek(bags, todo.range.begin, std::min(todo.range.begin.work() + block_work, end.work()));
+        if (each.fetcher->collect(next.position - first, misses) != ids) todo.range.end = next;
+      }
+      for (const strip& columns : each.strips) due_.push_back(&columns);
+      if (todo.range.end.bag == end.bag) break;
+      reduce_due(threads);
+      todo.skip_to(std::exchange(todo.range.end, end));
+    }
+    if (each.is_staged) note(i, each.fetcher->result(), reducer);
+  }
+
+  void reduce_due(executor_ref threads) {
+    detail::reduce(bound_.all(), due_, threads);
+    due_.clear();
+  }
+
+  /// That of the reducer, unless it reads another copy of the table.
+  lookup_meter& meter_of(std::size_t i, open_model& reducer) {
+    return (reducer[i].table == model_[i].table || reducer[i].gpu != nullptr ? reducer : model_)[i].meter;
+  }
+
+  void note(std::size_t i, const lookup_result& found, open_model& reducer) {
+    add_to(total_, found);
+    meter_of(i, reducer).count_found(found);
+  }
+
+  /// Counts the bad ids, or throws for the first.
+  lookup_result report(open_model& reducer) {
+    for (std::size_t i = 0; saw_bad_id_.is_raised() && i < model_.size(); ++i)
+      note(i, {.bad_ids = of_feature(i, [&, this] { return model_[i].resolver.report_bad_ids(bound_.ids_of(i)); })},
+           reducer);
+    for (std::size_t i = 0; reducer.options().reader.stats != nullptr && i < model_.size(); ++i) {
+      lookup_meter& meter = meter_of(i, reducer);
+      if (&meter != &model_[i].meter && reducer[i].table == model_[i].table) meter.take_misses_of(model_[i].meter);
+      meter.count_ids(bound_.ids_of(i), model_[i].resolver);
+    }
+    return total_;
+  }
+
+  void count_call(open_model& reducer, std::uint64_t nanoseconds) {
+    for (std::size_t i = 0; i < model_.size(); ++i) {
+      if (bound_.is_active(i) || model_.list()->is_table) meter_of(i, reducer).count_call(nanoseconds);
+    }
+  }
+
+  open_model model_;
+  bound_batch bound_;
+  std::optional<keyed_call> rules_are_for_;
+  std::vector<const strip*> due_;
+
+  // Of the batch under way:
+  shared_flag saw_bad_id_;
+  lookup_result total_;
+  std::exception_ptr failure_;
+  std::optional<std::size_t> culprit_;  ///< The feature that has failed.
+};
+
+}  // namespace embshard::detail
