@@ -14,6 +14,7 @@
 #include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/detail/engine/owner_pooling.hpp"
 #include "embshard/detail/live/reloader.hpp"
+#include "embshard/detail/load/model.hpp"
 #include "embshard/live/live_collection.hpp"
 
 namespace embshard {

@@ -9,6 +9,7 @@
 
 #include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/detail/engine/owner_pooling.hpp"
+#include "embshard/detail/load/model.hpp"
 #include "embshard/serving/collection.hpp"
 
 namespace embshard {

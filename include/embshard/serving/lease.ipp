@@ -20,7 +20,7 @@ EMBSHARD_INLINE std::uint64_t lease::id_count() const {
   return table_->ids != nullptr ? table_->ids->buckets.id_count : rows();
 }
 
-EMBSHARD_INLINE bool lease::is_virtual() const { return table_->ids != nullptr || table_->is_remote_and_virtual; }
+EMBSHARD_INLINE bool lease::is_virtual() const { return table_->is_virtual(); }
 
 EMBSHARD_INLINE std::size_t lease::dim() const { return table_->dim; }
 

@@ -57,6 +57,8 @@ class bag_list {
       if (op == list_op::weighted_sum) std::copy_n(columns.bags->weights_from(position), count, weights_ + positions_);
       if (positions_ < settings_.lookahead)
         warm_up(columns, resolved_rows(refs_ + positions_, 0), std::min(count, settings_.lookahead - positions_));
+      if (run.bags > 1 && run.out_stride >= cpu_tuning::far_out_stride && is_short(columns, run))
+        prefetch_output(columns, run);
       runs_[run_count_++] = run;
       positions_ += count;
     }
@@ -69,7 +71,8 @@ class bag_list {
     for (std::size_t i = 0; i < pass_count_; ++i) {
       const pass& next = passes_[i];
       const std::size_t end_run = i + 1 < pass_count_ ? passes_[i + 1].first_run : run_count_;
-      tile_job job = job_for(next.op, {runs_ + next.first_run, runs_ + end_run}, lengths_ + next.first_bag);
+      tile_job job =
+          job_for(*next.columns, next.op, {runs_ + next.first_run, runs_ + end_run}, lengths_ + next.first_bag);
       job.refs = refs_ + next.first_position;
       job.weights = weights_ + next.first_position;
       job.prefetch_end = prefetch_end - std::min<std::size_t>(prefetch_end, next.first_position);
@@ -93,30 +96,41 @@ class bag_list {
     list_op op;
   };
 
+  static bool is_short(const strip& columns, const bag_run& run) {
+    return run.bags * columns.columns <= cpu_tuning::short_run_values;
+  }
+
+  static void prefetch_output(const strip& columns, const bag_run& run) {
+    for (std::size_t bag = 0; bag < run.bags; ++bag) {
+      for (std::size_t column = 0; column < columns.columns; column += 64 / sizeof(float))
+        prefetch_line(address_of(run.out + bag * run.out_stride + column));
+    }
+  }
+
   void start_pass(const strip& columns, list_op op, std::uint64_t key) {
     passes_[pass_count_++] = {&columns, static_cast<std::uint16_t>(run_count_), static_cast<std::uint16_t>(bags_),
                               static_cast<std::uint16_t>(positions_), op};
     last_key_ = key;
   }
 
-  [[nodiscard]] tile_job job_for(list_op op, std::span<const bag_run> runs, const std::uint16_t* lengths) const {
+  [[nodiscard]] tile_job job_for(const strip& columns, list_op op, std::span<const bag_run> runs,
+                                 const std::uint16_t* lengths) const {
     // Every member is named, because zeroing the rest would take a slow string instruction.
-    return {
-        .shard = {},
-        .ids = nullptr,
-        .refs = nullptr,
-        .lookahead = settings_.lookahead,
-        .prefetch_end = 0,
-        .weights = nullptr,
-        .lengths = lengths,
-        .runs = runs,
-        .code_offset = 0,
-        .column = 0,
-        .columns = 0,
-        .out_column = 0,
-        .prefetches_out = runs[0].out_stride >= cpu_tuning::far_out_stride && runs[0].bags >= cpu_tuning::far_out_bags,
-        .is_sum = op == list_op::sum_of_one,
-        .is_chunk = op == list_op::max_of_chunk};
+    return {.shard = {},
+            .ids = nullptr,
+            .refs = nullptr,
+            .lookahead = settings_.lookahead,
+            .prefetch_end = 0,
+            .weights = nullptr,
+            .lengths = lengths,
+            .runs = runs,
+            .code_offset = 0,
+            .column = 0,
+            .columns = 0,
+            .out_column = 0,
+            .prefetches_out = runs[0].out_stride >= cpu_tuning::far_out_stride && !is_short(columns, runs[0]),
+            .is_sum = op == list_op::sum_of_one,
+            .is_chunk = op == list_op::max_of_chunk};
   }
 
   /// Has the kernel find the rows of one dense shard by their ids. False if the run has to be listed after all.
@@ -128,7 +142,7 @@ class bag_list {
     const std::size_t lookahead = settings_.lookahead;
     const std::size_t known = std::min(count + lookahead, columns.bags->range.end.position - position);
     std::int64_t widened[cpu_tuning::block_positions + cpu_tuning::max_lookahead];
-    tile_job job = job_for(op, {&run, 1}, next_lengths());
+    tile_job job = job_for(columns, op, {&run, 1}, next_lengths());
     job.shard = columns.shard;
     job.ids = ids_.is_wide() ? ids_.at(position) : reinterpret_cast<const std::byte*>(widened);
     if (!ids_.is_wide()) columns.kernels->rows.widen_ids(ids_.at(position), widened, known);
@@ -164,12 +178,15 @@ class bag_list {
     for (std::size_t done = 0; done < width;) {
       const std::size_t left = width - done;
       const auto covering = static_cast<std::size_t>(std::bit_width((left - 1) / group));
+      const bool can_move_back = kernels.start_step != 0 && width % kernels.start_step == 0;
       const bool can_finish =
-          covering < kernels.tile_sizes && group << covering <= width &&
-          (group << covering == left || (kernels.start_step != 0 && width % kernels.start_step == 0));
+          covering < kernels.tile_sizes && group << covering <= width && (group << covering == left || can_move_back);
       const tile_kernels* tile = &kernels.ragged;
       job.columns = left;
-      if (can_finish || left >= group) {
+      if (kernels.half[0] != nullptr && (left == group / 2 || (width > group / 2 && width < group && can_move_back))) {
+        tile = &kernels.half;
+        job.columns = group / 2;
+      } else if (can_finish || left >= group) {
         const std::size_t size = can_finish ? covering : std::min(covering, kernels.tile_sizes) - 1;
         tile = &kernels.tiles[size];
         job.columns = group << size;

@@ -67,6 +67,7 @@ struct kernel_set {
   bool has_dense;
   std::size_t tile_sizes;
   std::array<tile_kernels, max_tile_sizes> tiles;
+  tile_kernels half;    ///< For half a group, or null.
   tile_kernels ragged;  ///< For fewer columns than a group.
   row_kernels rows;
 };

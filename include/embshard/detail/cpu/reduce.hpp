@@ -34,7 +34,9 @@ class reduce_plan {
     tasks_ = task_count(work, values / std::max<std::size_t>(work, 1), threads);
     // A bag that outweighs a task would keep one thread busy after the others are done, so all share it.
     if (tasks_ > 1) longest_ = std::max(2 * work / tasks_ / (has_one_feature ? strips.size() : 1), chunk_positions);
-    steps_ = has_one_feature ? tasks_ : std::min(std::max(work / cpu_tuning::step_work, tasks_), most_bags);
+    steps_ = has_one_feature
+                 ? tasks_
+                 : std::max(std::min(work / cpu_tuning::step_work, most_bags / cpu_tuning::step_bags), std::size_t{1});
     if (!has_one_feature) return;
     // One feature is cut by its work, which also finds the positions of bags that have only lengths.
     const bag_batch bags = first.op == reduction::gather ? bag_batch::fixed(batch.ids(), 1) : batch;

@@ -51,15 +51,15 @@ EMBSHARD_ALWAYS_INLINE void load_factors(const Params& params, row_factors& fact
 
 /// `Groups` groups of columns, whose running results stay in registers for a whole bag.
 /// A ragged tile is a single group of which only `job.columns` columns exist.
-template <class P, std::size_t Groups, bool Ragged = false>
+template <class P, std::size_t Groups, bool Ragged = false, class Decoder = typename decoder_choice<P>::type>
 class tile {
  protected:
-  using decoder = typename decoder_choice<P>::type;
+  using decoder = Decoder;
 
   static constexpr bool is_scaled = has_scale<params_of<P>>;
   static constexpr bool is_biased = has_bias<params_of<P>>;
   static constexpr std::size_t group_vectors = decoder::vectors;
-  static constexpr std::size_t group_columns = group_columns_of<P>;
+  static constexpr std::size_t group_columns = group_vectors * V::lanes;
   static constexpr std::size_t group_bytes = group_columns * P::bits / 8;
   static constexpr std::size_t vectors = Groups * group_vectors;
 
@@ -308,6 +308,14 @@ constexpr tile_kernels kernels_of_tile() {
   return made;
 }
 
+/// A decoder of wide groups may have one for half a group, since rows of 16 columns are common.
+template <class P, class Decoder = typename decoder_choice<P>::type>
+constexpr tile_kernels kernels_of_half_tile() {
+  if constexpr (requires { typename Decoder::half; })
+    return kernels_of_tile<tile<P, 1, false, typename Decoder::half>>();
+  return {};
+}
+
 template <class P, std::size_t... Size>
 constexpr kernel_set make_kernel_set(std::index_sequence<Size...> /*sizes*/) {
   return {.bits = P::bits,
@@ -316,6 +324,7 @@ constexpr kernel_set make_kernel_set(std::index_sequence<Size...> /*sizes*/) {
           .has_dense = V::lanes > 1,
           .tile_sizes = sizeof...(Size),
           .tiles = {kernels_of_tile<tile<P, std::size_t{1} << Size>>()...},
+          .half = kernels_of_half_tile<P>(),
           .ragged = kernels_of_tile<tile<P, 1, true>>(),
           .rows = plain_row_kernels};
 }

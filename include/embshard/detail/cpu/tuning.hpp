@@ -29,13 +29,13 @@ inline constexpr std::size_t list_lookahead = 32;
 /// A table this small stays in the L2 cache, where prefetching costs more than it saves.
 inline constexpr std::size_t cached_table_bytes = std::size_t{512} << 10;
 
-/// From this many values between output rows, as in a model's output, a later one is prefetched at each store. The
-/// processor itself follows fewer than `far_out_bags` rows.
-inline constexpr std::size_t far_out_stride = 1024, far_out_bags = 8;
+/// From this many values between output rows, as in a model's output, the processor does not follow them. The output of
+/// a run of up to `short_run_values` is then prefetched when the run is listed, and that of a longer one by the kernel.
+inline constexpr std::size_t far_out_stride = 1024, short_run_values = 4096;
 
-/// A step takes a few samples of every feature, so that the output is written nearly in order. It has about this many
-/// ids and bags.
-inline constexpr std::size_t step_work = 4096;
+/// A step takes some samples of every feature: at least `step_bags`, which spreads the cost of a feature, and enough
+/// for `step_work` ids and bags. More would leave the output's lines half written for longer.
+inline constexpr std::size_t step_bags = 32, step_work = 4096;
 
 /// How far ahead to prefetch along each of a few long rows.
 inline constexpr std::size_t stream_ahead_bytes = 2048;

@@ -112,13 +112,13 @@ class bound_batch {
     layout.pooled.blocks.resize(count_of(false));
     layout.sequences.blocks.resize(count_of(true));
     std::size_t blocks[2] = {};
-    const auto [pooled,
-                sequences] = for_each_output(width_, [&, this](std::size_t i, std::size_t offset, std::size_t stride) {
-      const binding& each = bindings_[i];
-      output_block& block = (each.is_sequence ? layout.sequences : layout.pooled).blocks[blocks[each.is_sequence]++];
-      block.name = list_->features[i].name;
-      block.dim = each.dim, block.rows = rows_of(each), block.offset = offset, block.stride = stride;
-    });
+    const auto [pooled, sequences] =
+        for_each_output(width_, [&, this](std::size_t i, const binding& each, std::size_t offset, std::size_t stride) {
+          output_block& block =
+              (each.is_sequence ? layout.sequences : layout.pooled).blocks[blocks[each.is_sequence]++];
+          block.name = list_->features[i].name;
+          block.dim = each.dim, block.rows = rows_of(each), block.offset = offset, block.stride = stride;
+        });
     layout.pooled.size = pooled, layout.sequences.size = sequences;
   }
 
@@ -133,16 +133,7 @@ class bound_batch {
     out.sequences = checked(out.sequences, sizes.second, "sequence");
     space_ = out.pooled.space == memory_space::device ? memory_space::device : out.sequences.space;
 
-    // An output without values may be a null pointer, to which no offset can be added.
-    const std::size_t pooled_bytes = sizes.first == 0 ? 0 : size_of(out.pooled.type);
-    feature_bags* const todo = todo_.data();
-    for_each_output(out.pooled.stride, [&, this](std::size_t i, std::size_t offset, std::size_t stride) {
-      const binding& each = bindings_[i];
-      const bag_range range = range_of(each);
-      const output_matrix& to = each.is_sequence ? out.sequences : out.pooled;
-      std::byte* first = to.data + offset * (each.is_sequence ? size_of(to.type) : pooled_bytes);
-      todo[i] = {range, weights_of(each, range), first, stride, to.type, each.op};
-    });
+    aim(out, sizes.first != 0);
     spreads_.clear();
     if (input_.has_shared_bags() || space_ == memory_space::device) divert(is_summed_on_host);
   }
@@ -257,21 +248,39 @@ class bound_batch {
     }));
   }
 
-  /// Calls `visit(feature, offset, stride)` for each that is served, and returns the sizes of the two outputs.
+  /// Calls `visit(feature, binding, offset, stride)` for each that is served, and returns the sizes of the two outputs.
   template <class Visit>
   std::pair<std::size_t, std::size_t> for_each_output(std::size_t matrix_stride, Visit visit) const {
     const bool is_matrix = input_.is_rectangular();
     std::size_t pooled = 0, sequences = 0, i = 0;
     for (const binding& each : bindings_) {
       if (each.is_active && is_matrix && !each.is_sequence) [[likely]] {
-        visit(i, std::exchange(pooled, pooled + each.dim), matrix_stride);
+        visit(i, each, std::exchange(pooled, pooled + each.dim), matrix_stride);
       } else if (each.is_active) {
         std::size_t& size = each.is_sequence ? sequences : pooled;
-        visit(i, std::exchange(size, size + range_of(each).bags() * each.dim), std::size_t{each.dim});
+        visit(i, each, std::exchange(size, size + range_of(each).bags() * each.dim), std::size_t{each.dim});
       }
       ++i;
     }
     return {is_matrix ? input_.samples() * pooled : pooled, sequences};
+  }
+
+  /// At batch 1 this is a good part of a lookup, hence one flat loop over copies of the outputs.
+  [[gnu::flatten]] void aim(const batch_outputs out, bool has_pooled_values) {
+    // An output without values may be a null pointer, to which no offset can be added.
+    const std::size_t pooled_bytes = has_pooled_values ? size_of(out.pooled.type) : 0;
+    feature_bags* const todo = todo_.data();
+    for_each_output(
+        out.pooled.stride, [&, this](std::size_t i, const binding each, std::size_t offset, std::size_t stride) {
+          const bag_range range = range_of(each);
+          feature_bags& bags = todo[i];
+          bags.weights = weights_of(each, range);
+          bags.range.begin = range.begin, bags.range.end = range.end;
+          bags.out = each.is_sequence ? out.sequences.at(0, offset) : out.pooled.data + offset * pooled_bytes;
+          bags.out_stride = stride;
+          bags.out_type = each.is_sequence ? out.sequences.type : out.pooled.type;
+          bags.op = each.op;
+        });
   }
 
   static output_matrix checked(const output_matrix& out, std::size_t size, const char* kind) {

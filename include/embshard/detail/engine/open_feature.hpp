@@ -57,8 +57,7 @@ struct open_feature {
       fetcher.emplace(*table, route_for, context, meter.tiers(), false);
     }
     // A missing row or a maximum is no term of a sum.
-    if (options.open_owners != nullptr && listed.mode != max && listed.default_row.empty() &&
-        !lease(table).is_virtual())
+    if (options.open_owners != nullptr && listed.mode != max && listed.default_row.empty() && !table->is_virtual())
       owners = options.open_owners(*table, options.reader, queue);
   }
 

@@ -113,7 +113,8 @@ class staged_batch {
     for (const std::size_t i : reducer.with_backends()) {
       if (bound_.is_active(i)) of_feature(i, [&, this] { reduce_elsewhere(i, misses_of(i, misses), reducer); });
     }
-    due_.assign(model_.unstaged_strips().begin(), model_.unstaged_strips().end());
+    due_.clear();
+    detail::reduce(bound_.all(), model_.unstaged_strips(), threads);
     for (const std::size_t i : model_.with_staging())
       of_feature(i, [&, this] { reduce_as_rows_come(i, misses_of(i, misses), reducer, threads); });
     reduce_due(threads);

@@ -12,10 +12,10 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/feature_list.hpp"
 #include "embshard/detail/live/patched_shard.hpp"
 #include "embshard/detail/live/staged_rows.hpp"
 #include "embshard/detail/load/loading.hpp"
+#include "embshard/detail/load/model.hpp"
 
 namespace embshard::detail {
 

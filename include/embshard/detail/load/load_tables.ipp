@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/feature_list.hpp"
 #include "embshard/detail/load/load_tables.hpp"
+#include "embshard/detail/load/model.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 
 namespace embshard::detail {

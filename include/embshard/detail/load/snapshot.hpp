@@ -76,6 +76,8 @@ struct snapshot {
   bool is_live = false;                ///< Whether an updater writes to its shards.
   std::uint64_t first_row = 0;         ///< What updates call its row 0.
 
+  [[nodiscard]] bool is_virtual() const { return ids != nullptr || is_remote_and_virtual; }
+
   [[nodiscard]] bool has_storage() const {
     return std::any_of(bands.begin(), bands.end(),
                        [](const band& columns) { return columns.has_rows_in(shard_place::storage); });

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/load/model.hpp"
 #include "embshard/detail/mpi/remote_shard.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 #include "embshard/serving/collection.hpp"

@@ -167,6 +167,30 @@ template <>
 struct avx2::unsigned_codes<4> {
   static constexpr std::size_t vectors = 4;
 
+  /// For rows of 16 columns: one word in every lane of a vector.
+  struct half {
+    static constexpr std::size_t vectors = 2;
+
+    static void load(const std::byte* codes, floats* out) {
+      out[0] = spread(codes);
+      out[1] = spread(codes + 4);
+    }
+
+    static void settle(floats* v) {
+      const __m256 unscale = _mm256_setr_ps(1, 0x1p-4F, 0x1p-8F, 0x1p-12F, 0x1p-16F, 0x1p-20F, 0x1p-24F, 0x1p-24F);
+      v[0] = _mm256_mul_ps(v[0].raw, unscale);
+      v[1] = _mm256_mul_ps(v[1].raw, unscale);
+    }
+
+   private:
+    static __m256 spread(const std::byte* word) {
+      const __m256i masks = _mm256_setr_epi32(0xf, 0xf0, 0xf00, 0xf000, 0xf0000, 0xf00000, 0xf000000, 0xf000000);
+      const __m256i repeated = _mm256_set1_epi32(load_unaligned<std::int32_t>(word));
+      return _mm256_cvtepi32_ps(
+          _mm256_and_si256(_mm256_srlv_epi32(repeated, _mm256_setr_epi32(0, 0, 0, 0, 0, 0, 0, 4)), masks));
+    }
+  };
+
   static void load(const std::byte* codes, floats* out) {
     const __m256i words = _mm256_broadcastsi128_si256(load_16_bytes(codes));
     out[0] = plane<0>(words);

@@ -181,6 +181,15 @@ template <>
 struct avx512::unsigned_codes<8> {
   static constexpr std::size_t vectors = 2;
 
+  /// For rows of 16 columns.
+  struct half {
+    static constexpr std::size_t vectors = 1;
+
+    static void load(const std::byte* codes, floats* out) {
+      out[0] = _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(avx2::load_16_bytes(codes)));
+    }
+  };
+
   static void load(const std::byte* codes, floats* out) {
     const __m512i words = _mm512_broadcast_i32x8(avx2::load_32_bytes(codes));
     const __m512i even = _mm512_mask_set1_epi32(_mm512_set1_epi32(0xff), 0xff00, 0xff0000);
