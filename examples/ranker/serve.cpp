@@ -49,7 +49,7 @@ void apply_update(es::live_model& model, const std::vector<es::table_config>& ta
   model.apply(update);
 }
 
-/// Sums differ from PyTorch's in their last bits.
+/// Sums may differ from PyTorch's in their last bits.
 float checked_difference(const std::vector<float>& ours, const es::safetensors_file& traffic, const std::string& name) {
   const std::vector<float> theirs = traffic.floats(name);
   float largest = 0;

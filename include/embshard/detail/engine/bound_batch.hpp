@@ -4,15 +4,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/cpu/strip.hpp"
-#include "embshard/detail/cpu/tasks.hpp"
 #include "embshard/detail/engine/keyed_bags.hpp"
+#include "embshard/detail/engine/result_spreader.hpp"
 #include "embshard/serving/output_layout.hpp"
 
 namespace embshard::detail {
@@ -27,8 +25,7 @@ struct batch_outputs {
 
 class bound_batch {
  public:
-  explicit bound_batch(std::pmr::memory_resource* memory)
-      : input_(memory), own_weights_(memory), spread_rows_(memory) {}
+  explicit bound_batch(std::pmr::memory_resource* memory) : input_(memory), own_weights_(memory), spreader_(memory) {}
 
   /// Serves `list` from now on. If it throws, it still serves the last.
   void list(const feature_list& list, const reader_options& options, bool keeps_batches) {
@@ -40,7 +37,7 @@ class bound_batch {
       bindings[i].dim = static_cast<std::uint32_t>(list.features[i].loaded->dim);
       if (!list.features[i].position_weights.empty()) position_weighted.push_back(i);
     }
-    spreads_.reserve(list.is_table ? 0 : count);
+    spreader_.reserve(list.is_table ? 0 : count);
     input_.reserve(count, options.max_bags * count, !list.is_table, keeps_batches ? options.max_ids * count : 0);
     own_weights_.reset(position_weighted.size() * scratch_arena::bytes_for<float>(options.max_ids));
     list_ = &list;
@@ -122,8 +119,7 @@ class bound_batch {
     layout.pooled.size = pooled, layout.sequences.size = sequences;
   }
 
-  /// Checks the outputs, and fills each feature's `todo`. Results that cannot go straight there go to scratch, for
-  /// `spread`: those of bags that samples share, and those of features that `is_summed_on_host`.
+  /// Checks the outputs, and fills each feature's `todo`. Results that cannot go straight there go to the `spreader`.
   void place(batch_outputs out, function_ref<bool(std::size_t)> is_summed_on_host) {
     const bool is_matrix = input_.is_rectangular() && width_ != 0;
     std::pair<std::size_t, std::size_t> sizes{input_.samples() * width_, 0};
@@ -134,7 +130,7 @@ class bound_batch {
     space_ = out.pooled.space == memory_space::device ? memory_space::device : out.sequences.space;
 
     aim(out, sizes.first != 0);
-    spreads_.clear();
+    spreader_.clear();
     if (input_.has_shared_bags() || space_ == memory_space::device) divert(is_summed_on_host);
   }
 
@@ -142,24 +138,11 @@ class bound_batch {
   [[nodiscard]] feature_bags& todo(std::size_t i) { return todo_[i]; }
   [[nodiscard]] memory_space space() const { return space_; }
 
+  [[nodiscard]] result_spreader& spreader() { return spreader_; }
+
   /// Where a backend writes a feature's results, after `place`.
   [[nodiscard]] output_matrix output_of(std::size_t i) const {
-    const auto next =
-        std::partition_point(spreads_.begin(), spreads_.end(), [&](const auto& each) { return each.feature < i; });
-    const bool is_diverted = next != spreads_.end() && next->feature == i;
-    return {todo_[i].out, 0, todo_[i].out_stride, todo_[i].out_type, is_diverted ? memory_space::host : space_};
-  }
-
-  /// Gives each sample its results from the scratch. `upload(feature, rows, count, out)` is for outputs on a device.
-  template <class Upload>
-  void spread(executor_ref threads, Upload upload) {
-    if (spreads_.empty()) return;
-    if (space_ == memory_space::host) return spread_on_host(threads);
-    for (const spread_rows& each : spreads_) {
-      for (std::size_t row = 0; row < each.rows; ++row)
-        std::memcpy(uploaded_ + row * each.bytes, each.source_of(row), each.bytes);
-      if (each.rows != 0) upload(each.feature, uploaded_, each.rows, each.out);
-    }
+    return {todo_[i].out, 0, todo_[i].out_stride, todo_[i].out_type, spreader_.has(i) ? memory_space::host : space_};
   }
 
  private:
@@ -169,17 +152,6 @@ class bound_batch {
     std::uint32_t dim = 0;
     reduction op = reduction::sum;
     bool is_active = false, is_sequence = false, takes_weights = false;
-  };
-
-  struct spread_rows {
-    std::size_t feature, bags, rows, bytes;
-    const std::byte* results;
-    index_span inverse;
-    output_matrix out;
-
-    [[nodiscard]] const std::byte* source_of(std::size_t row) const {
-      return results + bytes * (inverse.size() != 0 ? static_cast<std::size_t>(inverse[row]) : bags == 1 ? 0 : row);
-    }
   };
 
   /// Where all features are of one kind, `pool` and `gather` take them all, whichever kind that is.
@@ -227,10 +199,10 @@ class bound_batch {
   }
 
   [[nodiscard]] bag_range range_of(const binding& each) const {
-    if (!each.is_active) return {};
-    const bag_cursor begin = input_.starts()[each.key], end = input_.starts()[each.key + 1];
-    return each.is_sequence ? bag_range{{begin.position, begin.position}, {end.position, end.position}}
-                            : bag_range{begin, end};
+    static constexpr bag_cursor no_bags[2] = {};
+    const bag_cursor* at = each.is_active ? input_.starts() + each.key : no_bags;
+    const std::size_t first = at[0].position, end = at[1].position;
+    return {{each.is_sequence ? first : at[0].bag, first}, {each.is_sequence ? end : at[1].bag, end}};
   }
 
   [[nodiscard]] const float* weights_of(const binding& each, const bag_range& range) const {
@@ -271,11 +243,11 @@ class bound_batch {
     const std::size_t pooled_bytes = has_pooled_values ? size_of(out.pooled.type) : 0;
     feature_bags* const todo = todo_.data();
     for_each_output(
-        out.pooled.stride, [&, this](std::size_t i, const binding each, std::size_t offset, std::size_t stride) {
+        out.pooled.stride, [&, this](std::size_t i, const binding& each, std::size_t offset, std::size_t stride) {
           const bag_range range = range_of(each);
           feature_bags& bags = todo[i];
           bags.weights = weights_of(each, range);
-          bags.range.begin = range.begin, bags.range.end = range.end;
+          bags.range = range;
           bags.out = each.is_sequence ? out.sequences.at(0, offset) : out.pooled.data + offset * pooled_bytes;
           bags.out_stride = stride;
           bags.out_type = each.is_sequence ? out.sequences.type : out.pooled.type;
@@ -291,52 +263,15 @@ class bound_batch {
   }
 
   void divert(function_ref<bool(std::size_t)> is_summed_on_host) {
-    std::size_t bytes = 0, widest = 0;
     for (std::size_t i = 0; i < bindings_.size(); ++i) {
       const binding& each = bindings_[i];
       if (!each.is_active || each.op == reduction::gather) continue;
-      const feature_bags& bags = todo_[i];
       const index_span inverse = input_.inverse_of(each.key);
-      if (inverse.size() == 0 && bags.range.bags() == rows_of(each) &&
-          !(space_ == memory_space::device && is_summed_on_host(i)))
-        continue;
-      const std::size_t row_bytes = each.dim * size_of(bags.out_type);
-      spreads_.push_back({i,
-                          bags.range.bags(),
-                          rows_of(each),
-                          row_bytes,
-                          nullptr,
-                          inverse,
-                          {bags.out, 0, bags.out_stride, bags.out_type, space_}});
-      bytes += bags.range.bags() * row_bytes;
-      widest = std::max(widest, space_ == memory_space::device ? rows_of(each) * row_bytes : 0);
+      if (inverse.size() != 0 || todo_[i].range.bags() != rows_of(each) ||
+          (space_ == memory_space::device && is_summed_on_host(i)))
+        spreader_.add(i, todo_[i], each.dim, rows_of(each), inverse, space_);
     }
-    spread_rows_.reset(scratch_arena::bytes_for<std::byte>(bytes) + scratch_arena::bytes_for<std::byte>(widest));
-    auto* next = spread_rows_.take<std::byte>(bytes);
-    uploaded_ = spread_rows_.take<std::byte>(widest);
-    for (spread_rows& each : spreads_) {
-      each.results = todo_[each.feature].out = std::exchange(next, next + each.bags * each.bytes);
-      todo_[each.feature].out_stride = bindings_[each.feature].dim;
-    }
-  }
-
-  void spread_on_host(executor_ref threads) {
-    // Shared features that are neighbours in the output take one copy.
-    std::size_t count = 0, bytes = 0;
-    for (const spread_rows& each : spreads_) {
-      spread_rows* last = count != 0 ? &spreads_[count - 1] : nullptr;
-      const bool joins =
-          last != nullptr && last->bags == 1 && each.bags == 1 && last->out.data + last->bytes == each.out.data;
-      bytes += each.bytes;
-      joins ? void(last->bytes += each.bytes) : void(spreads_[count++] = each);
-    }
-    const std::size_t samples = input_.samples(), tasks = task_count(samples, bytes / sizeof(float), threads);
-    threads.run(tasks, [&, this](std::size_t task) {
-      for (std::size_t row = samples * task / tasks; row < samples * (task + 1) / tasks; ++row) {
-        for (const spread_rows& each : std::span(spreads_).first(count))
-          std::memcpy(each.out.at(row, 0), each.source_of(row), each.bytes);
-      }
-    });
+    spreader_.divert(todo_);
   }
 
   const feature_list* list_ = nullptr;
@@ -351,9 +286,7 @@ class bound_batch {
   scratch_arena own_weights_;
 
   memory_space space_ = memory_space::host;
-  std::vector<spread_rows> spreads_;
-  scratch_arena spread_rows_;
-  std::byte* uploaded_ = nullptr;
+  result_spreader spreader_;
 };
 
 /// A layout has a name for each feature, and writing those would take longer than a small lookup. So it is written only

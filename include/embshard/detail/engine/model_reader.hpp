@@ -9,7 +9,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 #include "embshard/detail/engine/prefetch_pool.hpp"
@@ -88,22 +87,8 @@ class model_reader {
   lookup_result consume(staged_batch& batch, const batch_outputs& out, const miss_rules& misses, Prepare prepare) {
     check_is_ours(*batch.model().list());
     refresh();
-    const open_model& theirs = batch.model();
-    const bool is_same_load = theirs.list() == list_ || has_our_tables(*theirs.list());
-    bool lacks_gpu = false, has_gpu = false;
-    own_.model().for_each_gpu([&](open_feature& /*each*/) { has_gpu = true; });
-    for (std::size_t i = 0; theirs.has_rows_on_gpus() && i < theirs.size(); ++i)
-      lacks_gpu |= theirs[i].table->device() >= 0 && (!is_same_load || own_.model()[i].gpu == nullptr);
-
-    // The CPU can reduce any batch as it is. A GPU needs a backend for the shards that the batch holds.
-    std::optional<staged_batch> stand_in;
-    if (lacks_gpu || (has_gpu && !is_same_load)) {
-      reader_options options = own_.model().options().reader;
-      if (options.device < 0)
-        options.replica = theirs.options().reader.replica,
-        options.device = has_gpu ? -1 : theirs.options().reader.device;
-      stand_in.emplace(theirs.list(), staging_options{options});
-    }
+    const bool is_same_load = batch.model().list() == list_ || has_our_tables(*batch.model().list());
+    const std::unique_ptr<staged_batch> stand_in = stand_in_for(batch.model(), is_same_load);
     open_model& reducer = stand_in ? stand_in->model() : is_same_load ? own_.model() : batch.model();
     lookup_result result = batch.run(&reducer, [&, this] {
       prepare();
@@ -156,6 +141,21 @@ class model_reader {
       own_.rebind(list_);
     }
     if (prefetches_ != nullptr) prefetches_->rebind(list_);
+  }
+
+  /// The CPU can reduce any prefetched batch as it is. A GPU needs a backend for the shards that the batch holds, and
+  /// this opens one if the reader has none: after a move, or if it reads a copy on the CPU and the batch one on a GPU.
+  [[nodiscard]] std::unique_ptr<staged_batch> stand_in_for(const open_model& theirs, bool is_same_load) const {
+    const open_model& ours = own_.model();
+    bool has_gpu = false, lacks_gpu = false;
+    ours.for_each_gpu([&](open_feature& /*each*/) { has_gpu = true; });
+    for (std::size_t i = 0; theirs.has_rows_on_gpus() && i < theirs.size(); ++i)
+      lacks_gpu |= theirs[i].table->device() >= 0 && (!is_same_load || ours[i].gpu == nullptr);
+    if (!lacks_gpu && (is_same_load || !has_gpu)) return nullptr;
+    reader_options options = ours.options().reader;
+    if (options.device < 0)
+      options.replica = theirs.options().reader.replica, options.device = theirs.options().reader.device;
+    return std::make_unique<staged_batch>(theirs.list(), staging_options{options});
   }
 
   static lookup_result wait_for(const open_model& model) {

@@ -118,8 +118,8 @@ class staged_batch {
     for (const std::size_t i : model_.with_staging())
       of_feature(i, [&, this] { reduce_as_rows_come(i, misses_of(i, misses), reducer, threads); });
     reduce_due(threads);
-    bound_.spread(threads,
-                  [&](std::size_t i, auto... rows) { of_feature(i, [&] { reducer.gpu_of(i).upload(rows...); }); });
+    bound_.spreader().spread(
+        threads, [&](std::size_t i, auto... rows) { of_feature(i, [&] { reducer.gpu_of(i).upload(rows...); }); });
     return report(reducer);
   }
 
