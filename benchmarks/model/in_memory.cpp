@@ -112,7 +112,7 @@ class arena {
     std::vector<float> out(batch.output_size());
     contenders all = {{"ours", [&] { one_.pool(batch.view(), out); }}, {"fbgemm", [&] { fbgemm_(batch, 1, {}); }}};
     if (has_flat_) {
-      for (const std::size_t step : {1U, 4U})
+      for (const std::size_t step : {1U, 4U, 16U})
         all["flat" + std::to_string(step)] = [&, step] { plain_.run_flat(batch, out, step); };
     }
     if (samples >= 128) {
@@ -147,7 +147,9 @@ class arena {
       return times.contains(name) ? quantile(times.at(name), share) : NAN;
     };
     const std::string name = name_ + (kind == traffic::uniform ? "" : kind == traffic::skewed ? "_skewed" : "_ragged");
-    const double ours = at("ours"), flat = std::min(at("flat1"), at("flat4"));
+    const char* best_flat =
+        std::min({"flat1", "flat4", "flat16"}, [&](const char* a, const char* b) { return at(a) < at(b); });
+    const double ours = at("ours"), flat = at(best_flat);
     std::printf("  %-13s %s %5zu %9.1f %9.1f", name.c_str(), precision_.c_str(), samples, ours / 1e3,
                 at("ours", 0.99) / 1e3);
     for (const double ratio : {at("fbgemm") / ours, at("fbgemm") / at("limit"), ours / flat, at("sharded") / ours,
@@ -168,7 +170,7 @@ class arena {
     add(name, "fbgemm", "ours", "fbgemm", 1);
     if (times.contains("limit")) list.back()["limit_ns"] = at("limit");
     add(name + "_8_shards", "unsharded", "sharded", "ours", 1);
-    add(name + "_flat", "flat loop", "ours", at("flat1") < at("flat4") ? "flat1" : "flat4", 1);
+    add(name + "_flat", "flat loop", "ours", best_flat, 1);
     add(name + "_two_threads", "fbgemm", "ours2", "fbgemm2", 2);
     add(name + "_flat_two_threads", "flat loop", "ours2", "flat_two", 2);
   }

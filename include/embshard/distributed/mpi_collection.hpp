@@ -34,11 +34,11 @@ class mpi_collection {
   }
   /// Pools this rank's batch into `out`, as `collection_reader::pool` does. It takes no deadline.
   lookup_result pool(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
-    return model_->run(batch, detail::keyed_call::pool, {out.matrix(), {}}, misses);
+    return model_->run(batch, detail::keyed_call::pool, {out.matrix()}, misses);
   }
   /// Gathers the row of each id of this rank's batch into `out`, as `collection_reader::gather` does.
   lookup_result gather(const keyed_batch& batch, host_output out, const miss_rules& misses = {}) {
-    return model_->run(batch, detail::keyed_call::gather, {{}, out.matrix()}, misses);
+    return model_->run(batch, detail::keyed_call::gather, {detail::no_output, out.matrix()}, misses);
   }
   /// Answers the other ranks' lookups, for a rank that has no batch this time.
   void serve() { model_->serve(); }

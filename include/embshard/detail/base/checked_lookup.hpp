@@ -137,19 +137,24 @@ inline bag_batch checked_bags(const bag_batch& bags, reduction op) {
   return bags.grouped_by() == bag_batch::grouping::offsets ? checked_offsets(bags) : bags;
 }
 
-inline output_matrix checked_output(output_matrix out, std::size_t rows, std::size_t dim) {
+/// Returns the distance between the output's rows.
+inline std::size_t checked_stride(const output_matrix& out, std::size_t rows, std::size_t dim) {
   if (out.stride == 0) {
     if (out.size != rows * dim) {
       fail(errc::size_mismatch, "the output holds ", out.size, " values, but ", rows, " rows of dim ", dim, " need ",
            rows * dim);
     }
-    out.stride = dim;
   } else if (out.stride < dim) {
     fail(errc::size_mismatch, "the output stride is ", out.stride, ", below the dim of ", dim);
   } else if (rows != 0 && (out.size < dim || (out.size - dim) / out.stride < rows - 1)) {
     fail(errc::size_mismatch, "the output holds ", out.size, " values, too few for ", rows, " rows of dim ", dim,
          " at stride ", out.stride);
   }
+  return out.stride != 0 ? out.stride : dim;
+}
+
+inline output_matrix checked_output(output_matrix out, std::size_t rows, std::size_t dim) {
+  out.stride = checked_stride(out, rows, dim);
   return out;
 }
 

@@ -28,8 +28,8 @@ constexpr bool takes_one_row(list_op op) { return op >= list_op::gather; }
 
 struct list_settings {
   std::size_t lookahead;  ///< How many rows ahead to prefetch.
-  /// Whether the strips are all of one feature. The next rows are then those of the next ids, so a kernel can follow
-  /// the ids themselves.
+  /// Whether the strips are all of one feature. The next rows are then those of the next positions, so a kernel can
+  /// follow the batch's own ids or references.
   bool has_one_feature;
 };
 
@@ -50,7 +50,7 @@ class bag_list {
   /// Lists a run of bags that has `count` ids from `position` on.
   EMBSHARD_ALWAYS_INLINE void push(const strip& columns, list_op op, std::size_t position, std::size_t count,
                                    const bag_run& run) {
-    if (!settings_.has_one_feature || !reduce_by_ids(columns, op, position, count, run)) {
+    if (!settings_.has_one_feature || !reduce_at_once(columns, op, position, count, run)) {
       const std::uint64_t key = std::uint64_t{columns.tiling} << 8 | static_cast<std::uint8_t>(op);
       if (key != last_key_) start_pass(columns, op, key);
       columns.resolve(ids_, position, count, refs_ + positions_);
@@ -59,7 +59,7 @@ class bag_list {
         warm_up(columns, resolved_rows(refs_ + positions_, 0), std::min(count, settings_.lookahead - positions_));
       if (run.bags > 1 && run.out_stride >= cpu_tuning::far_out_stride && is_short(columns, run))
         prefetch_output(columns, run);
-      runs_[run_count_++] = run;
+      runs_[run_count_++] = {run.out, run.out_stride, run.bags};
       positions_ += count;
     }
     bags_ += run.bags;
@@ -133,26 +133,36 @@ class bag_list {
             .is_chunk = op == list_op::max_of_chunk};
   }
 
-  /// Has the kernel find the rows of one dense shard by their ids. False if the run has to be listed after all.
-  [[gnu::noinline]] bool reduce_by_ids(const strip& columns, list_op op, std::size_t position, std::size_t count,
-                                       bag_run run) {
-    if (columns.shard.count == 0 || !columns.kernels->has_dense || op == list_op::max || op == list_op::max_of_chunk)
-      return false;
-    // The ids after the run are looked at too, so that prefetching runs on into the next.
+  /// Has the kernel read the rows of one dense shard by their ids, or staged rows by their references. False if the run
+  /// has to be listed after all.
+  [[gnu::noinline]] bool reduce_at_once(const strip& columns, list_op op, std::size_t position, std::size_t count,
+                                        const bag_run& run) {
+    const row_ref* staged = columns.source != nullptr ? columns.source->staged_from(position) : nullptr;
+    const bool is_dense =
+        columns.shard.count != 0 && columns.kernels->has_dense && op != list_op::max && op != list_op::max_of_chunk;
+    if (!is_dense && staged == nullptr) return false;
+    last_key_ = no_key;  // The run's lengths leave a gap among those of the listed runs.
+    // The positions after the run are looked at too, so that prefetching runs on into the next.
     const std::size_t lookahead = settings_.lookahead;
     const std::size_t known = std::min(count + lookahead, columns.bags->range.end.position - position);
-    std::int64_t widened[cpu_tuning::block_positions + cpu_tuning::max_lookahead];
+    const std::size_t cold = std::exchange(is_warm_, true) ? 0 : std::min(known, lookahead);
     tile_job job = job_for(columns, op, {&run, 1}, next_lengths());
-    job.shard = columns.shard;
-    job.ids = ids_.is_wide() ? ids_.at(position) : reinterpret_cast<const std::byte*>(widened);
-    if (!ids_.is_wide()) columns.kernels->rows.widen_ids(ids_.at(position), widened, known);
     job.weights = columns.bags->weights_from(position);
     job.prefetch_end = lookahead == 0 ? 0 : known - std::min(known, lookahead);
-    if (!std::exchange(is_warm_, true)) warm_up(columns, dense_rows(job), std::min(known, lookahead));
+    if (!is_dense) {
+      job.refs = staged;
+      if (cold != 0) warm_up(columns, resolved_rows(job), cold);
+      return !run_tiles(columns, resolved_ops[static_cast<std::size_t>(op)], job);
+    }
+
+    std::int64_t widened[cpu_tuning::block_positions + cpu_tuning::max_lookahead];
+    if (!ids_.is_wide()) columns.kernels->rows.widen_ids(ids_.at(position), widened, known);
+    job.shard = columns.shard;
+    job.ids = ids_.is_wide() ? ids_.at(position) : reinterpret_cast<const std::byte*>(widened);
+    if (cold != 0) warm_up(columns, dense_rows(job), cold);
     const tile_op dense_op = takes_one_row(op)    ? tile_op::dense_gather
                              : op == list_op::sum ? tile_op::dense_sum
                                                   : tile_op::dense_weighted_sum;
-    last_key_ = no_key;  // The run's lengths leave a gap among those of the listed runs.
     if (!run_tiles(columns, dense_op, job)) return true;
     columns.resolver->note_bad_id();
     return columns.resolver->policy() != on_bad_id::row_zero;

@@ -18,7 +18,7 @@ class bag_reducer {
 
   /// Takes a strip's bags from `at` up to `end_bag`, but for those longer than `longest`. Returns whether it left any.
   /// Their results are written by the next `flush`.
-  EMBSHARD_ALWAYS_INLINE bool add(const strip& columns, bag_cursor at, std::size_t end_bag, std::size_t longest) {
+  [[gnu::noinline]] bool add(const strip& columns, bag_cursor at, std::size_t end_bag, std::size_t longest) {
     const feature_bags& bags = *columns.bags;
     const list_op op = op_for(bags);
     const bool is_direct = bags.out_type == element_type::f32;
@@ -37,6 +37,20 @@ class bag_reducer {
       at = {at.bag + taken.bag, at.position + taken.position};
     }
     return left_any;
+  }
+
+  /// Takes all of a strip's bags. With one sample that is one bag, whose length is known, for each of many strips.
+  EMBSHARD_ALWAYS_INLINE void add_all(const strip& columns) {
+    const feature_bags& bags = *columns.bags;
+    const std::size_t count = bags.range.ids();
+    if (bags.range.bags() != 1 || count > std::min(chunk_positions, list_.room_for_ids()) ||
+        list_.room_for_bags() == 0 || bags.out_type != element_type::f32 || bags.op == reduction::mean) [[unlikely]] {
+      add(columns, bags.range.begin, bags.range.end.bag, ~std::size_t{0});
+      return;
+    }
+    *list_.next_lengths() = static_cast<std::uint16_t>(count);
+    list_.push(columns, op_for(bags), bags.range.begin.position, count,
+               {reinterpret_cast<float*>(bags.out) + columns.column, 0, 1});
   }
 
   [[gnu::noinline]] void flush() {
@@ -176,7 +190,7 @@ class bag_reducer {
     }
   }
 
-  bag_batch batch_;
+  const bag_batch& batch_;
   list_op unweighted_sum_ =
       batch_.grouped_by() == bag_batch::grouping::fixed && batch_.length(0) == 1 ? list_op::sum_of_one : list_op::sum;
   std::size_t unfinished_count_ = 0, result_count_ = 0;

@@ -55,25 +55,13 @@ class reduce_plan {
   [[nodiscard]] bool run(std::size_t task) const {
     bag_reducer reducer(batch_, settings_);
     bool left_any = false;
-    const std::size_t count = strips_.size(), end = steps_ * count * (task + 1) / tasks_;
-    for (std::size_t next = steps_ * count * task / tasks_; next < end;) {
-      const std::size_t step = next / count;
-      const strip_list part = strips_.subspan(next % count, std::min(count - next % count, end - next));
-      const fraction low = fraction_at(step), high = fraction_at(step + 1);
-      for (const strip* each : part) {
-        const bag_range& all = each->bags->range;
-        bag_cursor begin = all.begin;
-        std::size_t end_bag = all.end.bag;
-        if (steps_ != 1 && settings_.has_one_feature) {
-          begin = {start_bags_[step], start_positions_[step]}, end_bag = start_bags_[step + 1];
-        } else if (steps_ != 1) {
-          begin.bag += part_of(all.bags(), low), end_bag = all.begin.bag + part_of(all.bags(), high);
-          if (begin.bag == end_bag) continue;
-          begin.position = position_of(*each->bags, begin.bag);
-        }
-        left_any |= reducer.add(*each, begin, end_bag, longest_);
-      }
-      next += part.size();
+    if (steps_ == 1 && tasks_ == 1) {
+      for (const strip* each : strips_) reducer.add_all(*each);
+    } else {
+      const std::size_t count = strips_.size(), end = steps_ * count * (task + 1) / tasks_;
+      for (std::size_t next = steps_ * count * task / tasks_; next < end; next += count - next % count)
+        left_any |=
+            add_step(reducer, next / count, strips_.subspan(next % count, std::min(count - next % count, end - next)));
     }
     reducer.flush();
     return left_any;
@@ -93,6 +81,23 @@ class reduce_plan {
  private:
   /// From 0 to 1, in units of 2^-63. Multiplying by one is much quicker than dividing for each strip.
   using fraction = std::uint64_t;
+
+  bool add_step(bag_reducer& reducer, std::size_t step, strip_list strips) const {
+    const fraction low = fraction_at(step), high = fraction_at(step + 1);
+    bool left_any = false;
+    for (const strip* each : strips) {
+      const bag_range& all = each->bags->range;
+      bag_cursor begin{all.begin.bag + part_of(all.bags(), low), 0};
+      std::size_t end_bag = all.begin.bag + part_of(all.bags(), high);
+      if (settings_.has_one_feature) {
+        begin = {start_bags_[step], start_positions_[step]}, end_bag = start_bags_[step + 1];
+      } else if (begin.bag != end_bag) {
+        begin.position = position_of(*each->bags, begin.bag);
+      }
+      left_any |= reducer.add(*each, begin, end_bag, longest_);
+    }
+    return left_any;
+  }
 
   [[nodiscard]] fraction fraction_at(std::size_t step) const {
     constexpr fraction one = fraction{1} << 63;

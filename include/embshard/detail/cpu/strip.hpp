@@ -43,6 +43,8 @@ class row_source {
   virtual ~row_source() = default;
   /// `ids` are those of the batch from `first_position` on.
   virtual void resolve(std::size_t first_position, index_span ids, row_ref* refs) const = 0;
+  /// The references from a position on, if they have been found already.
+  [[nodiscard]] virtual const row_ref* staged_from(std::size_t /*position*/) const { return nullptr; }
 };
 
 /// Up to `cpu_tuning::strip_columns` columns of one feature, within one band. Most features are one strip. The members

@@ -83,7 +83,8 @@ class tile {
     const float one = rounded(1);  // Hidden from the compiler, which would turn an FMA by it back into an addition.
     const std::uint16_t* length = job.lengths;
     std::size_t position = 0;
-    for (const bag_run run : job.runs) {
+    for (const bag_run& listed : job.runs) {
+      const bag_run run{listed.out + job.out_column, listed.out_stride, listed.bags};
       for (std::size_t bag = 0; bag < run.bags; ++bag) {
         floats sums[vectors];
         V::pair biases[runs];
@@ -110,7 +111,8 @@ class tile {
     Rows rows(job);
 
     std::size_t position = 0;
-    for (const bag_run run : job.runs) {
+    for (const bag_run& listed : job.runs) {
+      const bag_run run{listed.out + job.out_column, listed.out_stride, listed.bags};
       for (std::size_t bag = 0; bag < run.bags; ++bag, ++position) {
         prefetch_ahead(job, rows, position);
         row_ref row;
@@ -132,7 +134,8 @@ class tile {
 
     const std::uint16_t* length = job.lengths;
     std::size_t position = 0;
-    for (const bag_run run : job.runs) {
+    for (const bag_run& listed : job.runs) {
+      const bag_run run{listed.out + job.out_column, listed.out_stride, listed.bags};
       for (std::size_t bag = 0; bag < run.bags; ++bag) {
         floats best[vectors];
         EMBSHARD_UNROLL
@@ -277,7 +280,7 @@ class tile {
 
   static void store(const tile_job& job, const bag_run& run, std::size_t bag, const floats* values) {
     float whole[Ragged ? group_columns : 1];
-    float* out = run.out + job.out_column + bag * run.out_stride;
+    float* out = run.out + bag * run.out_stride;
     // A narrow tile would feel the test.
     if (vectors >= 4 && job.prefetches_out) [[unlikely]] {
       prefetch_bytes(address_of(out) + 2 * run.out_stride * sizeof(float), vectors * sizeof(floats));

@@ -18,10 +18,10 @@ EMBSHARD_INLINE lookup_result look_up(const kernel_set& kernels, const host_rows
                                       const bag_batch& bags, reduction op, const output_matrix& into,
                                       const id_rules& rules, const executor_ref& threads) {
   const bag_batch batch = checked_bags(bags, op);
-  const output_matrix out = checked_output(into, batch.size(), dim);
+  const std::size_t stride = checked_stride(into, batch.size(), dim);
   const id_resolver resolver(rules, rows.count, op != reduction::gather);
   const float* weights = batch.weights().empty() ? nullptr : batch.weights().data();
-  const feature_bags all{{{}, {batch.size(), batch.ids().size()}}, weights, out.data, out.stride, out.type, op};
+  const feature_bags all{{{}, {batch.size(), batch.ids().size()}}, weights, into.data, stride, into.type, op};
   for_each_strip({0, dim}, kernels, resolver, [&](strip columns) {
     columns.bags = &all;
     columns.read_from(rows);

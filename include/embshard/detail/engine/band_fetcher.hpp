@@ -187,7 +187,11 @@ class band_fetcher final : public row_source {
   /// For the CPU. Rows that needed no staging are found only now, on the thread that uses them.
   void resolve(std::size_t first_position, index_span ids, row_ref* refs) const override {
     if (refs_ == nullptr) return locator_.locate(ids, 0, state_.terms, refs, nullptr);
-    std::copy_n(refs_ + (first_position - state_.first_position), ids.size(), refs);
+    std::copy_n(staged_from(first_position), ids.size(), refs);
+  }
+
+  [[nodiscard]] const row_ref* staged_from(std::size_t position) const override {
+    return refs_ != nullptr ? refs_ + (position - state_.first_position) : nullptr;
   }
 
  private:

@@ -18,9 +18,12 @@ namespace embshard::detail {
 /// Which call a keyed batch is for.
 enum class keyed_call : std::uint8_t { pool, gather, lookup, warm };
 
+inline constexpr output_matrix no_output = {};
+
 /// A table's only output counts as the pooled one.
 struct batch_outputs {
-  output_matrix pooled = {}, sequences = {};
+  const output_matrix& pooled;
+  const output_matrix& sequences = no_output;
 };
 
 class bound_batch {
@@ -47,7 +50,7 @@ class bound_batch {
   }
 
   void bind(const bag_batch& bags, reduction op) {
-    input_.take(checked_bags(bags, op));
+    input_.take(bags, op);
     bindings_[0] = {.key = 0, .dim = bindings_[0].dim, .op = op, .is_active = true, .takes_weights = true};
     width_ = bindings_[0].dim;
   }
@@ -124,12 +127,10 @@ class bound_batch {
     const bool is_matrix = input_.is_rectangular() && width_ != 0;
     std::pair<std::size_t, std::size_t> sizes{input_.samples() * width_, 0};
     if (!is_matrix || has_sequences_) sizes = for_each_output(width_, [](auto... /*place*/) {});
-    out.pooled =
-        is_matrix ? checked_output(out.pooled, input_.samples(), width_) : checked(out.pooled, sizes.first, "pooled");
-    out.sequences = checked(out.sequences, sizes.second, "sequence");
+    if (!is_matrix) check_list(out.pooled, sizes.first, "pooled");
+    check_list(out.sequences, sizes.second, "sequence");
     space_ = out.pooled.space == memory_space::device ? memory_space::device : out.sequences.space;
-
-    aim(out, sizes.first != 0);
+    aim(out, is_matrix ? checked_stride(out.pooled, input_.samples(), width_) : 0, sizes.first != 0);
     spreader_.clear();
     if (input_.has_shared_bags() || space_ == memory_space::device) divert(is_summed_on_host);
   }
@@ -237,13 +238,13 @@ class bound_batch {
     return {is_matrix ? input_.samples() * pooled : pooled, sequences};
   }
 
-  /// At batch 1 this is a good part of a lookup, hence one flat loop over copies of the outputs.
-  [[gnu::flatten]] void aim(const batch_outputs out, bool has_pooled_values) {
+  /// At batch 1 this is a good part of a lookup, hence one flat loop.
+  [[gnu::flatten]] void aim(batch_outputs out, std::size_t matrix_stride, bool has_pooled_values) {
     // An output without values may be a null pointer, to which no offset can be added.
     const std::size_t pooled_bytes = has_pooled_values ? size_of(out.pooled.type) : 0;
     feature_bags* const todo = todo_.data();
     for_each_output(
-        out.pooled.stride, [&, this](std::size_t i, const binding& each, std::size_t offset, std::size_t stride) {
+        matrix_stride, [&, this](std::size_t i, const binding& each, std::size_t offset, std::size_t stride) {
           const bag_range range = range_of(each);
           feature_bags& bags = todo[i];
           bags.weights = weights_of(each, range);
@@ -255,11 +256,10 @@ class bound_batch {
         });
   }
 
-  static output_matrix checked(const output_matrix& out, std::size_t size, const char* kind) {
+  static void check_list(const output_matrix& out, std::size_t size, const char* kind) {
     if (out.stride != 0) fail(errc::invalid_argument, "an output that is not one matrix takes no stride");
     if (out.size != size)
       fail(errc::size_mismatch, "the ", kind, " output holds ", out.size, " values, but the batch needs ", size);
-    return out;
   }
 
   void divert(function_ref<bool(std::size_t)> is_summed_on_host) {

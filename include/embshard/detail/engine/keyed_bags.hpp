@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <new>
 #include <span>
 #include <vector>
 
@@ -25,8 +25,8 @@ class keyed_bags {
   }
 
   /// A table's batch, as one key.
-  void take(const bag_batch& bags) {
-    all_ = bags;
+  void take(const bag_batch& bags, reduction op) {
+    new (&all_) bag_batch(checked_bags(bags, op));  // Copying what was just written would stall a small lookup.
     starts_.resize(2);
     starts_[1] = {bags.size(), bags.ids().size()};
     samples_ = bags.size();

@@ -69,7 +69,11 @@ struct open_feature {
   [[nodiscard]] fetch_terms terms(const miss_rules& misses = {}) const { return {&resolver, updated(), misses}; }
 
   void use_rules(const id_rules& rules, bool is_pooled, shared_flag& alarm) {
-    resolver = {rules_for(*table, rules, changes), table->rows, is_pooled, &alarm};
+    // In place, because copying what was just written would stall a small lookup.
+    const auto use = [&, this](const id_rules& effective) {
+      std::construct_at(&resolver, effective, table->rows, is_pooled, &alarm);
+    };
+    table->ids == nullptr ? use(rules) : use(rules_for(*table, rules, changes));
     if (!fetcher) return;
     fetcher->use(&resolver, updated());
     if (!fetcher->needs_staging()) aim_strips(std::nullopt);

@@ -78,7 +78,11 @@ class row_locator {
     };
 
     for (std::size_t i = 0; map != nullptr && i < std::min(map_lookahead, ids.size()); ++i) map->map.prefetch(ids[i]);
-    for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (IsUsual && shards_.size() == 1 && shards->is_elsewhere) {
+      for (; count < ids.size() && static_cast<std::uint64_t>(ids[count]) < plain_ids;)
+        leave(static_cast<std::uint64_t>(ids[count]), count, 0);
+    }
+    for (std::size_t i = count; i < ids.size(); ++i) {
       if (map != nullptr && i + map_lookahead < ids.size()) map->map.prefetch(ids[i + map_lookahead]);
       const auto id = static_cast<std::uint64_t>(ids[i]);
       std::uint64_t row = id;

@@ -195,8 +195,9 @@ struct avx2::unsigned_codes<4> {
     const __m256i words = _mm256_broadcastsi128_si256(load_16_bytes(codes));
     out[0] = plane<0>(words);
     out[1] = plane<1>(words);
-    out[2] = plane<2>(words);
-    out[3] = plane<2>(_mm256_srli_epi32(words, 4));  // In place, nibble 7 would convert as negative.
+    // In place, nibble 7 would convert as negative, and a third mask would push a sum out of the registers.
+    out[2] = plane<0>(_mm256_srli_epi32(words, 8));
+    out[3] = plane<1>(_mm256_srli_epi32(words, 8));
   }
 
   static void settle(floats* v) {
@@ -204,7 +205,7 @@ struct avx2::unsigned_codes<4> {
     const __m256 low23 = _mm256_unpacklo_ps(v[2].raw, v[3].raw);
     const __m256 high01 = _mm256_unpackhi_ps(v[0].raw, v[1].raw);
     const __m256 high23 = _mm256_unpackhi_ps(v[2].raw, v[3].raw);
-    const __m256 unscale = _mm256_setr_ps(1, 0x1p-4F, 0x1p-8F, 0x1p-8F, 0x1p-16F, 0x1p-20F, 0x1p-24F, 0x1p-24F);
+    const __m256 unscale = _mm256_setr_ps(1, 0x1p-4F, 1, 0x1p-4F, 0x1p-16F, 0x1p-20F, 0x1p-16F, 0x1p-20F);
     v[0] = _mm256_mul_ps(_mm256_shuffle_ps(low01, low23, 0x44), unscale);
     v[1] = _mm256_mul_ps(_mm256_shuffle_ps(low01, low23, 0xee), unscale);
     v[2] = _mm256_mul_ps(_mm256_shuffle_ps(high01, high23, 0x44), unscale);
