@@ -69,6 +69,20 @@ BOOST_AUTO_TEST_CASE(the_committed_version_1_export_opens) {
              {2, 32, 12, 22, 6, 7, 8, 9});
 }
 
+BOOST_AUTO_TEST_CASE(the_committed_version_2_export_and_collection_open) {
+  for (const std::vector<es::table_config>& tables :
+       {es::open_state_dict(EMBSHARD_TEST_DATA "/export_version2.safetensors"),
+        es::open_collection(EMBSHARD_TEST_DATA "/collection_version2")}) {
+    // Each table has the rows (1, 10), (2, 20) and (3, 30), and reads the one key. The position weights are 0.5 and
+    // 0.25.
+    floats pooled(6), sequences(4);
+    es::collection<es::fp32>(tables).reader().lookup(
+        {std::vector<std::string>{"f"}, ids{0, 2}, ids{2}, {}, floats{5, 7}}, pooled, sequences);
+    CHECK_BITS(pooled, {4, 40, 26, 260, 1.25, 12.5});
+    CHECK_BITS(sequences, {1, 10, 3, 30});
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(sequence_tables_and_position_weights_are_found_by_their_keys, state_file) {
   add("ec.embeddings.s.weight", "F32", {1, 1}, raw(floats{5}));
   for (const std::string table : {"a", "b"})
