@@ -72,7 +72,7 @@ def keyed(samples: list[dict[str, Bag]]) -> torchrec.KeyedJaggedTensor:
     return torchrec.KeyedJaggedTensor(keys, **jagged({key: [sample[key] for sample in samples] for key in keys}))
 
 
-class Ranker(torch.nn.Module):
+class Ranker(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, users: int, movies: int) -> None:
         super().__init__()
         bag, mean = torchrec.EmbeddingBagConfig, torchrec.PoolingType.MEAN
@@ -139,7 +139,8 @@ def main(ratings: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     export(model, str(folder / "model.safetensors"))
 
-    traffic, requests = {}, []
+    traffic: dict[str, torch.Tensor] = {}
+    requests = []
     for number, count in enumerate(CANDIDATES):
         user = random.randrange(data.users)
         samples = [

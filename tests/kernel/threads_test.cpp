@@ -1,5 +1,5 @@
-#include "embshard/embshard.hpp"
 #include "embshard/detail/cpu/reduce.hpp"
+#include "embshard/embshard.hpp"
 #include "support/executors.hpp"
 
 BOOST_AUTO_TEST_SUITE(kernel_threads)

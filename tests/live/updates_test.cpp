@@ -98,7 +98,8 @@ BOOST_FIXTURE_TEST_CASE(a_reader_keeps_its_scratch_and_its_prefetches_across_a_m
 
   tables.replace({{es::matrix("dense", floats(12, 3), 2)}}, where, "tuesday");
   BOOST_TEST((reader.layout(batch).pooled.size == 2U && reader.layout(early).pooled.size == out.size()));
-  BOOST_TEST(reader.pool(std::move(early), out).version == 0U);
+  const es::lookup_result result = reader.pool(std::move(early), out);
+  BOOST_TEST(result.version == 0U);
   CHECK_BITS(out, expected);
   BOOST_TEST((scratch.allocations == allocations && !reader.path().has_value()));
 }

@@ -49,9 +49,9 @@ BOOST_AUTO_TEST_CASE(many_features_on_any_threads_give_the_unsharded_bits) {
 }
 
 BOOST_AUTO_TEST_CASE(threads_share_the_probes_and_the_pooling_of_features_that_are_each_too_small) {
-  std::vector<es::table_config> configs;
+  std::vector<es::table_config> configs(200);
   names keys;
-  for (int table = 0; table < 200; ++table) configs.push_back(small(keys.emplace_back("t" + std::to_string(table))));
+  for (es::table_config& table : configs) table = small(keys.emplace_back("t" + std::to_string(keys.size())));
   // A cache that had room for the whole table would need no probes.
   for (es::table_config& table : configs) table.source = es::virtual_matrix(table.source, ids{0, 1, 2, 3}, ids{4}, 4);
   counting_executor threads;
@@ -169,9 +169,9 @@ BOOST_AUTO_TEST_CASE(a_prefetch_starts_all_tables_keeps_deadlines_and_suits_any_
   listed = lengths = {9, 9};
   floats out(4);
   std::vector<std::uint8_t> mask(3);
-  BOOST_TEST(
-      other_copy.pool(std::move(late), out, {.until = in_milliseconds(5), .late = es::on_miss::fill, .mask = mask})
-          .missing == 1U);
+  const es::lookup_result result =
+      other_copy.pool(std::move(late), out, {.until = in_milliseconds(5), .late = es::on_miss::fill, .mask = mask});
+  BOOST_TEST(result.missing == 1U);
   CHECK_BITS(out, {1, 10, 9, 27});
   BOOST_TEST(mask == (std::vector<std::uint8_t>{0, 0, 1}));
   CHECK_FAILS(reader.pool(std::move(failing), out, {.until = in_milliseconds(5)}), timed_out, "feature 'b'",

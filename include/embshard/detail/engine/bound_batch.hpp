@@ -74,7 +74,7 @@ class bound_batch {
     input_.take(batch, keys_);
     is_bound_ = true;
     for (std::size_t i = 0; needs_weights_ && batch.weights.empty() && i < bindings_.size(); ++i) {
-      if (bindings_[i].takes_weights && list_->features[i].is_weighted == true && positions_of(i).size() != 0)
+      if (bindings_[i].takes_weights && list_->features[i].is_weighted == true && !positions_of(i).empty())
         fail(errc::invalid_argument, list_->features[i].describe(), "it is weighted, but the batch has no weights");
     }
     if (!position_weighted_.empty()) weigh_positions();

@@ -29,9 +29,9 @@ class model_reader {
         choose_(std::move(choose)),
         list_(list_in(version_pin(registry).hold())),
         own_(list_, options) {
-    own_.pin.emplace(registry).watch(
-        [this] { own_.model().for_each_gpu([](open_feature& each) { each.gpu->finish_work(); }); });
+    own_.pin.emplace(registry);
     refresh();
+    own_.pin->watch([this] { own_.model().for_each_gpu([](open_feature& each) { each.gpu->finish_work(); }); });
   }
 
   model_reader(const model_reader&) = delete;

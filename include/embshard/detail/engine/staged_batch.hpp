@@ -119,7 +119,7 @@ class staged_batch {
       of_feature(i, [&, this] { reduce_as_rows_come(i, misses_of(i, misses), reducer, threads); });
     reduce_due(threads);
     bound_.spreader().spread(
-        threads, [&](std::size_t i, auto... rows) { of_feature(i, [&] { reducer.gpu_of(i).upload(rows...); }); });
+        threads, [&, this](std::size_t i, auto... rows) { of_feature(i, [&] { reducer.gpu_of(i).upload(rows...); }); });
     return report(reducer);
   }
 
