@@ -43,7 +43,7 @@ def processors_of(module: Any) -> Any:
 def embedding_modules(module: Any, path: str = "", processors: Any = None) -> Iterator[tuple[str, Any, list[Any], Any]]:
     """Each module that holds tables, with TorchRec's configurations of them and its feature processors."""
     kind = kind_of(module)
-    if "FeatureProcessed" in kind:
+    if any("FeatureProcessed" in name for name in (kind, *(base.__name__ for base in type(module).__mro__))):
         processors = processors_of(module)
     if "ManagedCollision" in kind or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
@@ -142,15 +142,18 @@ def describe_weights(path: str, module: Any, config: Any, processors: Any, tenso
         "is_weighted": bool(is_weighted() if callable(is_weighted) else is_weighted),
         "position_weights": {},
     }
-    for feature in [] if processors is None else config.feature_names:
+    if processors is None:
+        return table
+    table["is_weighted"] = False  # A processor's weights take the place of the batch's.
+    for feature in config.feature_names:
         try:
             weights = position_weights_of(processors, feature)
         except LookupError as kind:
             warnings.warn(
                 f"'{feature}' gets its weights from a {kind.args[0]}: pass them with each batch", stacklevel=3
             )
-            return {"is_weighted": True}
-        table["is_weighted"] = False  # A processor's weights take the place of the batch's.
+            table["is_weighted"] = True
+            continue
         if weights is not None:
             table["position_weights"][feature] = f"{path}.position_weights.{feature}".lstrip(".")
             tensors[table["position_weights"][feature]] = weights.float()

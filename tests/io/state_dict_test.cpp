@@ -83,20 +83,33 @@ BOOST_AUTO_TEST_CASE(the_committed_version_2_export_and_collection_open) {
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(sequence_tables_and_position_weights_are_found_by_their_keys, state_file) {
+BOOST_FIXTURE_TEST_CASE(only_what_says_so_becomes_a_sequence_table, state_file) {
   add("ec.embeddings.s.weight", "F32", {1, 1}, raw(floats{5}));
+  BOOST_TEST(!open()[0].use.is_sequence);
+  BOOST_TEST(open(R"("name": "s", "pooling": "NONE")")[0].use.is_sequence);
+  const auto is_sequence_in_version_1 = [&](const std::string& rows) {
+    write_file(folder / "config.json", R"({"version": 1, "tables": [{"name": "s", "pooling": "NONE", )" + rows + "}]}");
+    return es::open_state_dict(folder / "state", folder / "config.json")[0].use.is_sequence;
+  };
+  BOOST_TEST(is_sequence_in_version_1(R"("shards": [{"tensor": "ec.embeddings.s.weight", "shard_offsets": [0, 0]}])"));
+  BOOST_TEST(!is_sequence_in_version_1(R"("tensor": "ec.embeddings.s.weight")"));
+}
+
+BOOST_FIXTURE_TEST_CASE(position_weights_are_found_by_their_keys, state_file) {
   for (const std::string table : {"a", "b"})
     add("fp._embedding_bag_collection.embedding_bags." + table + ".weight", "F32", {1, 1}, raw(floats{1}));
   add("fp._feature_processors.position_weights.a", "F32", {3}, raw(floats{0.5, 0.25, 0.125}));
+  add("other.embedding_bags.c.weight", "F32", {1, 1}, raw(floats{1}));
+  add("other.feature_processor.bias", "F32", {1}, raw(floats{1}));
+  BOOST_TEST(!open()[2].use.is_weighted.has_value());
   es::collection_reader reader = es::collection<es::fp32>(open()).reader();
-  const std::vector<std::string> keys = {"a", "b", "s"};
+  const std::vector<std::string> keys = {"a", "b", "c"};
   const ids listed(6), lengths = {3, 1, 2};
-  floats pooled(2), sequences(2);
-  reader.lookup({keys, listed, lengths, {}, floats(6, 7)}, pooled, sequences);
-  CHECK_BITS(pooled, {0.875, 7});
-  CHECK_BITS(sequences, {5, 5});
+  floats pooled(3);
+  reader.pool({keys, listed, lengths, {}, floats(6, 7)}, pooled);
+  CHECK_BITS(pooled, {0.875, 7, 14});
   // The file does not say how the weights of 'b' are computed.
-  CHECK_FAILS(reader.lookup({keys, listed, lengths}, pooled, sequences), invalid_argument, "'b'", "no weights");
+  CHECK_FAILS(reader.pool({keys, listed, lengths}, pooled), invalid_argument, "'b'", "no weights");
 
   const std::vector<es::table_config> named = open(
       R"("name": "b", "is_weighted": false, "position_weights": {"b": "fp._feature_processors.position_weights.a"})");

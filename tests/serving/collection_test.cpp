@@ -139,11 +139,11 @@ BOOST_AUTO_TEST_CASE(a_plan_puts_a_cache_in_front_of_a_storage) {
   const names keys = {"a"};
   const ids listed = {0, 3}, offsets = {0, 2};
   floats out(2);
-  BOOST_TEST(reader.pool({keys, listed, {}, offsets}, out).rows_fetched == 2U);
   const std::size_t before = heap_allocations();
+  const std::size_t at_first = reader.pool({keys, listed, {}, offsets}, out).rows_fetched;
   const std::size_t fetched = reader.pool({keys, listed, {}, offsets}, out).rows_fetched;
   BOOST_TEST(heap_allocations() == before);
-  BOOST_TEST(fetched == 0U);
+  BOOST_TEST((at_first == 2U && fetched == 0U));
   CHECK_FAILS(with_cache_on(0), bad_plan, "no storage");
 }
 

@@ -112,6 +112,9 @@ BOOST_AUTO_TEST_CASE(sequence_tables_stay_out_of_the_pooled_output) {
   CHECK_FAILS(reader.lookup({keys, listed, lengths}, pooled, pooled), size_mismatch, "sequence output holds 2",
               "needs 4");
   CHECK_FAILS(reader.pool(reader.prefetch({keys, listed, lengths}), pooled), size_mismatch, "sequence output");
+  es::collection_reader only_sequences = tables.reader({.outputs = {"s"}});
+  only_sequences.gather(only_sequences.prefetch({keys, listed, lengths}), sequences);
+  CHECK_BITS(sequences, {2, 20, 4, 40});
   // A reader of sequence tables alone may still sum them.
   tables.reader({.outputs = {"s"}}).pool({keys, listed, lengths}, pooled);
   CHECK_BITS(pooled, {4, 40});
@@ -188,6 +191,32 @@ BOOST_AUTO_TEST_CASE(a_prefetch_starts_all_tables_keeps_deadlines_and_suits_any_
   out.resize(2);
   tables.table("a").reader({.replica = 1}).gather(tables.table("a").reader().prefetch(ids{3}), out);
   CHECK_BITS(out, {4, 40});
+}
+
+BOOST_AUTO_TEST_CASE(past_its_deadline_a_lookup_looks_at_each_table_once) {
+  pace script{.rows_a_step = 1};
+  es::collection_reader reader =
+      es::collection<es::fp32>({small("a"), small("b"), small("c")}, host_places().add<paced>({&script})).reader();
+  const es::miss_rules misses{.until = in_milliseconds(0), .late = es::on_miss::fill};
+  BOOST_TEST(
+      reader.pool({names{"a", "b", "c"}, ids{0, 1, 2, 0, 1, 2, 0, 1, 2}, ids{3, 3, 3}}, floats(6), misses).missing ==
+      6U);
+}
+
+BOOST_AUTO_TEST_CASE(a_failure_counts_only_against_its_own_table_and_the_last_layout_stays) {
+  es::statistics stats;
+  es::collection_reader reader =
+      es::collection<es::fp32>({small("a"), small("b")}).reader({.reader = {.stats = &stats}});
+  BOOST_TEST(reader.last_layout().blocks.at(1).name == "b");
+  floats out(4);
+  CHECK_FAILS(reader.pool({names{"a", "b"}, ids{4, 0}, ids{1, 1}}, out), bad_id, "'a'");
+  CHECK_FAILS(reader.pool({names{"a"}, ids{0}, ids{1}}, out), not_found, "'b'");
+  reader.pool({names{"a", "b"}, ids{0, 0}, ids{1, 1}}, out);
+  reader.warm({names{"a"}, ids{0}, ids{1}});
+  BOOST_TEST(reader.last_layout().size == 4U);
+  const es::statistics_report counts = stats.read();
+  BOOST_TEST((counts.at("a").lookups == 2U && counts.at("a").errors[static_cast<int>(es::errc::bad_id)] == 1U));
+  BOOST_TEST((counts.at("b").lookups == 1U && counts.at("b").errors == es::table_statistics().errors));
 }
 
 BOOST_AUTO_TEST_CASE(warming_fills_the_caches_of_the_keys_that_it_is_given_until_its_deadline) {

@@ -164,15 +164,18 @@ class ExportTest(unittest.TestCase):
             tables = [torchrec.EmbeddingBagConfig(ROWS, DIM, "t", feature_names=["f"])]
             return torchrec.EmbeddingBagCollection(tables, is_weighted, CPU)
 
-        def processed(processors):
-            module = FeatureProcessedEmbeddingBagCollection(collection(True), processors)
+        class Derived(FeatureProcessedEmbeddingBagCollection):
+            pass
+
+        def processed(processors, kind=FeatureProcessedEmbeddingBagCollection):
+            module = kind(collection(True), processors)
             for name, parameter in module.named_parameters():
                 if "position" in name:
                     torch.nn.init.normal_(parameter)
             return module
 
         together = processed(PositionWeightedModuleCollection({"f": 3}))
-        floats = [collection(False), collection(True), processed({"f": PositionWeightedModule(3)}), together]
+        floats = [collection(False), collection(True), processed({"f": PositionWeightedModule(3)}, Derived), together]
         small = quantized(together, torch.qint8, False, quant.FeatureProcessedEmbeddingBagCollection)
         for module in *floats, processed(PositionWeightedModuleCollection({"other": 3})), small:
             with self.subTest(module=module):
@@ -180,15 +183,26 @@ class ExportTest(unittest.TestCase):
                 self.convert()
                 torch.testing.assert_close(self.look_up("t"), module(batch)["f"].detach())
 
-        (self.folder / "config.json").write_text(json.dumps({"tables": [{"name": "t", "feature_names": ["f"]}]}))
+        (self.folder / "config.json").write_text(
+            json.dumps({"tables": [{"name": "t", "feature_names": ["f"], "is_weighted": True}]})
+        )
         for module in floats[2:]:
             save_file(torch.nn.ModuleDict({"sparse": module}).state_dict(), self.path)
             self.convert("--config", "config.json")
             torch.testing.assert_close(self.look_up("t"), module(batch)["f"].detach())
 
+        both = torchrec.EmbeddingBagCollection(
+            [torchrec.EmbeddingBagConfig(ROWS, DIM, "t", feature_names=["f", "g"])], True
+        )
         with self.assertWarnsRegex(UserWarning, "'f' gets its weights from a Identity"):
-            export(processed({"f": torch.nn.Identity()}), self.path)
-        self.assertTrue(self.convert()["t"]["is_weighted"])
+            export(
+                FeatureProcessedEmbeddingBagCollection(
+                    both, {"f": torch.nn.Identity(), "g": PositionWeightedModule(2)}
+                ),
+                self.path,
+            )
+        entry = self.convert()["t"]
+        self.assertEqual((entry["is_weighted"], entry["position_weights"]), (True, {"g": [1, 1]}))
 
     def test_managed_collision_is_refused_by_name(self):
         module = bags()

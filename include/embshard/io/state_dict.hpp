@@ -14,9 +14,9 @@ namespace embshard {
 /// as they are; TorchRec's INT8 is `int8_half`.
 ///
 /// `config` is the path of a JSON file, which docs/torchrec.md describes. By default it is the one that embshard-export
-/// has put in the file. Without either, each float `embedding_bags.NAME.weight` is a table that sums the feature of its
-/// name, and each `embeddings.NAME.weight` a sequence table. Throws `error` for a managed-collision module, and for
-/// tensors that are missing or do not fit the configuration.
+/// has put in the file. Without either, each float `embedding_bags.NAME.weight` or `embeddings.NAME.weight` is a table
+/// that sums the feature of its name. Throws `error` for a managed-collision module, and for tensors that are missing
+/// or do not fit the configuration.
 std::vector<table_config> open_state_dict(const std::string& path, const std::string& config = {});
 
 }  // namespace embshard

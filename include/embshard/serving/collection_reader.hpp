@@ -54,6 +54,8 @@ class collection_reader {
   lookup_result lookup(prefetched batch, host_output pooled, host_output sequences, const miss_rules& misses = {});
   /// Looks up a prefetched batch of a model that has no sequence table.
   lookup_result pool(prefetched batch, host_output out, const miss_rules& misses = {});
+  /// Looks up a prefetched batch of a model that has only sequence tables.
+  lookup_result gather(prefetched batch, host_output out, const miss_rules& misses = {});
 
   /// Reads the rows of a batch's ids into the tables' caches, which treat them as often used. The batch may leave keys
   /// out. List the hottest ids of each key first. Ids whose rows are not read by `until` are counted as `missing`.
@@ -70,7 +72,7 @@ class collection_reader {
   const output_layout& sequence_layout(const keyed_batch& batch);
 
   /// Returns the layout of the last call's output, which a `replace` may have changed since it was asked for. After
-  /// `lookup` it is the pooled one. Valid until the next call.
+  /// `lookup` it is the pooled one, if any table is pooled. Valid until the next call.
   [[nodiscard]] const output_layout& last_layout() const;
 
   /// Looks up into device memory, for a reader with a `device`. The batch is free again on return, and the outputs are

@@ -46,7 +46,12 @@ EMBSHARD_INLINE lookup_result collection_reader::pool(prefetched batch, host_out
   return consume(std::move(batch), out.matrix(), {}, misses);
 }
 
+EMBSHARD_INLINE lookup_result collection_reader::gather(prefetched batch, host_output out, const miss_rules& misses) {
+  return consume(std::move(batch), {}, out.matrix(), misses);
+}
+
 EMBSHARD_INLINE lookup_result collection_reader::warm(const keyed_batch& batch, deadline until) {
+  state_->layout().get();  // While the last batch is still bound.
   return state_->at_current([&](detail::staged_batch& staged) {
     return staged.run(nullptr, [&] {
       staged.bind(batch, detail::keyed_call::warm);
@@ -106,9 +111,10 @@ EMBSHARD_INLINE std::optional<read_path> collection_reader::path() const {
 EMBSHARD_INLINE lookup_result collection_reader::run(const keyed_batch& batch, detail::keyed_call call,
                                                      const detail::output_matrix& pooled,
                                                      const detail::output_matrix& sequences, const miss_rules& misses) {
-  state_->layout().follow(state_->own().bound());
-  return state_->at_current(
-      [&](detail::staged_batch& staged) { return staged.look_up(batch, call, {pooled, sequences}, misses, [] {}); });
+  return state_->at_current([&, this](detail::staged_batch& staged) {
+    state_->layout().follow(staged.bound());
+    return staged.look_up(batch, call, {pooled, sequences}, misses, [] {});
+  });
 }
 
 EMBSHARD_INLINE lookup_result collection_reader::consume(prefetched batch, const detail::output_matrix& pooled,

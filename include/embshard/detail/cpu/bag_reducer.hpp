@@ -1,5 +1,5 @@
-// Reduces bags on one thread: lists the short ones, cuts the long ones into chunks, and finishes means and narrow
-// outputs. All scratch is on the stack, about 100 KiB of it.
+// Reduces bags on one thread: lists the short ones, and finishes means and narrow outputs. All scratch is on the stack,
+// about 100 KiB of it.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "embshard/detail/cpu/bag_list.hpp"
-#include "embshard/detail/cpu/tasks.hpp"
+#include "embshard/detail/cpu/long_bags.hpp"
 
 namespace embshard::detail {
 
@@ -59,39 +58,6 @@ class bag_reducer {
     unfinished_count_ = result_count_ = 0;
   }
 
-  /// Reduces a bag of several chunks, after a `flush`. Threads share the chunks, whose results are combined in order.
-  [[gnu::noinline]] void reduce_long_bag(const strip& columns, bag_cursor at, executor_ref threads) {
-    const row_kernels& row_ops = columns.kernels->rows;
-    const bool is_max = columns.bags->op == reduction::max;
-    const std::size_t width = columns.columns, length = batch_.length(at.bag), end = at.position + length;
-    // -0 is the one start that changes no sum: products that underflow can make a chunk -0.
-    float total[cpu_tuning::strip_columns];
-    std::fill_n(total, width, -0.0F);
-
-    std::size_t next = at.position;
-    if (is_max) {
-      for (row_ref row; next < end && (columns.resolve(batch_.ids(), next, 1, &row), !row.is_live());) ++next;
-      // The first live row starts the maximum; with none, the last position gathers zeros.
-      list_.push(columns, list_op::gather, std::min(next, end - 1), 1, {total, width, 1});
-      list_.flush();
-    }
-    while (next < end) {
-      const std::size_t positions = std::min(cpu_tuning::scratch_floats / width * chunk_positions, end - next);
-      const std::size_t chunks = ceil_div(positions, chunk_positions);
-      const std::size_t tasks = std::min(chunks, task_count(positions, width, threads));
-      threads.run(tasks, [&, this](std::size_t task) {
-        const std::size_t first = chunks * task / tasks;
-        const std::size_t stop = std::min(chunks * (task + 1) / tasks * chunk_positions, positions);
-        reduce_chunks(columns, {next + first * chunk_positions, next + stop}, results_ + first * width);
-      });
-      for (std::size_t chunk = 0; chunk < chunks; ++chunk)
-        (is_max ? row_ops.max_into : row_ops.add_into)(total, results_ + chunk * width, width);
-      next += positions;
-    }
-    if (columns.bags->op == reduction::mean) average(columns, total, at.position, length);
-    row_ops.narrow(columns.bags->out_type, total, columns.bags->output_of(at.bag, columns.column), width);
-  }
-
  private:
   /// A listed run whose FP32 results are still to be divided, or to be narrowed into the output.
   struct unfinished_run {
@@ -134,7 +100,7 @@ class bag_reducer {
     flush();
     const std::size_t length = columns.bags->op == reduction::gather ? 1 : batch_.length(at.bag);
     if (length <= chunk_positions) return at;
-    if (length <= longest) reduce_long_bag(columns, at, {});
+    if (length <= longest) reduce_long_bag(batch_, columns, at, results_, &list_, {});
     left_any |= length > longest;
     return {at.bag + 1, at.position + length};
   }
@@ -157,36 +123,12 @@ class bag_reducer {
     const auto& [results, stride, count] = each.run;
     for (std::size_t bag = 0, position = each.first_position; each.lengths != nullptr && bag < count;
          position += each.lengths[bag++])
-      average(columns, results + bag * stride, position, each.lengths[bag]);
+      columns.average(batch_.ids().subspan(position, each.lengths[bag]), results + bag * stride);
     if (bags.out_type == element_type::f32) return;
     const std::size_t together = bags.out_stride == stride ? count : 1;
     for (std::size_t bag = 0; bag < count; bag += together) {
       columns.kernels->rows.narrow(bags.out_type, results + bag * stride,
                                    bags.output_of(each.first_bag + bag, columns.column), together * stride);
-    }
-  }
-
-  /// Turns the sum of `length` positions into their mean.
-  void average(const strip& columns, float* sums, std::size_t first_position, std::size_t length) const {
-    std::size_t count = length;
-    for (std::size_t i = 0; columns.resolver->has_padding() && i < length; ++i)
-      count -= columns.resolver->is_padding(batch_.ids()[first_position + i]) ? 1U : 0U;
-    if (count > 1) columns.kernels->rows.divide(sums, static_cast<float>(count), columns.columns);
-  }
-
-  /// Reduces each chunk of `positions` to a row of `results`. Any thread may call it.
-  void reduce_chunks(const strip& columns, index_range positions, float* results) const {
-    const list_op op = columns.bags->op == reduction::max ? list_op::max_of_chunk : op_for(*columns.bags);
-    bag_list list(batch_.ids(), settings_for_one_feature(columns));
-    for (std::size_t first = positions.begin; first < positions.end; first += cpu_tuning::block_positions) {
-      const std::size_t count = std::min(cpu_tuning::block_positions, positions.end - first);
-      const std::size_t chunks = ceil_div(count, chunk_positions);
-      for (std::size_t chunk = 0; chunk < chunks; ++chunk)
-        list.next_lengths()[chunk] =
-            static_cast<std::uint16_t>(std::min(chunk_positions, count - chunk * chunk_positions));
-      list.push(columns, op, first, count, {results, columns.columns, chunks});
-      list.flush();
-      results += chunks * columns.columns;
     }
   }
 

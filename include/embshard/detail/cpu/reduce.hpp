@@ -52,7 +52,7 @@ class reduce_plan {
   [[nodiscard]] std::size_t tasks() const { return tasks_; }
 
   /// Returns whether it left any bag for `reduce_longest_bags`.
-  [[nodiscard]] bool run(std::size_t task) const {
+  [[nodiscard, gnu::noinline]] bool run(std::size_t task) const {
     bag_reducer reducer(batch_, settings_);
     bool left_any = false;
     if (steps_ == 1 && tasks_ == 1) {
@@ -68,11 +68,11 @@ class reduce_plan {
   }
 
   [[gnu::noinline]] void reduce_longest_bags(executor_ref threads) const {
-    bag_reducer reducer(batch_, settings_);
+    alignas(64) float scratch[cpu_tuning::scratch_floats];
     for (const strip* each : strips_) {
       const bag_range& all = each->bags->range;
       for (bag_cursor at = all.begin; each->bags->op != reduction::gather && at.bag < all.end.bag; ++at.bag) {
-        if (batch_.length(at.bag) > longest_) reducer.reduce_long_bag(*each, at, threads);
+        if (batch_.length(at.bag) > longest_) reduce_long_bag(batch_, *each, at, scratch, nullptr, threads);
         at.position += batch_.length(at.bag);
       }
     }

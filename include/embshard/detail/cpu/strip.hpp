@@ -85,6 +85,14 @@ struct alignas(64) strip {
     }
   }
 
+  /// Turns the sums over a bag's `ids` into their means.
+  void average(index_span ids, float* sums) const {
+    std::size_t count = ids.size();
+    for (std::size_t i = 0; resolver->has_padding() && i < ids.size(); ++i)
+      count -= resolver->is_padding(ids[i]) ? 1U : 0U;
+    if (count > 1) kernels->rows.divide(sums, static_cast<float>(count), columns);
+  }
+
  private:
   /// Stops at an id that is not simply a row of the shard, and returns false.
   template <class Index>

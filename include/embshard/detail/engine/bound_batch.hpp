@@ -40,6 +40,7 @@ class bound_batch {
       bindings[i].dim = static_cast<std::uint32_t>(list.features[i].loaded->dim);
       if (!list.features[i].position_weights.empty()) position_weighted.push_back(i);
     }
+    if (!list.is_table) keys_.reserve(list);
     spreader_.reserve(list.is_table ? 0 : count);
     input_.reserve(count, options.max_bags * count, !list.is_table, keeps_batches ? options.max_ids * count : 0);
     own_weights_.reset(position_weighted.size() * scratch_arena::bytes_for<float>(options.max_ids));
@@ -104,11 +105,14 @@ class bound_batch {
     return {ids_of(i), all().bounds().subspan(range.begin.bag, range.bags() + 1), weights};
   }
 
-  [[nodiscard]] std::optional<keyed_call> call() const { return call_; }
-
-  /// Both layouts are empty unless the last `bind` has succeeded.
+  /// Unless the last `bind` has succeeded, it gives only the features' names and dims.
   void describe(model_layout& layout) const {
-    if (!is_bound_) return void(layout = {});
+    if (!is_bound_) {
+      layout = {};
+      for (const feature& each : list_->features)
+        (each.is_sequence ? layout.sequences : layout.pooled).blocks.push_back({each.name, each.loaded->dim});
+      return;
+    }
     layout.pooled.blocks.resize(count_of(false));
     layout.sequences.blocks.resize(count_of(true));
     std::size_t blocks[2] = {};
@@ -302,15 +306,14 @@ class lazy_layout {
   const model_layout& get() {
     if (source_ == nullptr) return layout_;
     source_->describe(layout_);
-    is_gather_ = std::exchange(source_, nullptr)->call() == keyed_call::gather;
+    source_ = nullptr;
     return layout_;
   }
-  const output_layout& main_output() { return get(), is_gather_ ? layout_.sequences : layout_.pooled; }
+  const output_layout& main_output() { return get().pooled.blocks.empty() ? layout_.sequences : layout_.pooled; }
 
  private:
   const bound_batch* source_;
   model_layout layout_;
-  bool is_gather_ = false;
 };
 
 }  // namespace embshard::detail

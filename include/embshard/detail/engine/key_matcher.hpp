@@ -30,6 +30,8 @@ class remembered_names {
     return difference == 0;
   }
 
+  void reserve(std::size_t names, std::size_t bytes) { sizes_.reserve(names), text_.reserve(bytes); }
+
   void assign(std::span<const std::string> names) {
     text_.clear(), sizes_.clear();
     for (const std::string& name : names) text_ += name, sizes_.push_back(name.size());
@@ -57,6 +59,15 @@ class remembered_names {
 class key_matcher {
  public:
   static constexpr std::size_t none = ~std::size_t{0};
+
+  /// For batches that have just the keys of `list`.
+  void reserve(const feature_list& list) {
+    const std::size_t count = list.features.size();
+    std::size_t bytes = 0;
+    for (const feature& each : list.features) bytes += each.key.size();
+    keys_.reserve(count, bytes), shared_.reserve(count, bytes);
+    slots_.reserve(hash_slots_for(count)), key_of_.reserve(count), is_shared_.reserve(count);
+  }
 
   void forget() { is_matched_ = false; }
 

@@ -129,6 +129,7 @@ class model_reader {
 
   /// What the GPUs have found so far is kept for the next `wait`.
   [[gnu::cold]] void rebind(const model_version& current) {
+    if (!list_->is_table) layout_.get();  // While the last batch is still bound.
     if (!list_->is_of(current)) list_ = list_in(current);
     try {
       add_to(carried_, wait_for(own_.model()));

@@ -156,7 +156,7 @@ class row_fetcher {
 
   /// Returns whether all positions can be reduced, without waiting.
   bool poll(const miss_rules& rules) {
-    if (keeps_deadlines_) wait(at_once);
+    if (keeps_deadlines_ && !has_passed(rules.until)) wait(at_once);  // A poll starts more reads.
     return collect(0, rules) == positions_.end;
   }
 

@@ -199,11 +199,13 @@ class staged_batch {
     const timed_range range(*reducer->options().reader.stats, model_.name());
     try {
       const lookup_result result = named(steps);
-      count_call(*reducer, range.nanoseconds());
+      const std::uint64_t time = range.nanoseconds();
+      for (std::size_t i = 0; i < model_.size(); ++i) {
+        if (bound_.is_active(i) || model_.list()->is_table) meter_of(i, *reducer).count_call(time);
+      }
       return result;
     } catch (...) {
-      count_call(*reducer, range.nanoseconds());
-      count_error(*reducer);
+      if (lookup_meter* meter = count_error(*reducer)) meter->count_call(range.nanoseconds());
       throw;
     }
   }
@@ -236,11 +238,12 @@ class staged_batch {
     return model_.list()->is_table ? naming_table(model_.name(), work) : work();
   }
 
-  /// For the exception being handled. One that belongs to no feature counts for all.
-  void count_error(open_model& reducer) {
-    for (std::size_t i = 0; i < model_.size(); ++i) {
-      if (culprit_.value_or(i) == i) meter_of(i, reducer).count_error();
-    }
+  /// Counts the exception being handled against the feature that it belongs to, if any, and returns that one's meter.
+  lookup_meter* count_error(open_model& reducer) {
+    if (!culprit_ && !model_.list()->is_table) return nullptr;
+    lookup_meter& meter = meter_of(culprit_.value_or(0), reducer);
+    meter.count_error();
+    return &meter;
   }
 
   std::optional<version_pin> pin;  ///< Of a live model: holds the version that the batch reads.
@@ -414,12 +417,6 @@ class staged_batch {
       meter.count_ids(bound_.ids_of(i), model_[i].resolver);
     }
     return total_;
-  }
-
-  void count_call(open_model& reducer, std::uint64_t nanoseconds) {
-    for (std::size_t i = 0; i < model_.size(); ++i) {
-      if (bound_.is_active(i) || model_.list()->is_table) meter_of(i, reducer).count_call(nanoseconds);
-    }
   }
 
   open_model model_;

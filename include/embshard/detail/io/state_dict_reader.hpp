@@ -53,12 +53,13 @@ class state_dict_reader {
     const json_field top(json, place);
     top.expect_keys({"version", "tables"});
     if (top.has("version")) top.expect_version(2);
+    const bool is_version_1 = top.has("version") && top["version"].count() == 1;
     if (top["tables"].is_list() && json["tables"].empty()) top["tables"].refuse("is empty");
     return top["tables"].each([&, this](const json_field& entry) {
       entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "num_embeddings", "feature_names",
                          "pooling", "padding_idx", "use_virtual_table", "total_num_buckets",
                          "virtual_table_dim_offsets", "is_weighted", "position_weights"});
-      return naming_table(entry["name"].text(), [&, this] { return table_of(entry); });
+      return naming_table(entry["name"].text(), [&, this] { return table_of(entry, is_version_1); });
     });
   }
 
@@ -66,9 +67,7 @@ class state_dict_reader {
     nlohmann::json tables = nlohmann::json::array();
     for (const auto& [key, file] : files_.tensors()) {
       const std::optional<std::string> name = table_in_key(key);
-      if (!name || files_.file_of(key).tensor(key).shape.size() != 2) continue;
-      const bool is_sequence = concat(".", key).ends_with(concat(".embeddings.", *name, ".weight"));
-      tables.push_back({{"name", *name}, {"pooling", is_sequence ? "NONE" : "SUM"}});
+      if (name && files_.file_of(key).tensor(key).shape.size() == 2) tables.push_back({{"name", *name}});
     }
     if (tables.empty()) refuse_missing("any table", "weight");
     return configured({{"tables", tables}}, path_);
@@ -130,14 +129,15 @@ class state_dict_reader {
     return {files_, formats_of(stored_as{})[type], dim, columns[0]};
   }
 
-  table_config table_of(const json_field& entry) {
+  table_config table_of(const json_field& entry, bool is_version_1) {
     constexpr std::string_view poolings[] = {"SUM", "MEAN", "MAX", "NONE"};
     const std::vector<tensor_piece> pieces = pieces_of(entry);
     table_config table{layout_of(entry, pieces[0].tensor).joined(entry["name"].text(), pieces)};
     if (entry.has("pooling")) {
       const std::size_t mode = entry["pooling"].one_of(poolings);
-      table.use.is_sequence = poolings[mode] == "NONE";
-      if (!table.use.is_sequence) table.use.mode = static_cast<pooling>(mode);
+      if (poolings[mode] != "NONE") table.use.mode = static_cast<pooling>(mode);
+      // Programs of version 1 could sum a plain nn.Embedding beside their bags. Only TorchRec's tables have shards.
+      table.use.is_sequence = poolings[mode] == "NONE" && (!is_version_1 || entry.has("shards"));
     }
     if (entry.has("feature_names")) table.use.features = entry["feature_names"].each(&json_field::text);
     if (entry.has("padding_idx")) table.use.rules.padding_idx = entry["padding_idx"].integer();
@@ -154,11 +154,13 @@ class state_dict_reader {
   }
 
   void read_weights(const json_field& entry, const std::string& tensor, table_config& table) {
-    if (!entry.has("is_weighted") && !entry.has("position_weights")) return find_position_weights(tensor, table);
+    const auto read = [&, this](const json_field& name) { return files_.file_of(name.text()).floats(name.text()); };
+    if (entry.has("position_weights")) {
+      table.use.position_weights = entry["position_weights"].each_by_key(read);
+    } else {
+      find_position_weights(tensor, table);
+    }
     if (entry.has("is_weighted")) table.use.is_weighted = entry["is_weighted"].flag();
-    if (!entry.has("position_weights")) return;
-    table.use.position_weights = entry["position_weights"].each_by_key(
-        [&, this](const json_field& name) { return files_.file_of(name.text()).floats(name.text()); });
   }
 
   /// A `FeatureProcessedEmbeddingBagCollection` keeps its processors beside its tables. A feature whose processor is
@@ -168,8 +170,10 @@ class state_dict_reader {
     const std::string processors = inner != std::string::npos
                                        ? tensor.substr(0, inner) + "_feature_processors."
                                        : tensor.substr(0, tensor.rfind("embedding_bags.")) + "feature_processor.";
-    const auto next = files_.tensors().lower_bound(processors);
-    if (next == files_.tensors().end() || !next->first.starts_with(processors)) return;
+    // The name that a quantized collection gives them is also one that any model might use.
+    const std::string start = inner != std::string::npos ? processors : processors + "position_weights.";
+    const auto next = files_.tensors().lower_bound(start);
+    if (next == files_.tensors().end() || !next->first.starts_with(start)) return;
     for (const std::string& key : table.use.features.empty() ? std::vector{table.source.name} : table.use.features) {
       for (const std::string& name :
            {concat(processors, "position_weights.", key), concat(processors, key, ".position_weight")}) {
