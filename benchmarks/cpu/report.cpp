@@ -40,8 +40,8 @@ void print_summary(const std::vector<measurement>& results) {
     }
     return chosen;
   };
-  const auto line = [](const char* title, const std::vector<double>& chosen, const char* target) {
-    if (!chosen.empty()) std::printf("%-62s %5.2fx  (target %s)\n", title, geometric_mean(chosen), target);
+  const auto line = [](const char* title, const std::vector<double>& chosen) {
+    if (!chosen.empty()) std::printf("%-62s %5.2fx\n", title, geometric_mean(chosen));
   };
   const std::vector<double> same =
       ratios([](const measurement& cell) { return is_lookup(cell) && cell.memory == "same"; });
@@ -50,23 +50,23 @@ void print_summary(const std::vector<measurement>& results) {
   for (double& ratio : over_limit) ratio = 1 / ratio;
 
   std::printf("\nGeometric means of the peer's time over ours:\n");
-  line("same memory, the whole grid", same, "1.3x");
+  line("same memory, the whole grid", same);
   std::vector<double> confirmed;
   for (const measurement& cell : results) {
     if (is_lookup(cell) && cell.memory == "same") confirmed.push_back(cell.confirmed_speedup);
   }
-  if (!same.empty()) line("same memory, the worst cell (median of five reruns)", {quantile(confirmed, 0)}, "0.95x");
-  line("same memory, INT4, 20 and 100 ids, in cache", ratios(pooled("same", "cache", {"int4"})), "2.0x");
-  line("same memory, INT4, 20 and 100 ids, large table", ratios(pooled("same", "large", {"int4"})), "1.5x");
-  line("default memory, INT4, 20 and 100 ids, large table", ratios(pooled("default", "large", {"int4"})), "2.7x");
-  line("default memory, INT8, 20 and 100 ids, large table", ratios(pooled("default", "large", {"int8"})), "2.0x");
+  if (!same.empty()) line("same memory, the worst cell (median of five reruns)", {quantile(confirmed, 0)});
+  line("same memory, INT4, 20 and 100 ids, in cache", ratios(pooled("same", "cache", {"int4"})));
+  line("same memory, INT4, 20 and 100 ids, large table", ratios(pooled("same", "large", {"int4"})));
+  line("default memory, INT4, 20 and 100 ids, large table", ratios(pooled("default", "large", {"int4"})));
+  line("default memory, INT8, 20 and 100 ids, large table", ratios(pooled("default", "large", {"int8"})));
   line("default memory, 16 and 32 bits, 20 and 100 ids, large table",
-       ratios(pooled("default", "large", {"bf16", "fp16", "fp32"})), "1.25x");
-  line("two threads against one", ratios([](const measurement& cell) { return cell.name == "threads"; }), "1.8x");
+       ratios(pooled("default", "large", {"bf16", "fp16", "fp32"})));
+  line("two threads against one", ratios([](const measurement& cell) { return cell.name == "threads"; }));
   line("two threads against one, 20 and 100 ids",
-       ratios([](const measurement& cell) { return cell.name == "threads" && cell.bag > 1; }), "1.8x");
-  line("quantizing", ratios([](const measurement& cell) { return cell.name == "quantize"; }), "1.5x");
-  line("our time over the limit's, large table", over_limit, "at most 1.5x");
+       ratios([](const measurement& cell) { return cell.name == "threads" && cell.bag > 1; }));
+  line("quantizing", ratios([](const measurement& cell) { return cell.name == "quantize"; }));
+  line("our time over the limit's, large table", over_limit);
 }
 
 void save(const std::vector<measurement>& results, const std::string& path) {

@@ -83,7 +83,7 @@ nlohmann::json race_statistics(const es::live_model& model, std::size_t bags) {
   const std::vector<double> times = race(
       {[&] { batch.run(plain); }, [&] { batch.run(counted); }}, [&] { batch.draw(); },
       static_cast<int>(2'000'000 / bags));
-  std::printf("%4zu bags: statistics cost %+.2f%% (target under 2%%)\n", bags, 100 * (times[1] / times[0] - 1));
+  std::printf("%4zu bags: statistics cost %+.2f%%\n", bags, 100 * (times[1] / times[0] - 1));
   return {{"bags", bags}, {"plain_ns", times[0]}, {"counted_ns", times[1]}};
 }
 
@@ -104,7 +104,7 @@ int main(int count, char** arguments) try {
   const es::tools::temporary_directory folder(drive);
   nlohmann::json results;
   for (const bool is_durable : {false, true}) {
-    std::puts(is_durable ? "With a journal" : "In memory only (target: p99 within 1.3x)");
+    std::puts(is_durable ? "With a journal" : "In memory only");
     es::live_collection<es::int4> model({{source}}, {.directory = is_durable ? folder.path() : ""});
     for (const std::size_t bags : {32U, 512U}) {
       if (!is_durable) results["statistics"].push_back(race_statistics(model, bags));

@@ -112,8 +112,8 @@ def main() -> None:
                 print(f"{line} {peer:10.1f} {results[-1]['peer']:14} {peer / ours:5.2f}x", flush=True)
     speeds = [result["peer_ns"] / result["ours_ns"] for result in results]
     worst = max(result["ours_ns"] / result["limit_ns"] for result in results if result["tokens"] == 4096)
-    print(f"Over PyTorch: {geometric_mean(speeds):.2f}x on average (target 1.3x), {min(speeds):.2f}x at least (1x)")
-    print(f"At 4096 tokens: at most {worst:.2f}x the time of streaming (1.2x)")
+    print(f"Over PyTorch: {geometric_mean(speeds):.2f}x on average, {min(speeds):.2f}x at least")
+    print(f"At 4096 tokens: at most {worst:.2f}x the time of streaming")
     options.json.write_text(json.dumps(results, indent=1))
 
 

@@ -80,7 +80,7 @@ void compare(const settings& options, const char* title, const char* size, std::
 }  // namespace
 
 void measure_all_hits(const settings& options, results& list) {
-  std::printf("\nAll hits, ns a row (target: 1.5x)    cpu  cached          mapped\n");
+  std::printf("\nAll hits, ns a row                   cpu  cached          mapped\n");
   compare(options, "a hot tenth of the table", "large", options.rows, options.rows / 10, list);
   compare(options, "4,000 hot rows, in L2", "cache", options.rows, 4000, list);
   compare(options, "all of 2,000,000 rows", "large", 2'000'000, 2'000'000, list);

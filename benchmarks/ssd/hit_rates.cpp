@@ -126,7 +126,7 @@ void compare(const std::string& name, const trace& ids, results& list) {
 }  // namespace
 
 void measure_hit_rates(const settings& options, results& list) {
-  std::printf("\nHit rate (target: LRU's)             ours      LRU  optimum\n");
+  std::printf("\nHit rate                             ours      LRU  optimum\n");
   trace skewed(std::size_t{4} << 20);
   id_stream(options.rows, true).fill(skewed);
   compare("skewed", skewed, list);

@@ -112,7 +112,6 @@ void report(const std::vector<contender>& field, const std::vector<std::string>&
                         {"p99_ms", mine.milliseconds_at(0.99)}});
   };
   const contender &chosen = fastest(backends[0] + " "), &single = fastest("rocksdb x1 ");
-  std::printf("Targets, for the first line: 90%% of fio and 4x RocksDB\n");
   add("uniform", chosen, single, fastest("fio "));
   add("uniform_best_threads", chosen, fastest("rocksdb "), fastest("fio "));
   for (const std::string& backend : backends)
