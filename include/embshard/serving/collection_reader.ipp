@@ -8,6 +8,7 @@
 
 #include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/serving/collection_reader.hpp"
+#include "embshard/serving/model_reader.hpp"  // programs rely on the names that this brings in
 
 namespace embshard {
 

@@ -16,6 +16,7 @@
 #include "embshard/detail/live/staged_rows.hpp"
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/detail/load/model.hpp"
+#include "embshard/detail/memory/memory_accounts.hpp"
 
 namespace embshard::detail {
 
