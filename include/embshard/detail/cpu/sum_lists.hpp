@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "embshard/detail/base/checked_lookup.hpp"
 #include "embshard/detail/base/term_lists.hpp"
 #include "embshard/detail/cpu/kernels.hpp"
 #include "embshard/detail/cpu/tasks.hpp"
