@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "embshard/detail/base/bag_range.hpp"
+#include "embshard/detail/base/checked_lookup.hpp"
 #include "embshard/detail/engine/key_matcher.hpp"
 #include "embshard/detail/storage/session_scratch.hpp"
 
