@@ -34,7 +34,7 @@ class bound_batch {
   void list(const feature_list& list, const reader_options& options, bool keeps_batches) {
     const std::size_t count = list.features.size();
     std::vector<binding> bindings(count);
-    std::vector<feature_bags> todo(count);
+    std::vector<feature_bags> remaining(count);
     std::vector<std::size_t> position_weighted;
     for (std::size_t i = 0; i < count; ++i) {
       bindings[i].dim = static_cast<std::uint32_t>(list.features[i].loaded->dim);
@@ -45,7 +45,8 @@ class bound_batch {
     input_.reserve(count, options.max_bags * count, !list.is_table, keeps_batches ? options.max_ids * count : 0);
     own_weights_.reset(position_weighted.size() * scratch_arena::bytes_for<float>(options.max_ids));
     list_ = &list;
-    bindings_ = std::move(bindings), todo_ = std::move(todo), position_weighted_ = std::move(position_weighted);
+    bindings_ = std::move(bindings), remaining_ = std::move(remaining),
+    position_weighted_ = std::move(position_weighted);
     call_.reset();
     is_bound_ = false;
   }
@@ -126,7 +127,8 @@ class bound_batch {
     layout.pooled.size = pooled, layout.sequences.size = sequences;
   }
 
-  /// Checks the outputs, and fills each feature's `todo`. Results that cannot go straight there go to the `spreader`.
+  /// Checks the outputs, and points each feature at its own. Results that cannot go straight there go to the
+  /// `spreader`.
   void place(batch_outputs out, function_ref<bool(std::size_t)> is_summed_on_host) {
     const bool is_matrix = input_.is_rectangular() && width_ != 0;
     std::pair<std::size_t, std::size_t> sizes{input_.samples() * width_, 0};
@@ -140,14 +142,15 @@ class bound_batch {
   }
 
   /// What is left to reduce of a feature, after `place`.
-  [[nodiscard]] feature_bags& todo(std::size_t i) { return todo_[i]; }
+  [[nodiscard]] feature_bags& remaining(std::size_t i) { return remaining_[i]; }
   [[nodiscard]] memory_space space() const { return space_; }
 
   [[nodiscard]] result_spreader& spreader() { return spreader_; }
 
   /// Where a backend writes a feature's results, after `place`.
   [[nodiscard]] output_matrix output_of(std::size_t i) const {
-    return {todo_[i].out, 0, todo_[i].out_stride, todo_[i].out_type, spreader_.has(i) ? memory_space::host : space_};
+    return {remaining_[i].out, 0, remaining_[i].out_stride, remaining_[i].out_type,
+            spreader_.has(i) ? memory_space::host : space_};
   }
 
  private:
@@ -176,7 +179,7 @@ class bound_batch {
       bindings_[i] = {
           keys_.key_of(i), nullptr,     bindings_[i].dim, is_sequence ? reduction::gather : reduction_of(each.mode),
           is_active,       is_sequence, takes_weights};
-      todo_[i] = {};
+      remaining_[i] = {};
       width_ += is_active && !is_sequence ? bindings_[i].dim : 0;
       has_sequences_ |= is_active && is_sequence;
       needs_weights_ |= takes_weights && each.is_weighted == true;
@@ -246,11 +249,11 @@ class bound_batch {
   [[gnu::flatten]] void aim(batch_outputs out, std::size_t matrix_stride, bool has_pooled_values) {
     // An output without values may be a null pointer, to which no offset can be added.
     const std::size_t pooled_bytes = has_pooled_values ? size_of(out.pooled.type) : 0;
-    feature_bags* const todo = todo_.data();
+    feature_bags* const remaining = remaining_.data();
     for_each_output(
         matrix_stride, [&, this](std::size_t i, const binding& each, std::size_t offset, std::size_t stride) {
           const bag_range range = range_of(each);
-          feature_bags& bags = todo[i];
+          feature_bags& bags = remaining[i];
           bags.weights = weights_of(each, range);
           bags.range = range;
           bags.out = each.is_sequence ? out.sequences.at(0, offset) : out.pooled.data + offset * pooled_bytes;
@@ -271,11 +274,11 @@ class bound_batch {
       const binding& each = bindings_[i];
       if (!each.is_active || each.op == reduction::gather) continue;
       const index_span inverse = input_.inverse_of(each.key);
-      if (inverse.size() != 0 || todo_[i].range.bags() != rows_of(each) ||
+      if (inverse.size() != 0 || remaining_[i].range.bags() != rows_of(each) ||
           (space_ == memory_space::device && is_summed_on_host(i)))
-        spreader_.add(i, todo_[i], each.dim, rows_of(each), inverse, space_);
+        spreader_.add(i, remaining_[i], each.dim, rows_of(each), inverse, space_);
     }
-    spreader_.divert(todo_);
+    spreader_.divert(remaining_);
   }
 
   const feature_list* list_ = nullptr;
@@ -283,7 +286,7 @@ class bound_batch {
   keyed_bags input_;
   std::optional<keyed_call> call_;  ///< That the bindings are for.
   std::vector<binding> bindings_;
-  std::vector<feature_bags> todo_;
+  std::vector<feature_bags> remaining_;
   std::size_t width_ = 0;  ///< Of the pooled features together.
   bool is_bound_ = false, has_sequences_ = false, needs_weights_ = false;
   std::vector<std::size_t> position_weighted_;

@@ -34,8 +34,8 @@ class result_spreader {
                          {bags.out, 0, bags.out_stride, bags.out_type, space}});
   }
 
-  /// Sends the results of the added features to scratch. `todo` has the bags of all.
-  void divert(std::span<feature_bags> todo) {
+  /// Sends the results of the added features to scratch. `remaining` has the bags of all.
+  void divert(std::span<feature_bags> remaining) {
     std::size_t bytes = 0, largest_upload = 0;
     for (const diverted& each : diverted_) {
       bytes += each.bags * each.bytes;
@@ -45,8 +45,8 @@ class result_spreader {
     auto* next = scratch_.take<std::byte>(bytes);
     uploaded_ = scratch_.take<std::byte>(largest_upload);
     for (diverted& each : diverted_) {
-      each.results = todo[each.feature].out = std::exchange(next, next + each.bags * each.bytes);
-      todo[each.feature].out_stride = each.bytes / size_of(each.out.type);
+      each.results = remaining[each.feature].out = std::exchange(next, next + each.bags * each.bytes);
+      remaining[each.feature].out_stride = each.bytes / size_of(each.out.type);
     }
   }
 

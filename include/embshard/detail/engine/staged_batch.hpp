@@ -38,7 +38,7 @@ class staged_batch {
     open_model::draft next = model_.prepare(list);
     due_.reserve(next.strips.size());
     bound_.list(*list, model_.options().reader, model_.options().is_prefetch);
-    model_.commit(std::move(next), [&, this](std::size_t i) { return &bound_.todo(i); });
+    model_.commit(std::move(next), [&, this](std::size_t i) { return &bound_.remaining(i); });
     rules_are_for_.reset();
     version_serial = 0;
     model_.reserve_for_largest_batch();
@@ -363,30 +363,30 @@ class staged_batch {
     } else {
       return;
     }
-    bound_.todo(i).range = {};
+    bound_.remaining(i).range = {};
   }
 
   /// Strips gather in `due_` for as long as their rows are there. They are reduced before any wait, and while later
   /// reads are in flight.
   void reduce_as_rows_come(std::size_t i, const miss_rules& misses, open_model& reducer, executor_ref threads) {
     open_feature& each = model_[i];
-    feature_bags& todo = bound_.todo(i);
+    feature_bags& remaining = bound_.remaining(i);
     if (bound_.is_active(i)) each.fetcher->check_deadline(misses.until);
-    if (todo.range.bags() == 0) return;
-    const bag_batch bags = todo.op == reduction::gather ? bag_batch::fixed(bound_.all().ids(), 1) : bound_.all();
-    const bag_cursor end = todo.range.end;
-    const std::size_t first = todo.range.begin.position, ids = todo.range.ids();
+    if (remaining.range.bags() == 0) return;
+    const bag_batch bags = remaining.op == reduction::gather ? bag_batch::fixed(bound_.all().ids(), 1) : bound_.all();
+    const bag_cursor end = remaining.range.end;
+    const std::size_t first = remaining.range.begin.position, ids = remaining.range.ids();
     while (true) {
       if (each.is_staged && (due_.empty() || !each.fetcher->poll(misses))) {
         reduce_due(threads);
         const bag_cursor next =
-            seek(bags, todo.range.begin, std::min(todo.range.begin.work() + block_work, end.work()));
-        if (each.fetcher->collect(next.position - first, misses) != ids) todo.range.end = next;
+            seek(bags, remaining.range.begin, std::min(remaining.range.begin.work() + block_work, end.work()));
+        if (each.fetcher->collect(next.position - first, misses) != ids) remaining.range.end = next;
       }
       for (const strip& columns : each.strips) due_.push_back(&columns);
-      if (todo.range.end.bag == end.bag) break;
+      if (remaining.range.end.bag == end.bag) break;
       reduce_due(threads);
-      todo.skip_to(std::exchange(todo.range.end, end));
+      remaining.skip_to(std::exchange(remaining.range.end, end));
     }
     if (each.is_staged) note(i, each.fetcher->result(), reducer);
   }
