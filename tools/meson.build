@@ -18,6 +18,7 @@ if has_tool
   tool = executable(
     'embshard',
     'cli/files.cpp',
+    'cli/interruption.cpp',
     'cli/lookup.cpp',
     'cli/measure.cpp',
     'cli/placement.cpp',

@@ -3,10 +3,13 @@
 import json
 import os
 import pty
+import resource
+import signal
 import struct
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
@@ -131,6 +134,57 @@ class ToolTest(unittest.TestCase):
         os.close(theirs)
         self.assertRegex(os.read(ours, 1000).decode(), r"100% \[#+\] 4 of 4 rows.*\r\x1b\[K$")
         os.close(ours)
+
+    def interrupt(self, sent, begun, *arguments):
+        """Sends a signal once a path matches `begun`, and checks that the tool ends by it and leaves nothing."""
+        before = set(self.folder.rglob("*"))
+
+        def with_default_action():
+            signal.signal(sent, signal.SIG_DFL)
+
+        with subprocess.Popen([TOOL, *arguments], cwd=self.folder, preexec_fn=with_default_action) as tool:
+            while tool.poll() is None and not any(self.folder.glob(begun)):
+                time.sleep(0.001)
+            tool.send_signal(sent)
+        self.assertEqual(tool.returncode, -sent)
+        self.assertEqual(set(self.folder.rglob("*")), before)
+
+    def test_a_signal_leaves_nothing(self):
+        # The second table is 16 GiB of holes.
+        header = {
+            "embedding_bags.a.weight": {"dtype": "F32", "shape": [4, 2], "data_offsets": [0, 32]},
+            "embedding_bags.b.weight": {"dtype": "F32", "shape": [2**24, 256], "data_offsets": [32, 32 + 2**34]},
+        }
+        text = json.dumps(header).encode()
+        (self.folder / "big").write_bytes(struct.pack("<Q", len(text)) + text)
+        os.truncate(self.folder / "big", 8 + len(text) + 32 + 2**34)
+        devices = [{"name": "disk", "tier": "ssd", "capacity": "1GiB", "path": "new/shards"}]
+        tables = [{"name": "t", "rows": 10, "dim": 8, "precision": "int4"}]
+        (self.folder / "model.json").write_text(json.dumps({"devices": devices, "tables": tables}))
+        big = ["--tensor", "embedding_bags.b.weight", "--precision", "int2"]
+        lookup = ["lookup", "big", *big, "--batch", "batch", "--out", "out", "--place", "ssd"]
+        for sent in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+            self.interrupt(sent, "a/b/*.embshard", "convert", "big", "a/b/", "--all", "--precision", "int2")
+            self.interrupt(sent, "table.*", "convert", "big", "table", *big)
+            self.interrupt(sent, "embshard-*", *lookup)
+            self.interrupt(sent, "kept/*", *lookup, "--ssd-dir", "kept")
+            self.interrupt(sent, "new/shards/*", "plan", "model.json", "--measure")
+
+    def test_a_limit_on_file_sizes_is_an_error(self):
+        def limited():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+        command = [TOOL, "convert", "model", "table"]
+        done = subprocess.run(command, cwd=self.folder, preexec_fn=limited, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("cannot write 'table'", done.stderr)
+        self.assertEqual({path.name for path in self.folder.iterdir()}, {"model", "batch"})
+
+    def test_mapped(self):
+        self.assertIn("convert it first", self.refusal("--place", "mapped", "--precision", "int4", status=2))
+        self.assertEqual(self.lookup("--place", "mapped"), [3, 33, 1, 16])
+        self.assertEqual(self.lookup("--place", "cpu:8B,mapped:16B,ssd"), [3, 33, 1, 16])
+        self.assertEqual(self.lookup("--place", "cpu:50%,mapped:50%", "--sharding", "column"), [3, 33, 1, 16])
 
     def test_a_checkpoint_in_pieces(self):
         (self.folder / "llm").mkdir()

@@ -6,6 +6,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/interruption.hpp"
 #include "cli/progress.hpp"
 #include "embshard/detail/base/readable_text.hpp"
 #include "embshard/detail/load/encode_stream.hpp"
@@ -117,10 +118,12 @@ void run_convert(const convert_arguments& arguments) {
   thread_pool threads(input.threads);
   std::deque<conversion> conversions;
   {
+    const deferred_signals signals;
+    const new_folders folders(arguments.destination);
     progress_bar progress;
     for (table_config& table : tables)
       table.source = progress.following(
-          conversions.emplace_back(table.source, precision_for(input, table.source), threads).encoded());
+          conversions.emplace_back(interruptible(table.source), precision_for(input, table.source), threads).encoded());
     if (arguments.takes_all) {
       save_collection(tables, arguments.destination);
     } else {

@@ -5,6 +5,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/interruption.hpp"
 #include "cli/placement.hpp"
 #include "common/any_table.hpp"
 #include "common/temporary_directory.hpp"
@@ -61,6 +62,11 @@ void run_lookup(const lookup_arguments& arguments) {
   const matrix_source& source = opened.source;
   const std::string precision = precision_for(arguments.table, source);
 
+  if (places.uses(mapped_tier) && precision != source.format.name) {
+    throw usage_error(detail::concat("--place: mapped serves the file as it is, in ", source.format.name, "; for ",
+                                     precision, ", convert it first"));
+  }
+
   const detail::reduction own_op =
       opened.use.is_sequence ? detail::reduction::gather : detail::reduction_of(opened.use.mode);
   const detail::reduction op = arguments.pooling.empty() ? own_op : reduction_named(arguments.pooling);
@@ -78,6 +84,8 @@ void run_lookup(const lookup_arguments& arguments) {
     detail::fail(cause.code(), "batch '", arguments.batch, "' for table '", source.name, "': ", cause.what());
   }
 
+  const deferred_signals signals;
+  const new_folders folders(arguments.ssd_directory);
   detail::atomic_file result(arguments.out);
   const bool is_in_place =
       arguments.ssd_directory.empty() && source.stored != nullptr && source.format.name == precision;
@@ -94,8 +102,8 @@ void run_lookup(const lookup_arguments& arguments) {
   for (shard& piece : layout.shards) {
     if (piece.tier == ssd_tier && is_in_place) piece.tier = in_place_tier;
   }
-  const lease table =
-      make_table(source, {precision, layout, scratch ? scratch->path() : arguments.ssd_directory, {threads}});
+  const lease table = make_table(interruptible(source),
+                                 {precision, layout, scratch ? scratch->path() : arguments.ssd_directory, {threads}});
 
   scratch.reset();  // The shards stay open, and now vanish however the process ends.
   std::vector<float> output(bags().size() * source.dim);
@@ -103,6 +111,7 @@ void run_lookup(const lookup_arguments& arguments) {
   const pooling mode = op == detail::reduction::sum ? sum : op == detail::reduction::mean ? mean : max;
   const lookup_result done =
       is_pooled ? rows.pool(bags(), mode, output, rules) : rows.gather(batch.indices, output, rules);
+  stop_if_interrupted();
   write_output(result, output, source.dim);
   if (arguments.as_json)
     print_json({{"shape", {bags().size(), source.dim}}, {"precision", precision}, {"rows_fetched", done.rows_fetched}});

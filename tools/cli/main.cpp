@@ -1,6 +1,7 @@
 // The command line of the tool. It exits with 0, with 1 for a failure, or with 2 for a wrong call.
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <csignal>
 #include <iostream>
 #include <new>
 
@@ -49,7 +50,8 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
       ->check(CLI::IsMember({"sum", "mean", "max", "none"}));
   command.add_option("--padding-idx", arguments.padding_idx, "An id that pooling skips")->transform(in_decimal);
   command
-      .add_option("--place", arguments.place, "Shares or sizes by tier, as in hbm:10%,cpu:30%,ssd:60% or cpu:8GiB,ssd")
+      .add_option("--place", arguments.place,
+                  "Shares or sizes on hbm, cpu, mapped and ssd, as in hbm:10%,cpu:30%,ssd:60% or cpu:8GiB,mapped")
       ->capture_default_str();
   command.add_option("--sharding", arguments.sharding, "The axis that --place cuts")
       ->check(CLI::IsMember({"row", "column"}))
@@ -144,6 +146,7 @@ int report(const std::string& message, int status) {
 
 int main(int argc, char** argv) {
   using embshard::tools::report;
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails as any other does.
   try {
     return embshard::tools::run(argc, argv);
   } catch (const embshard::tools::usage_error& cause) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <random>
 
+#include "cli/interruption.hpp"
 #include "cli/measure.hpp"
 #include "common/any_table.hpp"
 #include "common/temporary_directory.hpp"
@@ -20,7 +21,9 @@ double row_time(const device_spec& device, std::size_t row_bytes, const std::str
       "probe", rows, row_bytes / 2, format_of<fp16>(),
       [](std::uint64_t /*first*/, std::span<std::byte> out) { std::fill(out.begin(), out.end(), std::byte{0}); }};
   const std::size_t tier = device.tier == "hbm" ? hbm_tier : device.tier == "cpu" ? cpu_tier : ssd_tier;
-  reader lookups = make_table(zeros, {"fp16", {{{{0, rows}, {0, zeros.dim}, tier}}}, folder, {}, device.gpu}).reader();
+  reader lookups =
+      make_table(interruptible(zeros), {"fp16", {{{{0, rows}, {0, zeros.dim}, tier}}}, folder, {}, device.gpu})
+          .reader();
 
   using clock = std::chrono::steady_clock;
   std::mt19937_64 random(1);
@@ -28,6 +31,7 @@ double row_time(const device_spec& device, std::size_t row_bytes, const std::str
   std::vector<float> out(ids.size() / 20 * zeros.dim);
   std::vector<double> times;
   for (const auto end = clock::now() + std::chrono::milliseconds(300); times.size() < 3 || clock::now() < end;) {
+    stop_if_interrupted();
     for (std::int64_t& id : ids) id = static_cast<std::int64_t>(random() % rows);
     const auto start = clock::now();
     lookups.pool(bag_batch::fixed(ids, 20), sum, out);
@@ -42,6 +46,8 @@ double row_time(const device_spec& device, std::size_t row_bytes, const std::str
 
 void measure(device_spec& device, std::size_t this_host) {
   if (device.host != this_host) return;
+  const deferred_signals signals;
+  const new_folders folders(device.path);
   try {
     std::optional<temporary_directory> scratch;
     if (device.tier == "ssd") {

@@ -30,11 +30,12 @@ placement::placement(std::string_view text) {
 }
 
 void placement::add_piece(std::string_view piece) {
-  constexpr std::array<std::string_view, 3> names = {"hbm", "cpu", "ssd"};  // In the order of `tier_index`.
+  constexpr std::array<std::string_view, 4> names = {"hbm", "cpu", "ssd", "mapped"};  // In the order of `tier_index`.
   const std::size_t colon = piece.find(':');
   const auto* tier = std::find(names.begin(), names.end(), piece.substr(0, colon));
   if (tier == names.end()) {
-    throw usage_error(detail::concat("--place: the tier '", piece.substr(0, colon), "' is none of hbm, cpu and ssd"));
+    throw usage_error(
+        detail::concat("--place: the tier '", piece.substr(0, colon), "' is none of hbm, cpu, mapped and ssd"));
   }
   double share = 100;
   std::optional<std::uint64_t> size = ~std::uint64_t{0};

@@ -4,6 +4,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "cli/interruption.hpp"
 #include "cli/measure.hpp"
 #include "cli/plan_picture.hpp"
 #include "embshard/detail/base/readable_text.hpp"
@@ -14,6 +15,14 @@
 namespace embshard::tools {
 
 namespace {
+
+void save_outputs(const model_plan& planned, const plan_arguments& arguments) {
+  const deferred_signals signals;
+  if (!arguments.out.empty()) save_plan(planned, arguments.out);
+  if (arguments.svg.empty()) return;
+  detail::atomic_file file(arguments.svg);
+  detail::publish_text(file, picture_of(planned));
+}
 
 void check_outputs(const plan_arguments& arguments) {
   const auto check = [&](const std::string& input) {
@@ -43,11 +52,7 @@ void run_plan(const plan_arguments& arguments) {
     for (device_spec& device : model.devices) measure(device, model.devices.front().host);
     planned = plan_model(model);
   }
-  if (!arguments.out.empty()) save_plan(planned, arguments.out);
-  if (!arguments.svg.empty()) {
-    detail::atomic_file file(arguments.svg);
-    detail::publish_text(file, picture_of(planned));
-  }
+  save_outputs(planned, arguments);
   if (arguments.as_json) {
     std::cout << to_json(planned);
     return;

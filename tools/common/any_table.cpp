@@ -5,9 +5,9 @@ namespace embshard::tools {
 
 lease make_table(const matrix_source& source, const table_request& request) {
   return with_precision(standard_precisions{}, request.precision, [&]<class P>(P /*precision*/) -> lease {
-    return table<P, plan, hbm_if_built, cpu, ssd_if_built, ssd<in_place>>({.cpu = request.loading}, source,
-                                                                          request.layout, {.device = request.gpu}, {},
-                                                                          {.path = request.ssd_directory}, {});
+    return table<P, plan, hbm_if_built, cpu, ssd_if_built, mapped, ssd<in_place>>(
+        {.cpu = request.loading}, source, request.layout, {.device = request.gpu}, {}, {.path = request.ssd_directory},
+        {}, {});
   });
 }
 

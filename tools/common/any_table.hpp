@@ -11,7 +11,7 @@
 namespace embshard::tools {
 
 /// The tiers that the plan of `make_table` refers to.
-enum tier_index : std::size_t { hbm_tier, cpu_tier, ssd_tier, tier_count };
+enum tier_index : std::size_t { hbm_tier, cpu_tier, ssd_tier, mapped_tier, tier_count };
 /// One more, which stands in for `ssd_tier` where the source's files will do.
 inline constexpr std::size_t in_place_tier = tier_count;
 
