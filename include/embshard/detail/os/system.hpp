@@ -15,6 +15,7 @@
 
 #include <cerrno>
 #include <climits>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -129,6 +130,14 @@ inline std::vector<std::string> names_in(const std::string& path) {
 
 inline void remove(const std::string& path) noexcept { ::unlink(path.c_str()); }
 
+/// Tells a file from every other, and from itself before a write. Times are in nanoseconds, but tick more coarsely.
+struct file_stamp {
+  std::uint64_t device = 0, inode = 0, size = 0;
+  std::int64_t modified_ns = 0, changed_ns = 0;
+
+  friend auto operator<=>(const file_stamp&, const file_stamp&) = default;
+};
+
 /// An open file. Errors name `path()`.
 class file {
  public:
@@ -162,6 +171,16 @@ class file {
   /// Makes the names in a directory durable.
   static void sync_directory(const std::string& path) { file(path, O_RDONLY, "open", path).sync(); }
 
+  /// Makes a directory's own name durable. If its parent may not be read, that takes syncing the whole file system.
+  static void sync_name_of_directory(const std::string& path) {
+    try {
+      return sync_directory(path + "/..");
+    } catch (const error&) {
+      if (::faccessat(AT_FDCWD, (path + "/..").c_str(), R_OK, AT_EACCESS) == 0) throw;
+    }
+    if (::syncfs(file(path, O_RDONLY, "open", path).descriptor_) != 0) fail_with(errno, "sync", path);
+  }
+
   file(file&& other) noexcept
       : descriptor_(std::exchange(other.descriptor_, -1)),
         path_(std::move(other.path_)),
@@ -178,6 +197,15 @@ class file {
     struct stat status{};
     if (::fstat(descriptor_, &status) != 0) fail_with(errno, "measure", path_);
     return static_cast<std::uint64_t>(status.st_size);
+  }
+
+  /// As the file is now.
+  [[nodiscard]] file_stamp stamp() const {
+    struct stat status{};
+    if (::fstat(descriptor_, &status) != 0) fail_with(errno, "measure", path_);
+    const auto ns = [](timespec time) { return std::int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec; };
+    return {status.st_dev, status.st_ino, static_cast<std::uint64_t>(status.st_size), ns(status.st_mtim),
+            ns(status.st_ctim)};
   }
 
   /// Whether `path` leads to this file now.
