@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/load/file_read.hpp"
 #include "embshard/detail/load/stored_matrix.hpp"
 #include "embshard/serving/file_matrix.hpp"
 
@@ -70,16 +71,18 @@ EMBSHARD_INLINE matrix_source stacked(std::string name, std::vector<matrix_sourc
     whole.rows += piece.rows;
   }
   whole.stored = detail::joined_runs(pieces);
-  whole.read = [pieces = std::move(pieces)](std::uint64_t first, std::span<std::byte> out) {
-    const std::size_t row_bytes = pieces[0].format.size(pieces[0].dim).total();
+  const auto kept = std::make_shared<const std::vector<matrix_source>>(std::move(pieces));
+  const auto read = [kept, row_bytes = whole.format.size(whole.dim).total()](std::uint64_t first,
+                                                                             std::span<std::byte> out) {
     std::uint64_t begin = 0;
-    for (const matrix_source& piece : pieces) {
+    for (const matrix_source& piece : *kept) {
       const index_range rows = index_range{begin, begin + piece.rows}.within({first, first + out.size() / row_bytes});
       if (!rows.empty())
         piece.read(rows.begin - begin, out.subspan((rows.begin - first) * row_bytes, rows.size() * row_bytes));
       begin += piece.rows;
     }
   };
+  whole.read = detail::reading_sources(read, "stacked", *kept);
   return whole;
 }
 
