@@ -22,6 +22,7 @@ BOOST_AUTO_TEST_CASE(no_row_number_or_offset_is_cut_to_32_bits) {
   };
   put(9, {0, 1, 2, 15});
   put(INT32_MAX, {0, 30, 4, 6});
+  put(UINT32_MAX, {0, 45, 3, 9});
   put(rows - 1, {60, 0, 8, 12});
 
   const es::table_view<es::int4> view(table, 4);
@@ -34,6 +35,9 @@ BOOST_AUTO_TEST_CASE(no_row_number_or_offset_is_cut_to_32_bits) {
     CHECK_BITS(result_of(run, 4, {ids{0}, ids{0, 1}}, es::sum, {.pruning = wide}), {60, 0, 8, 12});
     CHECK_BITS(result_of(run, 4, es::bag_batch::fixed(narrow, 1), std::nullopt), {0, 30, 4, 6});
     CHECK_FAILS(result_of(run, 4, {ids{rows}, ids{0, 1}}, es::sum), bad_id, "id 4294967306");
+    const std::vector<std::uint32_t> top = {UINT32_MAX, 9};
+    CHECK_BITS(result_of(run, 4, es::bag_batch::fixed(top, 2), es::sum), {0, 46, 5, 24});
+    CHECK_BITS(result_of(run, 4, es::bag_batch::fixed(top, 2), es::max), {0, 45, 3, 15});
     // Read as unsigned, a negative 32-bit id would be in range here.
     CHECK_FAILS(result_of(run, 4, es::bag_batch::fixed(std::vector<std::int32_t>{-5}, 1), es::sum), bad_id, "id -5");
   }

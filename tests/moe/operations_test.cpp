@@ -55,6 +55,28 @@ BOOST_AUTO_TEST_CASE(an_output_that_passes_the_caches_by_is_the_same) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_larger_buffer_is_passed_with_its_stride) {
+  const floats rows = {1, 10, 2, 20};
+  const auto experts = es::rows_of(rows, 2);
+  const ids listed = {1, 0};
+  floats out(7, 5);
+  CHECK_FAILS(es::combine_no_weight(experts, {listed, 1}, {}, out), size_mismatch, "pass {buffer, 2}");
+  es::combine_no_weight(experts, {listed, 1}, {}, {out, 2});
+  CHECK_BITS(out, {2, 20, 1, 10, 5, 5, 5});
+  es::combine_no_weight(experts, {listed, 1}, {}, {out, 3}, {.addend = out});
+  CHECK_BITS(out, {4, 40, 1, 11, 15, 5, 5});
+
+  es::workspace space;
+  ids places(2), starts(3);
+  es::dispatch(experts, {listed, 1}, {.experts = 2}, {{out, 2}, places, starts}, space);
+  CHECK_BITS(out, {2, 20, 1, 10, 15, 5, 5});
+  es::combine_no_weight_backward({ids{0, 0}, 1}, {}, experts, 2, {out, 2}, space);
+  CHECK_BITS(out, {3, 30, 0, 0, 15, 5, 5});
+  const es::device_span<float> whole{out.data(), out.size()};
+  BOOST_TEST(whole.first(4).count == 4U);
+  CHECK_FAILS(whole.first(8), size_mismatch, "holds 7");
+}
+
 BOOST_AUTO_TEST_CASE(a_bad_index_leaves_the_output_as_it_was) {
   es::workspace space;
   const floats rows = {1, 2};

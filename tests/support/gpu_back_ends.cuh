@@ -19,14 +19,12 @@ struct device_call {
 /// Runs the call, and waits for it.
 using device_back_end = std::function<es::lookup_result(const device_call&)>;
 
-/// Keeps the width of the integers.
+/// Keeps the type of the integers.
 class device_indices {
  public:
-  device_indices(es::index_span values, int device) : bytes_(bytes(values.at(0), values.at(values.size())), device) {
-    span_.data = bytes_.span().pointer;
-    span_.size = values.size();
-    span_.is_wide = values.is_wide();
-  }
+  device_indices(es::index_span values, int device)
+      : bytes_(bytes(values.at(0), values.at(values.size())), device),
+        span_(es::detail::indices_at(bytes_.span().pointer, values)) {}
 
   operator es::device_index_span() const { return span_; }
 

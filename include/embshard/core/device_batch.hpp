@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 
 #include "embshard/core/lookup.hpp"
 
@@ -12,18 +13,40 @@ namespace embshard {
 /// The most ids, and the most bags, in one lookup on a GPU.
 inline constexpr std::size_t max_gpu_batch = (std::size_t{1} << 31) - 1;
 
-/// A view of 32- or 64-bit signed integers in device memory.
+/// A view of integers in device memory, signed or unsigned, of 8 to 64 bits.
 struct device_index_span {
   const void* data = nullptr;
   std::size_t size = 0;
-  bool is_wide = true;
+  bool is_wide = true;            ///< Whether the entries have 64 bits.
+  std::uint8_t narrow_bytes = 4;  ///< The bytes of an entry that is not wide.
+  bool is_unsigned = false;
 
   device_index_span() = default;
 
-  /// Views `int32_t` or `int64_t` values in device memory.
+  /// Views integers in device memory.
   template <detail::index_type T>
-  device_index_span(device_span<T> span) : data(span.pointer), size(span.count), is_wide(sizeof(T) == 8) {}
+  device_index_span(device_span<T> span)
+      : data(span.pointer),
+        size(span.count),
+        is_wide(sizeof(T) == 8),
+        narrow_bytes(sizeof(T) < 4 ? sizeof(T) : 4),
+        is_unsigned(std::is_unsigned_v<T>) {}
 };
+
+namespace detail {
+
+/// A view of the copy of `values` that is at `data`.
+inline device_index_span indices_at(const void* data, index_span values) {
+  device_index_span copy;
+  copy.data = data;
+  copy.size = values.size();
+  copy.is_wide = values.is_wide();
+  if (!values.is_wide()) copy.narrow_bytes = static_cast<std::uint8_t>(values.entry_bytes());
+  copy.is_unsigned = values.is_unsigned();
+  return copy;
+}
+
+}  // namespace detail
 
 /// Ids grouped into bags, in device memory. It follows the rules of `bag_batch`, and the GPU checks the offsets.
 struct device_bag_batch {

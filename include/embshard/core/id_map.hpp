@@ -40,8 +40,11 @@ class id_hash_map {
     for (std::size_t i = 0; i < ids.size(); ++i) {
       entry& slot = slots_[slot_of(ids[i])];
       if (ids[i] < 0 || slot.id == ids[i]) {
-        detail::fail(errc::invalid_argument, "id ", ids[i], " at position ", i, " of the id map is ",
-                     ids[i] < 0 ? "negative" : "listed twice");
+        detail::fail(errc::invalid_argument, "id ", detail::index_text(ids, i), " at position ", i,
+                     " of the id map is ",
+                     ids[i] >= 0         ? "listed twice"
+                     : ids.is_unsigned() ? "2^63 or more"
+                                         : "negative");
       }
       slot = {ids[i], rows[i]};
     }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "embshard/core/batch.hpp"
 #include "embshard/core/id_map.hpp"
@@ -49,8 +50,14 @@ inline std::uint64_t wrap_for(bool wraps_negative, std::uint64_t id_count) {
   return wraps_negative ? id_count : 0;
 }
 
+inline error bad_id_error(const std::string& id, std::size_t position, std::uint64_t id_count, const char* note = "") {
+  return {errc::bad_id, concat("id ", id, " at position ", position, " is out of range [0, ", id_count, ")", note)};
+}
+
+/// For an id whose type is no longer known.
 inline error bad_id_error(std::int64_t id, std::size_t position, std::uint64_t id_count) {
-  return {errc::bad_id, concat("id ", id, " at position ", position, " is out of range [0, ", id_count, ")")};
+  return bad_id_error(concat(id), position, id_count,
+                      id == oversized_index ? "; an unsigned id from 2^63 on is shown as this number" : "");
 }
 
 inline error bad_mapping_error(std::int64_t id, std::size_t position, std::int64_t row, std::uint64_t rows) {
@@ -124,7 +131,7 @@ class id_resolver {
     std::size_t count = 0;
     for (std::size_t position = 0; position < ids.size(); ++position) {
       if (classify(ids[position]) != bad) continue;
-      if (policy_ == on_bad_id::raise) raise(ids[position], position);
+      if (policy_ == on_bad_id::raise) raise(ids, position);
       ++count;
     }
     return count;
@@ -148,10 +155,11 @@ class id_resolver {
     return static_cast<std::uint64_t>(row) < rows_ || row == skipped ? row : bad;
   }
 
-  [[noreturn]] void raise(std::int64_t id, std::size_t position) const {
+  [[noreturn]] void raise(index_span ids, std::size_t position) const {
+    const std::int64_t id = ids[position];
     if (wrapped(id) < id_count_)
       throw bad_mapping_error(id, position, pruning_.row_of(static_cast<std::int64_t>(wrapped(id))), rows_);
-    throw bad_id_error(id, position, id_count_);
+    throw bad_id_error(index_text(ids, position), position, id_count_);
   }
 
   id_map pruning_;

@@ -21,6 +21,12 @@ struct device_span {
   T* pointer = nullptr;
   std::size_t count = 0;
 
+  /// Returns a view of the first `wanted` values. Throws `errc::size_mismatch` if there are fewer.
+  [[nodiscard]] device_span first(std::size_t wanted) const {
+    if (wanted > count) detail::fail(errc::size_mismatch, "the span holds ", count, " values, fewer than ", wanted);
+    return {pointer, wanted};
+  }
+
   template <std::same_as<const T> Constant>
   operator device_span<Constant>() const {
     return {pointer, count};
@@ -50,7 +56,8 @@ struct output_matrix {
 /// A view of the rows that a lookup fills.
 ///
 /// Without a stride it must hold exactly `rows * dim` elements. With one, row `r` starts at element
-/// `r * stride`, the buffer must reach the end of the last row, and the gaps are left alone.
+/// `r * stride`, the buffer must reach the end of the last row, and the gaps are left alone. So is whatever follows the
+/// last row, which makes `{buffer, dim}` the way to pass a buffer that is larger than needed.
 template <memory_space Space>
 class basic_output {
  public:

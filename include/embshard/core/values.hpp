@@ -52,18 +52,27 @@ struct value_array {
 struct index_array {
   const void* data = nullptr;
   std::size_t size = 0;
-  bool is_wide = true;
+  std::uint8_t entry_bytes = 8;
+  bool is_unsigned = false;
 
-  static index_array of(index_span span) { return {span.at(0), span.size(), span.is_wide()}; }
-  static index_array of(device_index_span span) { return {span.data, span.size, span.is_wide}; }
+  static index_array of(index_span span) { return of(indices_at(span.at(0), span)); }
+  static index_array of(device_index_span span) {
+    return {span.data, span.size, span.is_wide ? std::uint8_t{8} : span.narrow_bytes, span.is_unsigned};
+  }
 
   EMBSHARD_HOST_DEVICE std::int64_t operator[](std::size_t index) const {
-    return is_wide ? load_entry<std::int64_t>(data, index) : load_entry<std::int32_t>(data, index);
+    const std::int64_t value = entry_bytes == 8   ? load_entry<std::int64_t>(data, index)
+                               : entry_bytes == 4 ? load_entry<std::int32_t>(data, index)
+                               : entry_bytes == 2 ? load_entry<std::int16_t>(data, index)
+                                                  : load_entry<std::int8_t>(data, index);
+    return value < 0 && is_unsigned ? unsigned_index(value, entry_bytes) : value;
   }
 };
 
-struct index_sink : index_array {
-  void* target = nullptr;  ///< The same as `data`.
+struct index_sink {
+  void* target = nullptr;
+  std::size_t size = 0;
+  bool is_wide = true;
 
   EMBSHARD_HOST_DEVICE void set(std::size_t index, std::int64_t value) const {
     is_wide ? store_entry(target, index, value) : store_entry(target, index, static_cast<std::int32_t>(value));
@@ -103,21 +112,21 @@ class basic_input {
   detail::value_array array_;
 };
 
-/// A view of 32- or 64-bit signed integers to write. It converts as `basic_input` does.
+/// A view of 32- or 64-bit integers to write. They are signed, since -1 means none. It converts as `basic_input` does.
 template <memory_space Space>
 class basic_index_output {
  public:
   /// Views integers in host memory, which must outlive the view.
   template <class Range>
-    requires(Space == memory_space::host && detail::index_type<detail::element_of<Range>> &&
+    requires(Space == memory_space::host && detail::signed_index_type<detail::element_of<Range>> &&
              !std::is_const_v<detail::element_of<Range>>)
   basic_index_output(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload)
-      : sink_{{std::data(range), std::size(range), sizeof(detail::element_of<Range>) == 8}, std::data(range)} {}
+      : sink_{std::data(range), std::size(range), sizeof(detail::element_of<Range>) == 8} {}
 
   /// Views integers in device memory.
-  template <detail::index_type T>
+  template <detail::signed_index_type T>
     requires(Space == memory_space::device && !std::is_const_v<T>)
-  basic_index_output(device_span<T> span) : sink_{{span.pointer, span.count, sizeof(T) == 8}, span.pointer} {}
+  basic_index_output(device_span<T> span) : sink_{span.pointer, span.count, sizeof(T) == 8} {}
 
   [[nodiscard]] const detail::index_sink& sink() const { return sink_; }
 

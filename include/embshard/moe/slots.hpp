@@ -37,7 +37,7 @@ struct basic_slot_mask {
 template <memory_space Space>
 struct basic_combine_options {
   float scale = 1;
-  std::optional<basic_input<Space>> addend = {};  ///< `[tokens, hidden]`. It may be the output, if that has no stride.
+  std::optional<basic_input<Space>> addend = {};  ///< `[tokens, hidden]`. It may be the output's whole buffer.
   on_bad_id bad_ids = on_bad_id::raise;
 };
 

@@ -93,7 +93,8 @@ void unbucketize(const Rows& rows, std::size_t width, index_span inverse, Out&& 
   }
   for (std::size_t i = 0; i < inverse.size(); ++i) {
     const auto from = static_cast<std::size_t>(inverse[i]);
-    if (from >= std::size(rows) / width) throw detail::bad_id_error(inverse[i], i, std::size(rows) / width);
+    if (from >= std::size(rows) / width)
+      throw detail::bad_id_error(detail::index_text(inverse, i), i, std::size(rows) / width);
     std::copy_n(std::data(rows) + from * width, width, std::data(out) + i * width);
   }
 }

@@ -27,8 +27,8 @@ EMBSHARD_INLINE void bucketize(const bag_batch& batch, std::span<const feature_c
     const std::int64_t id = bags.ids()[position];
     if (id < 0 || static_cast<std::uint64_t>(id) < cuts.starts.front() ||
         static_cast<std::uint64_t>(id) >= cuts.starts.back())
-      detail::fail(errc::bad_id, "id ", id, " at position ", position, " is out of range [", cuts.starts.front(), ", ",
-                   cuts.starts.back(), ")");
+      detail::fail(errc::bad_id, "id ", detail::index_text(bags.ids(), position), " at position ", position,
+                   " is out of range [", cuts.starts.front(), ", ", cuts.starts.back(), ")");
     return id;
   };
   detail::sort_by_shard(bags, features, entries - 1, checked_id, out);

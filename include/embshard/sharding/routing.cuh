@@ -27,8 +27,7 @@ struct bucketized {
 /// allocate nothing, wait for nothing and can be captured in a graph. Faults show at `stream.wait()`.
 template <class Index>
 class device_router {
-  static_assert(std::same_as<Index, std::int32_t> || std::same_as<Index, std::int64_t>,
-                "ids are std::int32_t or std::int64_t");
+  static_assert(detail::index_type<Index> && sizeof(Index) >= 4, "a router writes integers of 32 or 64 bits");
 
  public:
   /// Allocates the scratch for routing. `stream` must outlive the router.
@@ -44,12 +43,12 @@ class device_router {
       auto* sums = array<std::int64_t>(0);
       each(lengths.count, detail::check_lengths_step<Index>{lengths.pointer, sums, stream_.record()});
       sorter_.scan(sums, lengths.count);
-      each(offsets.count, detail::narrow_offsets_step<Index>{lengths.pointer, sums, offsets.pointer, stream_.record()});
+      each(offsets.count, detail::narrow_offsets_step<Index>{sums, offsets.pointer, stream_.record()});
     });
   }
 
   /// Sorts a batch by shard. Shard `s` holds the rows from `starts[s]` up to `starts[s + 1]`, which ascend.
-  /// An id in no shard is a fault, and goes to shard 0 as -1.
+  /// An id in no shard is a fault, and goes to shard 0 as -1. So is one that `Index` cannot count to in its shard.
   void bucketize(const device_bag_batch& bags, device_span<const std::int64_t> starts, const bucketized<Index>& out) {
     const std::size_t count = bags.ids.size;
     detail::check_device_bags(bags, detail::reduction::sum);

@@ -55,7 +55,9 @@ inline bool rises_evenly(index_span values, std::size_t step) {
 }
 #endif
 
+/// Offsets of 8 or 16 bits are too few to be worth a version of these loops.
 inline bool has_bags_of(index_span offsets, std::size_t size) {
+  if (offsets.entry_bytes() < 4) return false;
 #ifdef __x86_64__
   if (is_supported(instruction_set::avx2)) return rises_evenly_on_avx2(offsets, size);
 #endif
@@ -87,7 +89,7 @@ inline bag_batch checked_offsets(const bag_batch& bags) {
     if (ids != 0) fail(errc::bad_offsets, "there are ", ids, " ids but no offsets");
     return bags;
   }
-  if (offsets[0] != 0) fail(errc::bad_offsets, "offsets[0] is ", offsets[0], ", but must be 0");
+  if (offsets[0] != 0) fail(errc::bad_offsets, "offsets[0] is ", index_text(offsets, 0), ", but must be 0");
   const bool ends_right = offsets[bags.size()] == static_cast<std::int64_t>(ids);
   if (ends_right && ids != 0) {
     const auto first_size = static_cast<std::size_t>(offsets[1]);
@@ -95,9 +97,12 @@ inline bag_batch checked_offsets(const bag_batch& bags) {
     if (could_be_even && has_bags_of(offsets, first_size))
       return bag_batch::fixed(bags.ids(), first_size, bags.weights());
   }
-  const bool rises = offsets.is_wide() ? never_falls<std::uint64_t>(offsets.at(0), offsets.size())
-                                       : never_falls<std::uint32_t>(offsets.at(0), offsets.size());
+  const bool rises = offsets.is_wide()
+                         ? never_falls<std::uint64_t>(offsets.at(0), offsets.size())
+                         : offsets.entry_bytes() == 4 && never_falls<std::uint32_t>(offsets.at(0), offsets.size());
   for (std::size_t i = 1; !rises && i < offsets.size(); ++i) {
+    if (offsets[i] == oversized_index && offsets.is_unsigned())
+      fail(errc::bad_offsets, "offsets[", i, "] is ", index_text(offsets, i), ", but there are ", ids, " ids");
     if (offsets[i] < offsets[i - 1]) {
       fail(errc::bad_offsets, "offsets[", i, "] is ", offsets[i], ", below offsets[", i - 1, "], which is ",
            offsets[i - 1]);
@@ -115,7 +120,8 @@ inline void check_lengths(const bag_batch& bags) {
   std::size_t left = bags.ids().size();
   for (std::size_t i = 0; i < lengths.size(); ++i) {
     if (static_cast<std::size_t>(lengths[i]) > left) {
-      fail(errc::bad_offsets, "lengths[", i, "] is ", lengths[i], ", but must be 0 to ", left, ", the ids left");
+      fail(errc::bad_offsets, "lengths[", i, "] is ", index_text(lengths, i), ", but must be 0 to ", left,
+           ", the ids left");
     }
     left -= static_cast<std::size_t>(lengths[i]);
   }
@@ -142,7 +148,8 @@ inline std::size_t checked_stride(const output_matrix& out, std::size_t rows, st
   if (out.stride == 0) {
     if (out.size != rows * dim) {
       fail(errc::size_mismatch, "the output holds ", out.size, " values, but ", rows, " rows of dim ", dim, " need ",
-           rows * dim);
+           rows * dim,
+           out.size > rows * dim ? concat("; to use the start of a larger buffer, pass {buffer, ", dim, "}") : "");
     }
   } else if (out.stride < dim) {
     fail(errc::size_mismatch, "the output stride is ", out.stride, ", below the dim of ", dim);

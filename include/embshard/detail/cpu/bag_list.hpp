@@ -156,7 +156,7 @@ class bag_list {
     }
 
     std::int64_t widened[cpu_tuning::block_positions + cpu_tuning::max_lookahead];
-    if (!ids_.is_wide()) columns.kernels->rows.widen_ids(ids_.at(position), widened, known);
+    if (!ids_.is_wide()) widen(columns, ids_.subspan(position, known), widened);
     job.shard = columns.shard;
     job.ids = ids_.is_wide() ? ids_.at(position) : reinterpret_cast<const std::byte*>(widened);
     if (cold != 0) warm_up(columns, dense_rows(job), cold);
@@ -166,6 +166,13 @@ class bag_list {
     if (!run_tiles(columns, dense_op, job)) return true;
     columns.resolver->note_bad_id();
     return columns.resolver->policy() != on_bad_id::row_zero;
+  }
+
+  /// `widen_ids` makes an unsigned id from 2^31 on negative, which will do where it is out of range anyway.
+  static void widen(const strip& columns, index_span ids, std::int64_t* to) {
+    if (ids.entry_bytes() == 4 && (!ids.is_unsigned() || columns.shard.count <= std::uint64_t{1} << 31))
+      return columns.kernels->rows.widen_ids(ids.at(0), to, ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) to[i] = ids[i];
   }
 
   /// Prefetches the first rows, which no position is far enough ahead of.

@@ -79,7 +79,7 @@ struct alignas(64) strip {
   /// Fills `refs` for `count` positions of the batch from `first`.
   EMBSHARD_ALWAYS_INLINE void resolve(index_span ids, std::size_t first, std::size_t count, row_ref* refs) const {
     const bool are_rows = ids.is_wide() ? locate<std::int64_t>(ids.at(first), count, refs)
-                                        : locate<std::int32_t>(ids.at(first), count, refs);
+                                        : ids.entry_bytes() == 4 && locate<std::int32_t>(ids.at(first), count, refs);
     if (!are_rows) [[unlikely]] {
       resolve_by_rules(ids, first, count, refs);
     }
@@ -94,7 +94,8 @@ struct alignas(64) strip {
   }
 
  private:
-  /// Stops at an id that is not simply a row of the shard, and returns false.
+  /// Stops at an id that is not simply a row of the shard, and returns false. So it does at an unsigned id whose top
+  /// bit is set.
   template <class Index>
   EMBSHARD_ALWAYS_INLINE bool locate(const std::byte* ids, std::size_t count, row_ref* refs) const {
     const host_rows rows = shard;

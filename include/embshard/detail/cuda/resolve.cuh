@@ -17,8 +17,11 @@ struct alignas(8) position_range {
 };
 
 __device__ inline std::int64_t load_index(const device_index_span& span, std::size_t index) {
-  if (span.is_wide) return __ldg(static_cast<const long long*>(span.data) + index);
-  return __ldg(static_cast<const int*>(span.data) + index);
+  const std::int64_t value = span.is_wide             ? __ldg(static_cast<const long long*>(span.data) + index)
+                             : span.narrow_bytes == 4 ? __ldg(static_cast<const int*>(span.data) + index)
+                             : span.narrow_bytes == 2 ? __ldg(static_cast<const short*>(span.data) + index)
+                                                      : __ldg(static_cast<const signed char*>(span.data) + index);
+  return value < 0 && span.is_unsigned ? unsigned_index(value, span.is_wide ? 8 : span.narrow_bytes) : value;
 }
 
 /// The positions of a bag. Offsets that are out of order give an empty one, and a fault if there is a `status`.

@@ -90,8 +90,10 @@ class round_lists {
     }
     if (bags.ids.is_wide) {
       load_ids(static_cast<const long long*>(bags.ids.data));
+    } else if (bags.ids.narrow_bytes == 4) {
+      load_ids(static_cast<const int*>(bags.ids.data));  // An unsigned id with its top bit set is then not plain.
     } else {
-      load_ids(static_cast<const int*>(bags.ids.data));
+      return false;
     }
     bool are_plain = true;
     each_entry([&](unsigned i, unsigned /*entry*/) { are_plain &= ids[i] < rows.plain_ids; });

@@ -27,15 +27,15 @@ struct check_lengths_step {
   status_record* status;
 
   __device__ void operator()(std::size_t bag) const {
-    const bool is_good = static_cast<std::uint64_t>(lengths[bag]) <= max_gpu_batch;
-    checked[bag] = is_good ? lengths[bag] : 0;
-    if (!is_good) status->report({fault_kind::bad_length, 0, bag, lengths[bag], 0, max_gpu_batch});
+    const auto length = static_cast<std::int64_t>(lengths[bag]);
+    const bool is_good = static_cast<std::uint64_t>(length) <= max_gpu_batch;
+    checked[bag] = is_good ? length : 0;
+    if (!is_good) status->report({fault_kind::bad_length, 0, bag, length, 0, max_gpu_batch});
   }
 };
 
 template <class Index>
 struct narrow_offsets_step {
-  const Index* lengths;
   const std::int64_t* sums;
   Index* offsets;
   status_record* status;
@@ -45,20 +45,31 @@ struct narrow_offsets_step {
     const std::int64_t sum = index == 0 ? 0 : sums[index - 1];
     offsets[index] = static_cast<Index>(sum <= most ? sum : most);
     if (sum <= most) return;
-    const std::int64_t before = sum - lengths[index - 1];
+    const std::int64_t before = index == 1 ? 0 : sums[index - 2];
     if (before <= most)
       status->report(
-          {fault_kind::bad_length, 0, index - 1, lengths[index - 1], 0, static_cast<std::uint64_t>(most - before)});
+          {fault_kind::bad_length, 0, index - 1, sum - before, 0, static_cast<std::uint64_t>(most - before)});
   }
+};
+
+/// An id's shard, and its row in that shard. The row of a bad id is -1.
+struct shard_row {
+  unsigned shard;
+  std::int64_t row;
+  std::int64_t limit;  ///< For a bad id, the end of the range that it missed.
 };
 
 struct shard_bounds {
   const std::int64_t* starts;
   unsigned shards;
 
-  __device__ bool contains(std::int64_t id) const { return starts[0] <= id && id < starts[shards]; }
-  __device__ unsigned shard_of(std::int64_t id) const {
-    return contains(id) ? last_at_most(id, shards, [&, this](unsigned shard) { return starts[shard]; }) : 0;
+  template <class Index>
+  __device__ shard_row find(std::int64_t id) const {
+    if (id < starts[0] || id >= starts[shards]) return {0, -1, starts[shards]};
+    const unsigned shard = last_at_most(id, shards, [&, this](unsigned each) { return starts[each]; });
+    const std::int64_t row = id - starts[shard];
+    const bool fits = static_cast<std::int64_t>(static_cast<Index>(row)) == row;
+    return fits ? shard_row{shard, row, 0} : shard_row{0, -1, starts[shard] + INT32_MAX + 1};
   }
 };
 
@@ -77,10 +88,8 @@ struct find_shards_step {
     if (index < bags.size) positions_of(bags, position, status);
     if (index >= bags.ids.size) return;
     const std::int64_t id = load_index(bags.ids, position);
-    if (!bounds.contains(id))
-      status->report(
-          {fault_kind::bad_id, 0, position, id, 0, static_cast<std::uint64_t>(bounds.starts[bounds.shards])});
-    const unsigned shard = bounds.shard_of(id);
+    const auto [shard, row, limit] = bounds.find<Index>(id);
+    if (row < 0) status->report({fault_kind::bad_id, 0, position, id, 0, static_cast<std::uint64_t>(limit)});
     shards[position] = shard;
     positions[position] = position;
     const auto offset_of = [&, this](unsigned bag) { return load_index(bags.offsets, bag); };
@@ -102,8 +111,7 @@ struct place_ids_step {
 
   __device__ void operator()(std::size_t place) const {
     const unsigned position = sorted_positions[place];
-    const std::int64_t id = load_index(bags.ids, position);
-    ids[place] = static_cast<Index>(bounds.contains(id) ? id - bounds.starts[bounds.shard_of(id)] : -1);
+    ids[place] = static_cast<Index>(bounds.find<Index>(load_index(bags.ids, position)).row);
     if (inverse != nullptr) inverse[position] = static_cast<Index>(place);
     if (bags.weights.count != 0) weights[place] = bags.weights.pointer[position];
   }

@@ -104,11 +104,8 @@ class gpu_packet {
   [[nodiscard]] device_bag_batch send_batch(const bag_batch& bags, const packet_layout& layout) const {
     device_bag_batch sent = pack_bags(bags, layout);
     const index_span ids = bags.ids();
-    const auto bytes = static_cast<std::size_t>(ids.at(ids.size()) - ids.at(0));
-    if (bytes != 0) std::memcpy(on_host(layout.ids), ids.at(0), bytes);
-    sent.ids.data = on_device(layout.ids);
-    sent.ids.is_wide = ids.is_wide();
-    send(0, layout.ids + bytes);
+    sent.ids = indices_at(on_device(layout.ids), ids.copy_to(on_host(layout.ids)));
+    send(0, layout.ids + ids.size() * ids.entry_bytes());
     return sent;
   }
 

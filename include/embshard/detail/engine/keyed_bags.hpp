@@ -65,11 +65,7 @@ class keyed_bags {
   void keep() {
     const std::span<const float> weights = all_.weights();
     copies_.reset(bytes_to_keep(all_.ids().size(), all_.bounds().size(), weights.size(), inverse_.size()));
-    const auto copy = [&, this](index_span values) {
-      auto* wide = copies_.take<std::int64_t>(values.size());
-      for (std::size_t i = 0; i < values.size(); ++i) wide[i] = values[i];
-      return std::span(wide, values.size());
-    };
+    const auto copy = [this](index_span values) { return values.copy_to(copies_.take<std::int64_t>(values.size())); };
     const index_span ids = copy(all_.ids()), bounds = copy(all_.bounds());
     inverse_ = copy(inverse_);
     const std::span kept(copies_.take<float>(weights.size()), weights.size());
@@ -112,7 +108,7 @@ class keyed_bags {
       std::size_t key = 0;
       while (starts_[key + 1].bag <= bag) ++key;
       fail(errc::bad_offsets, "bag ", bag - starts_[key].bag, " of key '", batch.keys[key], "' has length ",
-           lengths[bag], ", but must have 0 to ", ids - end, ", the ids left");
+           index_text(lengths, bag), ", but must have 0 to ", ids - end, ", the ids left");
     }
     if (end != ids) fail(errc::bad_offsets, "the bags have ", end, " ids in all, but there are ", ids);
     return offsets;
@@ -151,8 +147,8 @@ class keyed_bags {
     const std::size_t bags = starts_[key + 1].bag - starts_[key].bag;
     for (std::size_t sample = 0; sample < samples_; ++sample) {
       if (static_cast<std::size_t>(inverse[sample]) >= bags)
-        fail(errc::bad_offsets, "sample ", sample, " of key '", batch.keys[key], "' takes bag ", inverse[sample],
-             ", but the key has ", bags);
+        fail(errc::bad_offsets, "sample ", sample, " of key '", batch.keys[key], "' takes bag ",
+             index_text(inverse, sample), ", but the key has ", bags);
     }
   }
 

@@ -99,7 +99,7 @@ class lookup_meter {
     counters_->ids += ids.size();
     const bool are_rows = resolver.is_plain() && !resolver.saw_bad_id();
     if (are_rows && count_by_tier(ids.size())) return;
-    if (are_rows && spans_.size() <= 4) {
+    if (are_rows && spans_.size() <= 4 && ids.entry_bytes() >= 4) {
       for (const tier_span& span : spans_) tiers()[span.tier].ids += count_within(ids, span.rows);
       return;
     }

@@ -134,8 +134,10 @@ template <memory_space Space>
 sum_target combine_target(const slot_lists& slots, std::size_t hidden, const output_matrix& out,
                           const basic_combine_options<Space>& options) {
   const value_array addend = options.addend ? options.addend->array() : value_array{};
-  if (options.addend) check_count("values in the addend", addend.size, slots.tokens * hidden);
-  return {checked_output(out, slots.tokens, hidden), checked_scale(options.scale), addend, hidden};
+  const bool is_in_place = addend.data == out.data && addend.size == out.size && addend.type == out.type;
+  if (options.addend && !is_in_place) check_count("values in the addend", addend.size, slots.tokens * hidden);
+  const output_matrix checked = checked_output(out, slots.tokens, hidden);
+  return {checked, checked_scale(options.scale), addend, is_in_place ? checked.stride : hidden};
 }
 
 }  // namespace embshard::detail
