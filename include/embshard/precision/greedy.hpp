@@ -68,4 +68,9 @@ struct greedy : P {
   }
 };
 
+template <class P>
+struct detail::read_as<greedy<P>> {
+  using type = P;
+};
+
 }  // namespace embshard

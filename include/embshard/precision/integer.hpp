@@ -35,8 +35,11 @@ inline value_range range_of(std::span<const float> row) {
   return range;
 }
 
-template <unsigned Bits, class Param>
+/// With `RoundsFirst`, the codes are chosen for the scale and bias as they are stored. Otherwise for the exact ones.
+template <unsigned Bits, class Param, bool RoundsFirst = Bits != 8>
 struct integer_rows {
+  using builtin_rows = integer_rows;
+  static constexpr bool rounds_first = RoundsFirst;
   static constexpr unsigned bits = Bits;
   static constexpr std::uint32_t top_code = (1U << Bits) - 1;
 
@@ -55,7 +58,7 @@ struct integer_rows {
   /// `V` only lends its conversions to FP16 and back.
   template <class V = simd::portable>
   EMBSHARD_ALWAYS_INLINE static grid grid_over(value_range range) {
-    if constexpr (Bits == 8) {
+    if constexpr (!RoundsFirst) {
       const float width = range.high - range.low;
       return {{Param(width / top_code), Param(range.low)}, range.low, top_code / (width + 1e-8F)};
     } else {
@@ -174,6 +177,17 @@ struct int8 : detail::integer_rows<8, float> {
 /// The codes of `int8` with its scale and bias rounded to FP16, as in FBGEMM's table-batched embeddings.
 struct int8_half : detail::integer_rows<8, float16> {
   static std::string name() { return "int8_half"; }
+};
+
+/// Writes `int8_half` rows with the bytes of TorchRec's INT8 quantizer. That rounds the scale and bias to FP16 before
+/// it chooses the codes, which loses less where a row's range is below about 0.01. Files name these rows `int8_half`.
+struct int8_torchrec : detail::integer_rows<8, float16, true> {
+  static std::string name() { return int8_half::name(); }
+};
+
+template <>
+struct detail::read_as<int8_torchrec> {
+  using type = int8_half;
 };
 
 /// 4-bit codes with an FP16 scale and bias, as PyTorch's `embedding_bag_4bit_prepack`.

@@ -108,6 +108,12 @@ constexpr bool check_precision() {
   return precision<P>;
 }
 
+/// The precision whose kernels read the rows of `P`. It is another one if `P` only chooses the codes differently.
+template <class P>
+struct read_as {
+  using type = P;
+};
+
 /// The columns that share their parameters, or 0 if the whole row does.
 template <class P>
 inline constexpr std::size_t scale_block_of = 0;

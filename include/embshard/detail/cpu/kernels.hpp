@@ -17,7 +17,7 @@ encoder_set compiled_encoders(instruction_set set);
 template <class P>
 const list_kernels& compiled_list_kernels(instruction_set set);
 
-template <class P>
+template <class Stored, class P = typename read_as<Stored>::type>
 const kernel_set& kernels_for(instruction_set set) {
   if constexpr (is_compiled<P>) {
     return compiled_kernels<P>(set);
@@ -35,7 +35,7 @@ encoder_set encoders_for(instruction_set set) {
   }
 }
 
-template <class P>
+template <class Stored, class P = typename read_as<Stored>::type>
 const list_kernels& list_kernels_for(instruction_set set) {
   if constexpr (is_compiled<P, combined_precisions>) {
     return compiled_list_kernels<P>(set);

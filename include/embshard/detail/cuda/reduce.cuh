@@ -227,7 +227,7 @@ gpu_kernel instantiate_gpu_kernel() {
 template <class P>
 gpu_kernel compiled_gpu_kernel();
 
-template <class P>
+template <class Stored, class P = typename read_as<Stored>::type>
 gpu_kernel gpu_kernel_for() {
   if constexpr (is_compiled<P>) {
     return compiled_gpu_kernel<P>();

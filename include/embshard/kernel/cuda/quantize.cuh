@@ -84,7 +84,7 @@ struct quantize_rows {
   /// `P::grid_over`, in operations that no compiler flag changes.
   __device__ static grid grid_over(value_range range) {
     using param = decltype(params::scale);
-    if constexpr (P::bits == 8) {
+    if constexpr (!P::rounds_first) {
       const float width = exact::sub(range.high, range.low);
       return {{param(exact::div(width, P::top_code)), param(range.low)},
               range.low,
@@ -106,8 +106,9 @@ template <precision P, class T>
   requires element<std::remove_const_t<T>>
 device_table_view<P> quantize_async(device_span<T> values, std::size_t dim, device_span<std::byte> out,
                                     row_layout layout, checked_stream& stream) {
-  static_assert(std::same_as<P, int8> || std::same_as<P, int8_half> || std::same_as<P, int4> || std::same_as<P, int2>,
-                "a GPU quantizes to int8, int8_half, int4 and int2; use quantize on the CPU for other precisions");
+  static_assert(
+      detail::one_of<P, int8, int8_half, int8_torchrec, int4, int2>,
+      "a GPU quantizes to int8, int8_half, int8_torchrec, int4 and int2; use quantize on the CPU for other precisions");
   using work = detail::quantize_rows<P, std::remove_const_t<T>>;
   const std::size_t rows = detail::whole_plain_rows(values.count, dim);
   const detail::row_geometry geometry(layout, detail::row_size_of<P>(dim), rows);
