@@ -1,6 +1,6 @@
-"""Checks the manual's links, writes its snippets as one program, and looks for public names without a comment.
+"""Checks the manual's links, compiles its snippets, and looks for public names without a comment.
 
-Usage: check.py FOLDER, where Doxygen has left xml/ and where snippets.cu goes.
+Usage: check.py FOLDER, where Doxygen has left xml/.
 """
 
 import re
@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-ROOT, FOLDER = Path(__file__).resolve().parents[2], Path(sys.argv[1])
-MANUAL = sorted(ROOT.glob("docs/*.md"))
+from snippets import PAGES, faults_in_snippets
+
+FOLDER = Path(sys.argv[1])
 # The concepts document these members for every type that has them.
 OF_A_POLICY = {
     "name",
@@ -40,18 +41,6 @@ def broken_links(page):
             yield f"{page.name} links to {target}#{anchor}, which is not there"
 
 
-def snippets_program():
-    includes, functions = ['#include "docs/context.cuh"'], []
-    for number, page in enumerate(MANUAL):
-        text, blocks = page.read_text(), []
-        for block in re.finditer(r"^```cpp\n(.*?)^```", text, re.M | re.S):
-            includes += re.findall(r"^#include.*", block[1], re.M)
-            line = text.count("\n", 0, block.start(1)) + 1
-            blocks.append(f'{{\n#line {line} "{page}"\n' + re.sub(r"^#include.*", "", block[1], flags=re.M))
-        functions.append(f"void page_{number}() {{{''.join(blocks)}{'}' * len(blocks)}}}")
-    return "\n".join([*includes, *functions, ""])
-
-
 def text_of(node, *tags):
     return "".join("".join(part.itertext()) for tag in tags for part in node.findall(tag)).strip()
 
@@ -78,6 +67,6 @@ def uncommented_names():
                 yield f"{path}: {name} has no comment"
 
 
-(FOLDER / "snippets.cu").write_text(snippets_program())
-faults = [fault for page in [*MANUAL, *ROOT.glob("*.md")] for fault in broken_links(page)] + list(uncommented_names())
+faults = [fault for page in PAGES for fault in broken_links(page)]
+faults += [*uncommented_names(), *faults_in_snippets(PAGES)]
 sys.exit("\n".join(faults) or 0)

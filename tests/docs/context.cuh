@@ -1,43 +1,7 @@
-// What the manual's snippets take for granted. Those of one page also see each other's names, in order.
+// As context.hpp, once a page has included a header for CUDA.
 #pragma once
-
-#include <iostream>
-#include <string>
-#include <vector>
-
-#include "embshard/cuda.cuh"
-#include "embshard/distributed/live_mpi_collection.hpp"
-#include "embshard/io/checkpoint.hpp"
-#include "embshard/io/collection_file.hpp"
-#include "embshard/io/plan_file.hpp"
-#include "embshard/io/rocksdb_table.hpp"
-#include "embshard/serving/nvtx.hpp"
-#include "embshard/storage/direct_file.hpp"
-
-namespace es = embshard;
-
-extern std::size_t dim, hidden, top_k, stride, offset, row_count, n, max_slots, trainer_shard;
-extern int ranks;
-extern bool has_batch;
-extern std::vector<std::int64_t> ids, other_ids, offsets, lengths, hot_ids, sparse_keys, weight_id, bucket,
-    chosen_experts, scatter_index, expert_offsets, grad_ids;
-extern std::vector<float> out, rows, values, other_values, weights, mean_row, tokens, grouped, results, shared,
-    grad_out, grad_results, grad_weights, grad_rows, x, updates;
-extern std::vector<std::byte> bytes, prepacked_bytes, codes, scale_bytes;
-extern std::vector<std::uint8_t> mask;
-extern std::vector<std::string> keys;
-extern es::matrix_source source, weight;
-extern es::lease items, users;
-extern es::reader reader;
-extern es::keyed_batch batch;
-extern es::plan trainer_plan;
-extern es::model_plan plan;
-extern es::places<es::cpu, es::ssd<es::direct_file>> where;
-extern std::vector<es::table_config> configs, new_configs;
 
 extern cudaStream_t stream, side_stream;
 extern float* out_pointer;
 extern es::device_span<float> d_out, d_results, d_weights;
 extern es::device_span<std::int64_t> d_ids, d_offsets, d_scatter_index;
-
-void run_previous_batch();

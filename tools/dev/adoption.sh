@@ -29,21 +29,20 @@ dev_adoption() {
   fi
 }
 
-# Returns 77 if the snippets cannot be compiled here.
+# Returns 77 if some of it cannot be compiled here.
 dev_docs() {
   install_for_tests
   install_needs "doxygen, doxygen, doxygen"
   rm -rf "$build/docs"
   mkdir -p "$build/docs"
   { cat docs/Doxyfile && echo "OUTPUT_DIRECTORY = $build/docs"; } | doxygen -
-  python3 tests/docs/check.py "$build/docs"
+  python3 -B tests/docs/check.py "$build/docs"
   python3 tests/release/api.py check "$build/docs/xml" "$build/docs/released.cu"
   say "the reference is in $build/docs/html"
   if ! has nvcc; then
-    say "skipping the snippets, which need the CUDA toolkit"
+    say "skipping the released API, which needs the CUDA toolkit"
     return 77
   fi
   install_lint_tools
-  parse_with_clang "$build/docs/snippets.cu" --extra-arg=-w
   parse_with_clang "$build/docs/released.cu" --extra-arg=-w
 }
