@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <embshard/detail/base/text.hpp>
 #include <functional>
 #include <initializer_list>
 #include <map>
@@ -18,6 +17,7 @@
 #include <vector>
 
 #include "embshard/detail/base/byte_sizes.hpp"
+#include "embshard/detail/base/text.hpp"
 #include "embshard/detail/io/file_kind.hpp"
 #include "embshard/detail/os/atomic_file.hpp"
 
@@ -25,20 +25,59 @@ namespace embshard::detail {
 
 inline constexpr std::uint64_t max_json_bytes = 100'000'000;
 
+/// Refuses deep nesting, and a key that an object has twice. It is a pass of its own, because the parser that takes a
+/// callback scans a whole list each time that an object in it ends.
+class json_structure_check final : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  explicit json_structure_check(const std::string& path) : path_(path) {}
+
+  bool start_object(std::size_t /*size*/) override { return enter(); }
+  bool start_array(std::size_t /*size*/) override { return enter(); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+
+  bool key(std::string& name) override {
+    if (!keys_.back().insert(name).second)
+      fail(errc::bad_file, "'", path_, "' has the key '", name, "' twice in one object");
+    return true;
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(std::int64_t /*value*/) override { return true; }
+  bool number_unsigned(std::uint64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+
+  /// The pass that builds the values reports it.
+  bool parse_error(std::size_t /*place*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& /*cause*/) override {
+    return false;
+  }
+
+ private:
+  bool enter() {
+    if (keys_.size() == 32) fail(errc::bad_file, "'", path_, "' is nested more than 32 deep");
+    keys_.emplace_back();
+    return true;
+  }
+
+  bool leave() {
+    keys_.pop_back();
+    return true;
+  }
+
+  const std::string& path_;
+  std::vector<std::set<std::string>> keys_;
+};
+
 /// Takes a byte-order mark and comments. A key that an object has twice is an error.
 inline nlohmann::json parse_json(const std::string& text, const std::string& path) {
-  std::vector<std::set<std::string>> keys;
-  const auto check = [&](int depth, nlohmann::json::parse_event_t event, const nlohmann::json& parsed) {
-    using kind = nlohmann::json::parse_event_t;
-    if (depth > 32) fail(errc::bad_file, "'", path, "' is nested more than 32 deep");
-    if (event == kind::object_start) keys.emplace_back();
-    if (event == kind::object_end) keys.pop_back();
-    if (event == kind::key && !keys.back().insert(parsed.get<std::string>()).second)
-      fail(errc::bad_file, "'", path, "' has the key '", parsed.get<std::string>(), "' twice in one object");
-    return true;
-  };
   try {
-    return nlohmann::json::parse(text, check, true, true);
+    json_structure_check check(path);
+    nlohmann::json::sax_parse(text, &check, nlohmann::json::input_format_t::json, true, true);
+    return nlohmann::json::parse(text, nullptr, true, true);
   } catch (const nlohmann::json::exception& cause) {
     const std::string_view message = cause.what();
     fail(errc::bad_file, "'", path, "' is not JSON in UTF-8: ", as_utf8(message.substr(message.find(']') + 2, 200)));
@@ -145,12 +184,13 @@ class json_field {
   /// Also as 4e7.
   [[nodiscard]] std::uint64_t count() const {
     if (value_.is_number_unsigned()) return value_.get<std::uint64_t>();
-    if (!value_.is_number() || !(number() >= 0 && number() <= 0x1p53) || std::floor(number()) != number())
-      expected("a whole number that is not negative");
+    if (!is_exact_whole() || number() < 0) expected("a whole number that is not negative");
     return static_cast<std::uint64_t>(number());
   }
 
+  /// Also as -1.0.
   [[nodiscard]] std::int64_t integer() const {
+    if (value_.is_number_float() && is_exact_whole()) return static_cast<std::int64_t>(number());
     if (!value_.is_number_integer() || (value_.is_number_unsigned() && count() >> 63 != 0))
       expected("a whole number of 64 bits");
     return value_.get<std::int64_t>();
@@ -183,6 +223,11 @@ class json_field {
   [[noreturn]] void expected(const std::string& what) const {
     refuse("is ", value_.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace).substr(0, 60), ", but must be ",
            what);
+  }
+
+  /// From 2^53 on, a number with a point or an exponent may have been rounded.
+  [[nodiscard]] bool is_exact_whole() const {
+    return value_.is_number() && std::abs(number()) < 0x1p53 && std::floor(number()) == number();
   }
 
   static std::string listed(std::span<const std::string_view> names) {
