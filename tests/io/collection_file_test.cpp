@@ -63,6 +63,42 @@ BOOST_AUTO_TEST_CASE(a_failed_save_leaves_the_old_collection) {
   CHECK_FAILS(es::open_collection<es::int4>(folder.path()), unsupported, "table 'a'", "fp32");
 }
 
+BOOST_AUTO_TEST_CASE(what_cannot_be_served_is_neither_saved_nor_verified) {
+  const es::tools::temporary_directory folder;
+  const auto check = [&](const std::vector<es::table_config>& model, es::errc code, const std::string& cause) {
+    BOOST_TEST(fails([&] { es::verify_tables(model); }, code, {cause}));
+    BOOST_TEST(fails([&] { es::save_collection(model, folder.path()); }, code, {cause}));
+    BOOST_TEST(files_in(folder.path()).empty());
+  };
+  const floats values = {1, 2, 3};
+  const es::matrix_source a = es::matrix("a", values, 1), b = es::matrix("b", values, 1);
+  const auto with_ids = [&](const ids& listed) { return es::virtual_matrix(a, listed, ids{2, 1}, 100); };
+  es::verify_tables({{with_ids({7, 5, 60})}, {b}});
+  check({{with_ids({5, 5, 60})}}, es::errc::invalid_argument, "twice");
+  check({{with_ids({5, 60, 7})}}, es::errc::bad_id, "bucket 1");
+  check({{with_ids({5, 7, 100})}}, es::errc::bad_id, "out of range");
+  check({{a, {}, {.rules = {.padding_idx = 3}}}}, es::errc::invalid_argument, "padding");
+  check({{a, {}, {es::sum, {"f", "f"}}}}, es::errc::invalid_argument, "a feature twice");
+  check({{a, {}, {es::sum, {"f"}}}, {b, {}, {es::sum, {"f", "f@a"}}}}, es::errc::invalid_argument, "two outputs");
+  check({{a, {}, {.mode = es::max, .is_weighted = true}}}, es::errc::invalid_argument, "takes no weights");
+  const bytes no_scale = bytes_of({0x21, 0, 0x3c, 0, 0, 0x21, 0, 0x7e, 0, 0});
+  check({{es::matrix("q", es::table_view<es::int4>(no_scale, 2))}}, es::errc::bad_value, "row 1");
+}
+
+BOOST_AUTO_TEST_CASE(a_save_first_clears_what_an_interrupted_one_left) {
+  const es::tools::temporary_directory folder;
+  const es::table_config table{es::matrix("a", small_table, 2)};
+  es::save_collection({table}, folder.path());
+  write_file(folder / "mine.embshard", "kept");
+  const std::vector<std::string> before = files_in(folder.path());
+  write_file(folder / "saved-1-0.embshard", "left over");
+  es::table_config failing = table;
+  failing.source.read = [](std::uint64_t, std::span<std::byte>) { throw es::error(es::errc::io, "stopped"); };
+  CHECK_FAILS(es::save_collection({failing}, folder.path()), io, "stopped");
+  BOOST_TEST(files_in(folder.path()) == before);
+  BOOST_TEST(es::open_collection(folder.path()).size() == 1U);
+}
+
 BOOST_AUTO_TEST_CASE(a_folder_of_links_opens_but_is_not_saved_over) {
   const es::tools::temporary_directory real, linked;
   const es::collection<es::fp32> tables({{es::matrix("a", small_table, 2), {}, {.rules = {.wraps_negative = true}}}});

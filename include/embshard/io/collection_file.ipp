@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "embshard/detail/io/collection_entries.hpp"
+#include "embshard/detail/io/servable.hpp"
+#include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/io/collection_file.hpp"
 
 namespace embshard {
@@ -37,16 +39,14 @@ EMBSHARD_INLINE std::vector<table_config> open_saved_tables(const std::string& f
 }  // namespace detail
 
 EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, const std::string& folder) {
-  std::set<std::string> names;
-  for (const table_config& entry : model) {
-    if (!names.insert(entry.source.name).second)
-      detail::fail(errc::invalid_argument, "two tables are called '", entry.source.name, "'");
-  }
+  detail::check_servable(model);
   detail::system::make_directories(folder);
   std::error_code failure;
   if (std::filesystem::is_symlink(folder + "/collection.json", failure))
     detail::fail(errc::io, "cannot save to '", folder, "': its collection.json is a link into another collection");
   detail::atomic_file manifest(folder + "/collection.json");
+  // What a save that was killed has left would otherwise pile up with each try.
+  if (const auto listed = detail::listed_files(folder)) detail::remove_saved_tables_but(folder, *listed);
   const std::uint64_t edition = detail::system::random_word() >> 24;
   std::set<std::string> written;
   try {
@@ -68,11 +68,17 @@ EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, con
     throw;
   }
   manifest.publish();
-  failure.clear();
-  for (std::filesystem::directory_iterator next(folder, failure), end; !failure && next != end;
-       next.increment(failure)) {
-    const std::string name = next->path().filename();
-    if (detail::is_saved_table(name) && !written.contains(name)) detail::system::remove(next->path());
+  detail::remove_saved_tables_but(folder, written);
+}
+
+EMBSHARD_INLINE void verify_tables(const std::vector<table_config>& model) {
+  detail::check_servable(model);
+  for (const table_config& table : model) {
+    const matrix_source source = detail::refusing_bad_scales(table.source);
+    detail::naming_table(source.name, [&] {
+      detail::encode_stream(source, {0, source.rows}, source.format, {}, {},
+                            [](std::uint64_t /*first*/, const host_rows& /*rows*/) {});
+    });
   }
 }
 

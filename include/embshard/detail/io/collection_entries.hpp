@@ -1,10 +1,13 @@
 // The entries of a saved collection's manifest, and their table files. Needs xxHash's header and nlohmann/json.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -13,6 +16,7 @@
 #include <vector>
 
 #include "embshard/detail/io/json_fields.hpp"
+#include "embshard/detail/io/servable.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/serving/collection.hpp"
 
@@ -50,13 +54,13 @@ inline matrix_source source_over(const lease& table) {
 inline nlohmann::ordered_json save_entry(const table_config& entry, const std::string& folder, const std::string& stem,
                                          std::set<std::string>& written) {
   const table_use& use = entry.use;
-  matrix_source rows = entry.source;
+  matrix_source rows = refusing_bad_scales(entry.source);
   const std::shared_ptr<const virtual_source> index = std::exchange(rows.ids, nullptr);
   if (!entry.precision.empty() && entry.precision != rows.format.name)
     fail(errc::unsupported, "it is ", rows.format.name, ", and saving does not make it ", entry.precision,
          ": save a collection that is built from it");
-  check_use(rows.name, use, rows.format, rows.dim, index != nullptr ? index->buckets.id_count : rows.rows,
-            index != nullptr);
+  if (!std::all_of(use.default_row.begin(), use.default_row.end(), [](float value) { return is_finite(value); }))
+    fail(errc::bad_value, "its default row is not finite, which JSON cannot hold");
   if (!use.rules.pruning.is_identity())
     fail(errc::unsupported, "a pruning map is not saved: take it out of the rules, and put it back after opening");
   const auto save = [&](const matrix_source& source, const std::string& name) {
@@ -91,6 +95,35 @@ inline nlohmann::ordered_json save_entry(const table_config& entry, const std::s
 inline bool is_saved_table(std::string_view name) {
   return name.starts_with("saved-") && name.ends_with(".embshard") &&
          name.find_first_not_of("-0123456789", 6) == name.size() - 9;
+}
+
+/// The files that the collection in `folder` needs, or nothing if its manifest cannot be understood.
+inline std::optional<std::set<std::string>> listed_files(const std::string& folder) {
+  const std::string path = folder + "/collection.json";
+  std::set<std::string> names;
+  std::error_code failure;
+  if (!std::filesystem::exists(path, failure) && !failure) return names;
+  try {
+    const nlohmann::json json = read_json(path);
+    const json_field top(json, path);
+    top.expect_version(2);
+    top["tables"].each([&](const json_field& entry) {
+      if (entry.has("virtual")) names.insert(entry["virtual"]["file"].text());
+      return names.insert(entry["file"].text()).second;
+    });
+  } catch (const error&) {
+    return std::nullopt;
+  }
+  return names;
+}
+
+inline void remove_saved_tables_but(const std::string& folder, const std::set<std::string>& kept) {
+  std::error_code failure;
+  for (std::filesystem::directory_iterator next(folder, failure), end; !failure && next != end;
+       next.increment(failure)) {
+    const std::string name = next->path().filename();
+    if (is_saved_table(name) && !kept.contains(name)) system::remove(next->path());
+  }
 }
 
 inline table_file open_listed(const json_field& entry, const std::string& folder) {

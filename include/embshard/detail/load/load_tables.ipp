@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "embshard/detail/load/load_tables.hpp"
+#include "embshard/detail/load/model_outputs.hpp"
 #include "embshard/detail/load/model.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 
@@ -42,26 +43,16 @@ EMBSHARD_INLINE void check_use(const std::string& name, const table_use& use, co
 
 EMBSHARD_INLINE std::shared_ptr<const model> make_model(std::vector<collection_table> tables) {
   auto made = std::make_shared<model>(model{std::move(tables), {}});
-  std::map<std::string, std::size_t> readers;
-  std::set<std::string> table_names, output_names;
+  std::vector<std::pair<std::string, const table_use*>> uses;
   for (collection_table& entry : made->tables) {
     const lease& table = entry.table;
-    if (!table_names.insert(table.name()).second)
-      fail(errc::invalid_argument, "two tables are called '", table.name(), "'");
     if (entry.use.features.empty()) entry.use.features = {table.name()};
     naming_table(table.name(), [&] {
       check_use(table.name(), entry.use, table.format(), table.dim(), table.id_count(), table.is_virtual());
     });
-    for (const std::string& key : entry.use.features) ++readers[key];
+    uses.emplace_back(table.name(), &entry.use);
   }
-  for (std::size_t index = 0; index < made->tables.size(); ++index) {
-    for (const std::string& key : made->tables[index].use.features) {
-      made->outputs.push_back(
-          {readers[key] == 1 ? key : concat(key, "@", made->tables[index].table.name()), key, index});
-      if (!output_names.insert(made->outputs.back().name).second)
-        fail(errc::invalid_argument, "two outputs are called '", made->outputs.back().name, "'");
-    }
-  }
+  made->outputs = outputs_of(uses);
   return made;
 }
 
