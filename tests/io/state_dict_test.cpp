@@ -1,5 +1,6 @@
 // What real TorchRec cannot make on a CPU, and what is refused. tests/torchrec/export_test.py has the real modules.
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
@@ -24,6 +25,21 @@ struct state_file {
     write_file(folder / "state", safetensors_bytes(header.dump(), data));
     write_file(folder / "config.json", "\xef\xbb\xbf{\"tables\":\r\n[{" + table + "}]}");
     return es::open_state_dict(folder / "state", table.empty() ? "" : folder / "config.json");
+  }
+
+  /// `config` is a whole configuration, or empty for none.
+  es::state_dict read(const std::string& config = {}, const es::packed_layout& packed = {}) {
+    write_file(folder / "state", safetensors_bytes(header.dump(), data));
+    write_file(folder / "config.json", config);
+    return es::read_state_dict(folder / "state", config.empty() ? "" : folder / "config.json", packed);
+  }
+
+  void add_table(const std::string& name) { add("embedding_bags." + name + ".weight", "F32", {1, 1}, raw(floats{1})); }
+
+  static std::string names_of(const es::state_dict& found) {
+    std::string names;
+    for (const es::table_config& table : found.tables) names += (names.empty() ? "" : " ") + table.source.name;
+    return names;
   }
 
   static floats gathered(const es::collection_lease& tables, const ids& listed) {
@@ -156,6 +172,131 @@ BOOST_FIXTURE_TEST_CASE(shards_must_fit_together, state_file) {
   CHECK_FAILS(values_of(beside_left("apart", "[0, 2]")[0].source), unsupported, "quantized apart", "row 0");
   CHECK_FAILS(beside_left("right", "[1, 2]"), bad_file, "starts at row 1");
   CHECK_FAILS(beside_left("right", "[0, 1]"), bad_file, "whole bytes");
+}
+
+/// Rows as a quantizer leaves them, in both layouts. Every value is exact in any order of operations.
+struct packed_rows {
+  std::string front, back;
+  floats values;
+
+  packed_rows(std::size_t bits, std::size_t dim, std::size_t rows, bool has_fp32_params) {
+    std::mt19937 random(static_cast<unsigned>(bits * dim + rows));
+    const std::size_t top = (std::size_t{1} << bits) - 1;
+    for (std::size_t row = 0; row < rows; ++row) {
+      const float scale = static_cast<float>(4 + random() % 4) / static_cast<float>(16 * (top + 1)),
+                  bias = -scale * static_cast<float>(top + 1) / 2;
+      std::vector<std::uint8_t> codes(dim * bits / 8);
+      for (std::size_t column = 0; column < dim; ++column) {
+        const std::size_t code = column == row % dim ? 0 : column == (row + 1) % dim ? top : random() & top;
+        codes[column * bits / 8] |= static_cast<std::uint8_t>(code << (column * bits % 8));
+        values.push_back(scale * static_cast<float>(code) + bias);
+      }
+      const std::string params =
+          has_fp32_params ? raw(floats{scale, bias}) : raw(std::vector{es::float16(scale), es::float16(bias)});
+      front += params + raw(codes);
+      back += raw(codes) + params;
+    }
+  }
+};
+
+BOOST_AUTO_TEST_CASE(rows_that_end_in_their_scale_and_bias_must_say_so) {
+  // Rows of 8 bytes and two floats are as wide as padded rows with two halves in front.
+  for (const auto& [type, precision, bits, dim] : {std::tuple<std::string, std::string, int, int>{"INT8", "int8", 8, 8},
+                                                   {"INT8", "int8_half", 8, 12},
+                                                   {"INT4", "int4", 4, 24},
+                                                   {"INT4", "int4", 4, 16},
+                                                   {"INT2", "int2", 2, 48}}) {
+    for (const std::int64_t rows : {3, 50}) {
+      BOOST_TEST_INFO_SCOPE(precision << ", " << rows << " x " << dim);
+      const auto columns = static_cast<std::size_t>(dim);
+      const packed_rows made(static_cast<std::size_t>(bits), columns, static_cast<std::size_t>(rows),
+                             precision == "int8");
+      state_file file;
+      const ids shape = {rows, std::ssize(made.back) / rows};
+      file.add("back", "U8", shape, made.back);
+      file.add("front", "U8", shape, made.front);
+      const std::string table =
+          R"("name": "t", "data_type": ")" + type + R"(", "embedding_dim": )" + std::to_string(dim) + R"(, "tensor": )";
+      CHECK_FAILS(file.open(table + R"("back")"), bad_value, "table 't'", "scale_bias_position");
+      CHECK_BITS(values_of(file.open(table + R"("back", "scale_bias_position": "BACK")")[0].source), made.values);
+      const std::string its_type = precision == "int8" ? R"(, "scale_bias_type": "FP32")" : "";
+      CHECK_BITS(values_of(file.open(table + R"("front")" + its_type)[0].source), made.values);
+
+      es::checkpoint model(file.folder / "state");
+      const es::packed_layout at_back{precision, 0, es::scale_bias_position::back};
+      CHECK_BITS(values_of(es::packed_matrix(model, "back", at_back)), made.values);
+      CHECK_BITS(values_of(es::packed_matrix(model, "front", {precision, columns})), made.values);
+      CHECK_BITS(values_of(file.read(R"({"tables": [{"name": "t", "tensor": "back"}]})", at_back).tables[0].source),
+                 made.values);
+      if (rows == 50) CHECK_FAILS(es::packed_matrix(model, "front", at_back), bad_value, "negative scale");
+    }
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_constant_table_from_prepack_is_not_taken_for_zeros, state_file) {
+  add("t", "U8", {1, 16}, std::string(8, '\0') + raw(floats{0, 1}));
+  const std::string table = R"("name": "t", "tensor": "t", "data_type": "INT8", "embedding_dim": 8)";
+  CHECK_FAILS(open(table), bad_value, "scale_bias_position");
+  CHECK_BITS(values_of(open(table + R"(, "scale_bias_position": "BACK")")[0].source), floats(8, 1));
+}
+
+BOOST_FIXTURE_TEST_CASE(tables_come_in_the_order_of_their_file, state_file) {
+  for (int table = 0; table < 12; ++table) add_table("t" + std::to_string(table));
+  const es::state_dict found = read();
+  BOOST_TEST(names_of(found) == "t0 t1 t2 t3 t4 t5 t6 t7 t8 t9 t10 t11");
+  BOOST_TEST((found.is_order_known && found.warnings.empty()));
+}
+
+BOOST_FIXTURE_TEST_CASE(sorted_names_leave_the_order_unknown, state_file) {
+  for (const char* table : {"t1", "t10", "t2"}) add_table(table);
+  add("embedding_bags.a.weight", "F16", {1, 1}, raw(std::vector{es::float16(1)}));
+  const es::state_dict found = read();
+  BOOST_TEST(names_of(found) == "a t1 t10 t2");
+  BOOST_TEST((!found.is_order_known && found.warnings.at(0).find("is unknown") != std::string::npos));
+  BOOST_TEST(read(R"({"tables": [{"name": "t2"}, {"name": "t1"}]})").is_order_known);
+  add_table("z");  // The safetensors package would have kept it with the other F32 tensors.
+  BOOST_TEST((read().is_order_known && names_of(read()) == "t1 t10 t2 a z"));
+}
+
+BOOST_FIXTURE_TEST_CASE(no_table_is_left_out_in_silence, state_file) {
+  add("embedding_bags.wide.weight", "F32", {1, 4}, raw(floats{1, 2, 3, 4}));
+  add_table("t");
+  add("item_emb.weight", "F32", {1, 1}, raw(floats{1}));
+  add("dense.bias", "F32", {1}, raw(floats{1}));
+  const es::state_dict found = read();
+  BOOST_TEST(names_of(found) == "wide t");
+  CHECK_BITS(values_of(found.tables[0].source), {1, 2, 3, 4});
+  BOOST_TEST(found.left_out == std::vector<std::string>{"item_emb.weight"});
+  BOOST_TEST(found.warnings.at(0).find("'item_emb.weight'") != std::string::npos);
+  BOOST_TEST(read(R"({"tables": [{"name": "t"}]})").warnings.at(0).find("wide.weight") != std::string::npos);
+  const es::state_dict chosen = read(R"({"tables": [{"name": "t"}], "ignored_tensors": ["embedding_bags.wide"]})");
+  BOOST_TEST((chosen.warnings.empty() && chosen.left_out == found.left_out));
+}
+
+BOOST_AUTO_TEST_CASE(tensors_that_remap_or_weigh_rows_are_not_passed_over) {
+  for (const std::string name : {"mc._managed_collision_modules.t._mch_sorted_raw_ids", "zch._hash_zch_identities",
+                                 "embedding_bags.t.index_remapping", "embedding_bags.t.lora_embedding_A.default",
+                                 "embedding_bags.t.weight_mask"}) {
+    state_file file;
+    file.add_table("t");
+    file.add(name, "I64", {1}, raw(ids{0}));
+    CHECK_FAILS(file.read(), unsupported, name, "ignored_tensors");
+    BOOST_TEST(file.read(R"({"tables": [{"name": "t"}], "ignored_tensors": [")" + name + "\"]}").tables.size() == 1U);
+  }
+  state_file file;
+  file.add_table("t");
+  file.add("processor.position_weights.t", "F32", {1}, raw(floats{2}));
+  BOOST_TEST((file.read().tables[0].use.is_weighted == true));
+  file.add("processor.position_weights.f", "F32", {1}, raw(floats{2}));
+  CHECK_FAILS(file.read(), unsupported, "the feature 'f'");
+}
+
+BOOST_FIXTURE_TEST_CASE(whole_numbers_may_have_a_point, state_file) {
+  add_table("t");
+  BOOST_TEST((open(R"("name": "t", "padding_idx": 0.0, "num_embeddings": 1.0)")[0].use.rules.padding_idx == 0));
+  BOOST_TEST((open(R"("name": "t", "padding_idx": -1e0)")[0].use.rules.padding_idx == -1));
+  CHECK_FAILS(open(R"("name": "t", "padding_idx": 0.5)"), bad_file, "padding_idx", "whole number");
+  CHECK_FAILS(open(R"("name": "t", "padding_idx": 9007199254740993.0)"), bad_file, "padding_idx", "whole number");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

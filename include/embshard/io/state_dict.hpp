@@ -5,19 +5,41 @@
 #include <vector>
 
 #include "embshard/io/checkpoint.hpp"
+#include "embshard/io/packed_layout.hpp"
 #include "embshard/precision/builtin.hpp"
 #include "embshard/serving/collection.hpp"
 
 namespace embshard {
 
-/// The tables of a state dict, ready for a `collection`. `path` is what a `checkpoint` takes. Quantized rows are kept
-/// as they are; TorchRec's INT8 is `int8_half`.
+/// The tables of a state dict, and what its files leave in doubt.
+struct state_dict {
+  std::vector<table_config> tables;
+  /// The tensors of two or more dimensions that are part of no table, such as the weights of dense layers.
+  std::vector<std::string> left_out = {};
+  /// False if there is no configuration and the writer sorted the tensors, as the safetensors package does. The tables
+  /// are then in the order of their keys, so the columns of a pooled output may not be in the model's order.
+  bool is_order_known = true;
+  /// Sentences to show the user: that the order is unknown, and that tensors which may be tables were left out.
+  std::vector<std::string> warnings = {};
+};
+
+/// Reads the tables of a state dict, ready for a `collection`. `path` is what a `checkpoint` takes. Quantized rows are
+/// kept as they are; TorchRec's INT8 is `int8_half`.
 ///
 /// `config` is the path of a JSON file, which docs/torchrec.md describes. By default it is the one that embshard-export
-/// has put in the file. Without either, each float `embedding_bags.NAME.weight` or `embeddings.NAME.weight` is a table
-/// that sums the feature of its name. Throws `error` for a managed-collision module, and for tensors that are missing
-/// or do not fit the configuration.
+/// has put in the file. Without either, each `embedding_bags.NAME.weight` or `embeddings.NAME.weight` is a table that
+/// sums the feature of its name. `packed` describes U8 tensors, as far as the configuration does not.
+///
+/// Throws `error` for tensors that are missing or do not fit the configuration, for sampled scales that cannot be
+/// right, and for a tensor that remaps or weighs a table's rows in a way that embshard does not apply.
+state_dict read_state_dict(const std::string& path, const std::string& config = {}, const packed_layout& packed = {});
+
+/// Returns the tables that `read_state_dict` finds, and prints its warnings on standard error.
 std::vector<table_config> open_state_dict(const std::string& path, const std::string& config = {});
+
+/// A U8 tensor of packed rows, as a source. If there are tensors called `NAME_qscale` and `NAME_qbias`, they hold the
+/// scales and biases. Throws `error` if the tensor's width or its sampled scales do not fit `layout`.
+matrix_source packed_matrix(checkpoint& model, const std::string& name, const packed_layout& layout);
 
 }  // namespace embshard
 

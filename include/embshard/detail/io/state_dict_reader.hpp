@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,67 +15,181 @@
 
 #include "embshard/detail/io/json_fields.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/state_dict_keys.hpp"
 #include "embshard/detail/io/tensor_rows.hpp"
-#include "embshard/precision/builtin.hpp"
-#include "embshard/serving/table_config.hpp"
+#include "embshard/io/state_dict.hpp"
 #include "embshard/serving/virtual_table.hpp"
 
 namespace embshard::detail {
 
-/// The table's name, for a key such as `sparse.ebc.embedding_bags.NAME.weight`.
-inline std::optional<std::string> table_in_key(const std::string& key) {
-  constexpr std::string_view ending = ".weight";
-  if (!key.ends_with(ending)) return std::nullopt;
-  for (const std::string_view module : {".embedding_bags.", ".embeddings."}) {
-    const std::string path = "." + key.substr(0, key.size() - ending.size());
-    if (const std::size_t found = path.rfind(module); found != std::string::npos)
-      return path.substr(found + module.size());
-  }
-  return std::nullopt;
-}
-
 class state_dict_reader {
  public:
-  explicit state_dict_reader(const std::string& path) : path_(path), files_(path) {
+  state_dict_reader(const std::string& path, packed_layout packed)
+      : path_(path), files_(path), packed_(std::move(packed)) {
     for (const auto& [key, file] : files_.tensors()) {
-      if (key.find("_managed_collision_") != std::string::npos || key.find("_itep_module") != std::string::npos)
-        fail(errc::unsupported, "'", path, "' has a managed-collision or ITEP module, '", key,
-             "', whose mapping of ids embshard does not apply");
+      if (const std::optional<std::string> name = table_in_key(key)) keys_by_table_.emplace(*name, key);
+      const auto& metadata = files_.file_of(key).metadata();
+      if (const auto found = metadata.find("embshard"); found != metadata.end())
+        exports_.try_emplace(file, found->second);
     }
   }
 
-  /// What the export script has left in the file, or nothing.
-  [[nodiscard]] std::optional<std::string> own_config() {
-    if (files_.tensors().empty()) return std::nullopt;
-    const auto& metadata = files_.file_of(files_.tensors().begin()->first).metadata();
-    return metadata.contains("embshard") ? std::optional(metadata.at("embshard")) : std::nullopt;
+  /// `config` is the path of a configuration, or empty.
+  state_dict read(const std::string& config) {
+    state_dict found;
+    if (!config.empty()) {
+      found.tables = configured(read_json(config), config);
+    } else if (exports_.size() > 1) {
+      fail(errc::invalid_argument, "both '", exports_.begin()->first, "' and '", exports_.rbegin()->first,
+           "' are exported models: name one of them");
+    } else if (!exports_.empty()) {
+      found.tables = configured(parse_json(exports_.begin()->second, path_), path_);
+    } else {
+      std::vector<std::string> keys = table_keys();
+      found.is_order_known = put_in_saved_order(keys);
+      if (!found.is_order_known) {
+        found.warnings.push_back(concat("the order of the tables of '", path_, "' is unknown, since their names were ",
+                                        "sorted when it was saved. They are taken as ", first_few(keys),
+                                        ". List them in a configuration to give the model's order"));
+      }
+      nlohmann::json tables = nlohmann::json::array();
+      for (const std::string& key : keys) tables.push_back({{"name", table_in_key(key).value_or("")}});
+      found.tables = configured({{"tables", tables}}, path_);
+    }
+    const bool is_guessed = config.empty() && exports_.empty();
+    found.left_out = account_for_the_rest(found.tables, is_guessed);
+    std::vector<std::string> doubtful = found.left_out;
+    std::erase_if(doubtful, [&](const std::string& key) { return !is_guessed && !table_in_key(key); });
+    if (!doubtful.empty()) {
+      found.warnings.push_back(concat("left out ", first_few(doubtful), " of '", path_,
+                                      "'. A configuration can name such a tensor as a table, or as one to ignore"));
+    }
+    return found;
   }
+
+ private:
+  static std::string first_few(const std::vector<std::string>& keys) {
+    constexpr std::size_t most = 8;
+    std::string text;
+    for (std::size_t i = 0; i < std::min(most, keys.size()); ++i) text += concat(i == 0 ? "'" : ", '", keys[i], "'");
+    return keys.size() > most ? concat(text, " and ", keys.size() - most, " more") : text;
+  }
+
+  [[nodiscard]] const tensor_info& info_of(const std::string& key) { return files_.file_of(key).tensor(key); }
 
   std::vector<table_config> configured(const nlohmann::json& json, const std::string& place) {
     const json_field top(json, place);
-    top.expect_keys({"version", "tables"});
+    top.expect_keys({"version", "tables", "ignored_tensors"});
     if (top.has("version")) top.expect_version(2);
     const bool is_version_1 = top.has("version") && top["version"].count() == 1;
     if (top["tables"].is_list() && json["tables"].empty()) top["tables"].refuse("is empty");
+    if (top.has("ignored_tensors")) {
+      for (const std::string& name : top["ignored_tensors"].each(&json_field::text)) {
+        accounted_.insert(name);
+        const std::string module = name + ".";
+        for (auto next = files_.tensors().lower_bound(module);
+             next != files_.tensors().end() && next->first.starts_with(module); ++next)
+          accounted_.insert(next->first);
+      }
+    }
+    for (const auto& [key, file] : files_.tensors()) {
+      if (maps_ids(key) && !accounted_.contains(key))
+        fail(errc::unsupported, "'", path_, "' has a managed-collision or ITEP module, '", key,
+             "', whose mapping of ids embshard does not apply", ignoring_hint);
+    }
     return top["tables"].each([&, this](const json_field& entry) {
-      entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "num_embeddings", "feature_names",
-                         "pooling", "padding_idx", "use_virtual_table", "total_num_buckets",
-                         "virtual_table_dim_offsets", "is_weighted", "position_weights"});
+      entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "scale_bias_position",
+                         "scale_bias_type", "num_embeddings", "feature_names", "pooling", "padding_idx",
+                         "use_virtual_table", "total_num_buckets", "virtual_table_dim_offsets", "is_weighted",
+                         "position_weights"});
       return naming_table(entry["name"].text(), [&, this] { return table_of(entry, is_version_1); });
     });
   }
 
-  std::vector<table_config> guessed() {
-    nlohmann::json tables = nlohmann::json::array();
+  /// In the order of their names.
+  std::vector<std::string> table_keys() {
+    std::vector<std::string> keys;
     for (const auto& [key, file] : files_.tensors()) {
-      const std::optional<std::string> name = table_in_key(key);
-      if (name && files_.file_of(key).tensor(key).shape.size() == 2) tables.push_back({{"name", *name}});
+      if (table_in_key(key) && (info_of(key).shape.size() == 2 || info_of(key).shape.size() == 3)) keys.push_back(key);
     }
-    if (tables.empty()) refuse_missing("any table", "weight");
-    return configured({{"tables", tables}}, path_);
+    if (keys.empty()) refuse_missing("any table", "weight");
+    return keys;
   }
 
- private:
+  /// Returns false, and leaves them, if the files do not keep the model's order.
+  bool put_in_saved_order(std::vector<std::string>& keys) {
+    if (keys.size() == 1) return true;
+    const std::string& file = files_.tensors().at(keys[0]);
+    if (std::any_of(keys.begin(), keys.end(), [&, this](const auto& key) { return files_.tensors().at(key) != file; }))
+      return false;
+    if (has_sorted_names(files_.file_of(keys[0]).tensors())) return false;
+    std::stable_sort(keys.begin(), keys.end(),
+                     [this](const auto& a, const auto& b) { return info_of(a).offset < info_of(b).offset; });
+    return true;
+  }
+
+  /// Goes through the tensors that no table has used, and returns the matrices among them. Throws for one that would
+  /// have changed a table's results.
+  std::vector<std::string> account_for_the_rest(std::vector<table_config>& tables, bool is_guessed) {
+    std::multimap<std::string, table_use*> uses;
+    for (table_config& table : tables) {
+      for (const std::string& key : features_of(table)) uses.emplace(key, &table.use);
+    }
+    std::vector<std::string> matrices;
+    for (const auto& [key, file] : files_.tensors()) {
+      const tensor_info& info = info_of(key);
+      if (accounted_.contains(key) || info.bytes == 0) continue;
+      refuse_if_companion(key);
+      if (info.shape.size() >= 2) matrices.push_back(key);
+      const std::optional<std::string> feature = weighted_feature_in_key(key);
+      if (!feature) continue;
+      if (is_guessed && !uses.contains(*feature) && !is_beside_its_tables(key))
+        fail(errc::unsupported, "'", key, "' of '", path_, "' weighs the feature '", *feature,
+             "', whose table is not known: give feature_names and position_weights in a configuration");
+      // The model computes these weights before it calls the collection, so the batch must bring them.
+      for (auto [use, end] = uses.equal_range(*feature); use != end; ++use) {
+        table_use& its = *use->second;
+        if (!its.is_weighted && !its.is_sequence && its.mode != max && its.position_weights.empty() &&
+            !is_beside_its_tables(key))
+          its.is_weighted = true;
+      }
+    }
+    return matrices;
+  }
+
+  /// `find_position_weights` has dealt with such a tensor.
+  static bool is_beside_its_tables(const std::string& key) {
+    return mentions("." + key, {"._feature_processors.", ".feature_processor.position_weights."});
+  }
+
+  /// A companion's name continues that of a table's tensor, or of its module.
+  void refuse_if_companion(const std::string& key) const {
+    const std::string path = "." + key;
+    for (std::size_t end = 0; end != std::string::npos; end = path.find_first_of("._", end + 1)) {
+      const auto table = companion_prefixes_.find(path.substr(0, end + 1));
+      const std::string_view rest = std::string_view(path).substr(end + 1);
+      if (table != companion_prefixes_.end() && changes_rows(rest.substr(0, rest.find('.'))))
+        fail(errc::unsupported, "table '", table->second, "': '", key, "' of '", path_,
+             "' seems to remap, scale or weigh its rows, and embshard does not apply it", ignoring_hint);
+    }
+  }
+
+  /// Notes that `tensor` holds rows of `table`.
+  void account_for(const std::string& table, const std::string& tensor) {
+    accounted_.insert(tensor);
+    if (info_of(tensor).dtype == "U8") accounted_.insert({tensor + "_qscale", tensor + "_qbias"});
+    const std::string path = "." + tensor;
+    companion_prefixes_.emplace(path + "_", table);
+    // PEFT moves a module's weight into its base_layer.
+    for (const std::string_view ending : {".weight", ".base_layer.weight"}) {
+      if (path.ends_with(ending)) companion_prefixes_.emplace(path.substr(0, path.size() - ending.size() + 1), table);
+    }
+  }
+
+  static std::vector<std::string> features_of(const table_config& table) {
+    return table.use.features.empty() ? std::vector{table.source.name} : table.use.features;
+  }
+
   [[noreturn]] void refuse_missing(const std::string& what, const std::string& like) const {
     std::map<std::string, std::uint64_t> names;
     for (const auto& [key, file] : files_.tensors()) names[key] = 0;
@@ -97,9 +213,7 @@ class state_dict_reader {
       return pieces;
     }
     const std::string name = entry["name"].text();
-    for (const auto& [key, file] : files_.tensors()) {
-      if (table_in_key(key) == name) pieces.push_back({key});
-    }
+    for (auto [key, end] = keys_by_table_.equal_range(name); key != end; ++key) pieces.push_back({key->second});
     if (pieces.empty()) refuse_missing("it", name);
     if (pieces.size() > 1)
       fail(errc::invalid_argument, "both '", pieces[0].tensor, "' and '", pieces[1].tensor,
@@ -107,32 +221,48 @@ class state_dict_reader {
     return pieces;
   }
 
-  /// A float tensor says what it is, whatever the table was configured as.
-  tensor_rows layout_of(const json_field& entry, const std::string& tensor) {
+  /// A tensor that is not U8 says what it is, whatever the table was configured as.
+  tensor_rows rows_of(const json_field& entry, const std::string& tensor) {
     constexpr std::string_view types[] = {"FP32", "FP16", "BF16", "INT8", "INT4", "INT2"},
-                               dtypes[] = {"F32", "F16", "BF16"};
-    using stored_as = precision_list<fp32, fp16, bf16, int8_half, int4, int2>;  // For each of `types`.
-    const tensor_info& info = files_.file_of(tensor).tensor(tensor);
-    auto type = static_cast<std::size_t>(std::find(std::begin(dtypes), std::end(dtypes), info.dtype) - dtypes);
-    const bool is_raw = type == std::size(dtypes);
-    if (is_raw && (!entry.has("data_type") || !entry.has("embedding_dim")))
-      fail(errc::invalid_argument, "'", tensor, "' is ", info.dtype,
-           ", so it needs its data_type and embedding_dim in a configuration, which embshard-export writes");
-    if (const std::size_t named = entry.has("data_type") ? entry["data_type"].one_of(types) : 0; is_raw) type = named;
+                               precisions[] = {"fp32", "fp16", "bf16", "int8_half", "int4", "int2"},
+                               positions[] = {"FRONT", "BACK"};
+    const tensor_info& info = info_of(tensor);
+    const bool is_packed = info.dtype == "U8";
+    packed_layout layout = is_packed ? packed_ : packed_layout();
+    if (exports_.contains(files_.tensors().at(tensor))) layout.position = scale_bias_position::front;
+    if (entry.has("data_type")) layout.precision = precisions[entry["data_type"].one_of(types)];
+    if (entry.has("scale_bias_position"))
+      layout.position = static_cast<scale_bias_position>(entry["scale_bias_position"].one_of(positions));
 
-    std::vector<std::uint64_t> columns = {0, info.shape.empty() ? 0 : info.shape.back()};
-    if (entry.has("virtual_table_dim_offsets")) columns = entry["virtual_table_dim_offsets"].each(&json_field::count);
-    if (columns.size() != 2 || columns[0] > max_dim)
-      entry["virtual_table_dim_offsets"].refuse("must be a first and an end column");
-    const std::size_t dim = entry.has("embedding_dim") ? entry["embedding_dim"].count() : columns[1] - columns[0];
-    check_dim(dim);
-    return {files_, formats_of(stored_as{})[type], dim, columns[0]};
+    std::vector<std::uint64_t> columns = {0, 0};
+    if (entry.has("virtual_table_dim_offsets")) {
+      columns = entry["virtual_table_dim_offsets"].each(&json_field::count);
+      if (columns.size() != 2 || columns[0] > max_dim || columns[0] >= columns[1])
+        entry["virtual_table_dim_offsets"].refuse("must be a first and an end column");
+      layout.dim = columns[1] - columns[0];
+    }
+    if (entry.has("embedding_dim")) check_dim(layout.dim = entry["embedding_dim"].count());
+    if (is_packed && layout.precision.empty())
+      fail(errc::invalid_argument, "'", tensor, "' is U8, so it needs its data_type and embedding_dim in a ",
+           "configuration, which embshard-export writes");
+
+    if (entry.has("scale_bias_type")) {
+      const bool is_fp32 = entry["scale_bias_type"].one_of(std::span(types).first(2)) == 0;
+      if (layout.precision.starts_with("int8")) layout.precision = is_fp32 ? "int8" : "int8_half";
+      if (is_fp32 && layout.precision != "int8") entry["scale_bias_type"].refuse("can be FP32 only for INT8");
+    } else if (entry.has("data_type") && layout.precision == "int8_half" &&
+               layout.position == scale_bias_position::back && !files_.tensors().contains(tensor + "_qscale") &&
+               (layout.dim == 0 || info.shape.empty() || info.shape.back() != columns[0] + layout.dim + 4)) {
+      layout.precision = "int8";  // As PyTorch's prepack, unless the width is that of FBGEMM's.
+    }
+    return {files_, std::move(layout), columns[0]};
   }
 
   table_config table_of(const json_field& entry, bool is_version_1) {
     constexpr std::string_view poolings[] = {"SUM", "MEAN", "MAX", "NONE"};
     const std::vector<tensor_piece> pieces = pieces_of(entry);
-    table_config table{layout_of(entry, pieces[0].tensor).joined(entry["name"].text(), pieces)};
+    table_config table{rows_of(entry, pieces[0].tensor).joined(entry["name"].text(), pieces)};
+    for (const tensor_piece& piece : pieces) account_for(table.source.name, piece.tensor);
     if (entry.has("pooling")) {
       const std::size_t mode = entry["pooling"].one_of(poolings);
       if (poolings[mode] != "NONE") table.use.mode = static_cast<pooling>(mode);
@@ -153,8 +283,13 @@ class state_dict_reader {
     return table;
   }
 
+  std::vector<float> floats(const std::string& tensor) {
+    accounted_.insert(tensor);
+    return files_.file_of(tensor).floats(tensor);
+  }
+
   void read_weights(const json_field& entry, const std::string& tensor, table_config& table) {
-    const auto read = [&, this](const json_field& name) { return files_.file_of(name.text()).floats(name.text()); };
+    const auto read = [this](const json_field& name) { return floats(name.text()); };
     if (entry.has("position_weights")) {
       table.use.position_weights = entry["position_weights"].each_by_key(read);
     } else {
@@ -174,10 +309,10 @@ class state_dict_reader {
     const std::string start = inner != std::string::npos ? processors : processors + "position_weights.";
     const auto next = files_.tensors().lower_bound(start);
     if (next == files_.tensors().end() || !next->first.starts_with(start)) return;
-    for (const std::string& key : table.use.features.empty() ? std::vector{table.source.name} : table.use.features) {
+    for (const std::string& key : features_of(table)) {
       for (const std::string& name :
            {concat(processors, "position_weights.", key), concat(processors, key, ".position_weight")}) {
-        if (files_.tensors().contains(name)) table.use.position_weights[key] = files_.file_of(name).floats(name);
+        if (files_.tensors().contains(name)) table.use.position_weights[key] = floats(name);
       }
       if (!table.use.position_weights.contains(key)) table.use.is_weighted = true;
     }
@@ -187,14 +322,15 @@ class state_dict_reader {
     if (!entry.has("num_embeddings"))
       fail(errc::invalid_argument, "it is virtual, so it needs its num_embeddings in a configuration");
     const auto append = [&, this](std::vector<std::int64_t>& all, const std::string& tensor) {
+      accounted_.insert(tensor);
       const std::vector<std::int64_t> more = files_.file_of(tensor).integers(tensor);
       all.insert(all.end(), more.begin(), more.end());
     };
     std::vector<std::int64_t> ids, counts;
     for (const tensor_piece& piece : pieces) {
       append(ids, piece.tensor + "_id");
-      if (!entry.has("total_num_buckets"))
-        append(counts, piece.tensor.substr(0, piece.tensor.rfind('.') + 1) + "bucket");
+      const std::string bucket = piece.tensor.substr(0, piece.tensor.rfind('.') + 1) + "bucket";
+      entry.has("total_num_buckets") ? void(accounted_.insert(bucket)) : append(counts, bucket);
     }
     const std::uint64_t id_count = entry["num_embeddings"].count();
     if (entry.has("total_num_buckets")) {
@@ -208,8 +344,16 @@ class state_dict_reader {
     return virtual_matrix(std::move(rows), ids, counts, id_count);
   }
 
+  static constexpr const char* ignoring_hint =
+      R"(. If you apply it yourself, list it or its module under "ignored_tensors" in a configuration)";
+
   std::string path_;
   checkpoint files_;
+  packed_layout packed_;
+  std::multimap<std::string, std::string> keys_by_table_;
+  std::map<std::string, std::string> exports_;             ///< The configuration that the export script left, by file.
+  std::set<std::string> accounted_;                        ///< The tensors that were used, or are to be ignored.
+  std::map<std::string, std::string> companion_prefixes_;  ///< Each with a leading dot, and its table.
 };
 
 }  // namespace embshard::detail

@@ -6,12 +6,17 @@
 #include <cstdint>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/io/sampled_scales.hpp"
+#include "embshard/detail/load/file_read.hpp"
 #include "embshard/io/checkpoint.hpp"
+#include "embshard/io/packed_layout.hpp"
+#include "embshard/precision/builtin.hpp"
 
 namespace embshard::detail {
 
@@ -21,38 +26,66 @@ struct tensor_piece {
   std::uint64_t first_row = 0, first_column = 0;
 };
 
+/// Joins the tensors of one table.
 class tensor_rows {
  public:
-  /// `skipped_columns` lie before each row's own, as a header.
-  tensor_rows(checkpoint& files, row_format format, std::size_t dim, std::size_t skipped_columns)
-      : files_(files), format_(std::move(format)), dim_(dim), skipped_bytes_(format_.code_bytes(skipped_columns)) {}
+  /// `layout` is for U8 tensors, as any other says what it is. `skipped_columns` lie before each row's own.
+  tensor_rows(checkpoint& files, packed_layout layout, std::size_t skipped_columns = 0)
+      : files_(files), layout_(std::move(layout)), skipped_columns_(skipped_columns) {}
 
   /// It can be read in place unless scales and biases are tensors of their own, or columns are cut.
   [[nodiscard]] matrix_source joined(const std::string& name, const std::vector<tensor_piece>& pieces) const {
     std::map<std::uint64_t, std::multimap<std::uint64_t, std::string>> by_place;
     for (const tensor_piece& piece : pieces) {
-      if (pieces.size() == 1 || file_of(piece.tensor).two_dimensional(piece.tensor).shape[0] != 0)
-        by_place[piece.first_column].emplace(piece.first_row, piece.tensor);
+      const std::vector<std::uint64_t>& shape = info_of(piece.tensor).shape;
+      if (shape.empty() || shape[0] != 0) by_place[piece.first_column].emplace(piece.first_row, piece.tensor);
     }
+    if (by_place.empty()) by_place[0].emplace(0, pieces[0].tensor);
     std::vector<matrix_source> bands;
+    std::size_t end = 0;
     for (auto band = by_place.begin(); band != by_place.end(); ++band) {
-      const index_range columns{band->first, std::next(band) != by_place.end() ? std::next(band)->first : dim_};
-      if ((bands.empty() && columns.begin != 0) || columns.empty() || columns.end > dim_ ||
-          (columns.end != dim_ && columns.end % format_.granule != 0))
-        fail(errc::bad_file, "its shards do not cut ", dim_, " columns of ", format_.name, " on whole bytes: one has ",
-             to_string(columns));
-      bands.push_back(band_of(name, band->second, columns.size()));
-      if (bands.back().rows != bands[0].rows)
-        fail(errc::bad_file, "its shards have ", bands.back().rows, " rows of columns ", to_string(columns), ", but ",
-             bands[0].rows, " of column 0");
+      const bool is_last = std::next(band) == by_place.end();
+      const std::uint64_t next = is_last ? layout_.dim : std::next(band)->first;
+      if (band->first != end || (next != 0 && next <= end) || (layout_.dim != 0 && next > layout_.dim))
+        fail(errc::bad_file, "its shards do not cover its columns once: one starts at column ", band->first);
+      bands.push_back(band_of(name, band->second, next == 0 ? 0 : next - end));
+      const matrix_source& added = bands.back();
+      end += added.dim;
+      if (!is_last && end % added.format.granule != 0)
+        fail(errc::bad_file, "its shards do not cut ", added.format.name, " on whole bytes: one ends at column ", end);
+      if (added.rows != bands[0].rows || added.format.name != bands[0].format.name)
+        fail(errc::bad_file, "its shards have ", added.rows, " rows of ", added.format.name, " from column ",
+             band->first, " on, but ", bands[0].rows, " of ", bands[0].format.name, " from column 0");
     }
-    if (bands.empty()) return {name, 0, dim_, format_};
-    return bands.size() == 1 ? bands[0] : side_by_side(name, std::move(bands));
+    return bands.size() == 1 ? bands[0] : side_by_side(name, end, bands);
   }
 
  private:
-  [[nodiscard]] const safetensors_file& file_of(const std::string& tensor) const { return files_.file_of(tensor); }
+  /// How to say where the scale and bias are, in a configuration and to the command.
+  static constexpr const char* position_hint =
+      R"(set "scale_bias_position" in a configuration, or --scale-bias-position: to BACK for the rows of PyTorch's )"
+      "prepack, and to FRONT for those of TorchRec and FBGEMM's table-batched embeddings";
 
+  [[nodiscard]] const tensor_info& info_of(const std::string& tensor) const {
+    return files_.file_of(tensor).tensor(tensor);
+  }
+
+  [[nodiscard]] std::string described(const std::string& tensor) const {
+    const tensor_info& info = info_of(tensor);
+    return concat(files_.file_of(tensor).place_of(tensor), " is ", info.dtype, " ", shape_text(info.shape));
+  }
+
+  /// `bytes` of each row of a tensor, from `offset` on.
+  [[nodiscard]] std::vector<row_run> column_of(const std::string& tensor, std::size_t offset, std::size_t bytes) const {
+    const tensor_info& info = info_of(tensor);
+    std::vector<row_run> runs;
+    if (info.bytes != 0)
+      add_run(runs, files_.file_of(tensor).file_, info.offset + offset, info.shape[0], bytes,
+              info.bytes / info.shape[0]);
+    return runs;
+  }
+
+  /// Here and below, `columns` is 0 if only the tensors can tell.
   [[nodiscard]] matrix_source band_of(const std::string& name, const std::multimap<std::uint64_t, std::string>& tensors,
                                       std::size_t columns) const {
     std::vector<matrix_source> pieces;
@@ -61,78 +94,123 @@ class tensor_rows {
       if (first_row != rows)
         fail(errc::bad_file, "the shard '", tensor, "' starts at row ", first_row, ", but those before it end at ",
              rows);
-      rows += pieces.emplace_back(piece_of(tensor, columns)).rows;
+      rows +=
+          pieces.emplace_back(info_of(tensor).dtype == "U8" ? packed(tensor, columns) : typed(tensor, columns)).rows;
     }
     return stacked(name, std::move(pieces));
   }
 
-  /// `bytes` of each row of a tensor, from `offset` on.
-  [[nodiscard]] std::vector<row_run> column_of(const std::string& tensor, std::size_t offset, std::size_t bytes) const {
-    const safetensors_file& file = file_of(tensor);
-    const tensor_info& info = file.tensor(tensor);
-    std::vector<row_run> runs;
-    if (info.bytes != 0)
-      add_run(runs, file.file_, info.offset + offset, info.shape[0], bytes, info.bytes / info.shape[0]);
-    return runs;
+  [[nodiscard]] matrix_source typed(const std::string& tensor, std::size_t columns) const {
+    matrix_source whole = files_.matrix(tensor);
+    if (columns != 0 ? skipped_columns_ + columns != whole.dim : skipped_columns_ >= whole.dim)
+      fail(errc::size_mismatch, described(tensor), ", but its rows should have ", skipped_columns_ + columns,
+           " columns");
+    if (skipped_columns_ == 0) return whole;
+    const row_size size = whole.format.size(whole.dim - skipped_columns_);
+    if (whole.stored == nullptr || size.params != 0)
+      fail(errc::unsupported, described(tensor), ", but rows with a header must be U8, F32, F16 or BF16");
+    return stored_matrix(tensor, whole.dim - skipped_columns_, whole.format,
+                         {size, column_of(tensor, whole.format.code_bytes(skipped_columns_), size.codes)});
   }
 
-  [[nodiscard]] matrix_source piece_of(const std::string& tensor, std::size_t columns) const {
-    const safetensors_file& file = file_of(tensor);
-    const tensor_info& info = file.two_dimensional(tensor);
-    const row_size size = format_.size(columns);
-    const bool is_split = size.params != 0 && (files_.tensors().contains(tensor + "_qscale") ||
-                                               files_.tensors().contains(tensor + "_qbias"));
-    const std::size_t lead = skipped_bytes_ + (is_split ? 0 : size.params), needed = lead + size.codes;
-    const bool is_raw = info.dtype == "U8";
-    const std::uint64_t width = info.shape[1] * (is_raw ? 1 : format_.bits / 8);
-    // Raw rows may be padded to 16 bytes.
-    const bool fits = width == needed ||
-                      (is_raw && !is_split &&
-                       (width == round_up(needed, 16) || width == round_up(needed, 8) || width == round_up(needed, 4)));
-    if (!fits || (!is_raw && format_.name != (info.dtype == "F32"    ? "fp32"
-                                              : info.dtype == "F16"  ? "fp16"
-                                              : info.dtype == "BF16" ? "bf16"
-                                                                     : ""))) {
-      fail(errc::size_mismatch, file.place_of(tensor), " is ", info.dtype, " ", shape_text(info.shape), ", but ",
-           format_.name, " rows of ", columns, " columns take ", needed, " bytes",
-           size.params == 0 ? ""
-           : is_split       ? " without their scale and bias"
-                            : " with their scale and bias");
+  [[nodiscard]] matrix_source packed(const std::string& tensor, std::size_t columns) const {
+    if (info_of(tensor).shape.size() != 2) fail(errc::size_mismatch, described(tensor), ", not [rows, bytes]");
+    const row_format format =
+        with_precision(layout_.precision, []<class P>(P /*precision*/) { return format_of<P>(); });
+    const std::size_t params = format.size(1).params;
+    const bool is_split =
+        params != 0 && (files_.tensors().contains(tensor + "_qscale") || files_.tensors().contains(tensor + "_qbias"));
+    const bool is_back = !is_split && params != 0 && layout_.position == scale_bias_position::back;
+    const std::uint64_t width = info_of(tensor).shape[1],
+                        around = format.code_bytes(skipped_columns_) + (is_split ? 0 : params);
+    if (columns == 0 && !is_back && !is_split)
+      fail(errc::invalid_argument, described(tensor), " and may be padded, so it needs its embedding_dim, or --dim",
+           params != 0 && !layout_.position ? concat(". If its rows end in a scale and bias, ", position_hint) : "");
+    if (columns == 0) columns = (std::max(width, around + 1) - around) * 8 / format.bits;
+    check_dim(columns);
+
+    const std::size_t needed = around + format.code_bytes(columns);
+    const bool is_padded =
+        width == round_up(needed, 16) || width == round_up(needed, 8) || width == round_up(needed, 4);
+    if (width != needed && (is_split || is_back || !is_padded)) {
+      fail(errc::size_mismatch, described(tensor), ", but ", format.name, " rows of ", columns, " columns take ",
+           needed, " bytes",
+           params == 0 ? ""
+           : is_split  ? " without their scale and bias"
+                       : " with their scale and bias",
+           params != 0 && !is_split && !layout_.position ? concat(". If they end in those, ", position_hint) : "");
     }
-    stored_rows stored{size, column_of(tensor, lead, size.codes)};
-    if (is_split) return with_split_params(tensor, columns, std::move(stored));
-    if (size.params != 0) stored.param_runs = column_of(tensor, skipped_bytes_, size.params);
-    return stored_matrix(tensor, columns, format_, std::move(stored));
+    matrix_source source =
+        is_split ? with_split_params(tensor, format, columns) : fused(tensor, format, columns, is_back);
+    if (params != 0) check_scales(tensor, source, is_split);
+    return source;
   }
 
-  [[nodiscard]] matrix_source with_split_params(const std::string& tensor, std::size_t columns,
-                                                stored_rows codes) const {
-    const std::uint64_t rows = file_of(tensor).tensor(tensor).shape[0];
+  [[nodiscard]] matrix_source fused(const std::string& tensor, const row_format& format, std::size_t columns,
+                                    bool is_back) const {
+    const row_size size = format.size(columns);
+    const std::size_t start = format.code_bytes(skipped_columns_);
+    if (is_back || size.params == 0)
+      return stored_matrix(tensor, columns, format, {size, column_of(tensor, start, size.total())});
+    return stored_matrix(
+        tensor, columns, format,
+        {size, column_of(tensor, start + size.params, size.codes), column_of(tensor, start, size.params)});
+  }
+
+  void check_scales(const std::string& tensor, const matrix_source& source, bool is_split) const {
+    if (const std::optional<std::uint64_t> row = impossible_row(source)) {
+      fail(errc::bad_value, described(tensor), ", and read as ", source.format.name, " its row ", *row,
+           " has a negative scale, or a scale or bias that is not finite",
+           is_split ? "" : concat(". If they are at the other end of the row, ", position_hint));
+    }
+    if (is_split || layout_.position) return;
+    for (const row_format& other : {source.format, format_of<int8>(), format_of<int8_half>()}) {
+      if (other.bits == source.format.bits &&
+          other.code_bytes(skipped_columns_) + other.size(source.dim).total() == info_of(tensor).shape[1] &&
+          is_as_likely(fused(tensor, other, source.dim, true), source)) {
+        fail(errc::bad_value, described(tensor),
+             ", and its rows may as well end in their scale and bias as begin with them: ", position_hint);
+      }
+    }
+  }
+
+  [[nodiscard]] matrix_source with_split_params(const std::string& tensor, const row_format& format,
+                                                std::size_t columns) const {
+    const std::uint64_t rows = info_of(tensor).shape[0];
+    const row_size size = format.size(columns);
+    const std::size_t half = size.params / 2;
     const auto half_of = [&, this](const std::string& name) {
-      const tensor_info& info = file_of(name).tensor(name);
-      if ((info.dtype != "F16" && info.dtype != "U8") || info.shape.empty() || info.shape[0] != rows ||
-          info.bytes != 2 * rows)
-        fail(errc::size_mismatch, file_of(name).place_of(name), " is ", info.dtype, " ", shape_text(info.shape),
-             ", not F16 [", rows, ", 1]");
-      return column_of(name, 0, 2);
+      const tensor_info& info = info_of(name);
+      const char* type = half == 2 ? "F16" : "F32";
+      if ((info.dtype != type && info.dtype != "U8") || info.shape.empty() || info.shape[0] != rows ||
+          info.bytes != half * rows)
+        fail(errc::size_mismatch, described(name), ", not ", type, " [", rows, ", 1]");
+      return column_of(name, 0, half);
     };
-    const auto read = [codes = std::move(codes), scales = half_of(tensor + "_qscale"),
-                       biases = half_of(tensor + "_qbias")](std::uint64_t first, std::span<std::byte> out) {
-      const row_size size = codes.size;
-      const index_range wanted{first, first + out.size() / size.total()};
-      if (wanted.empty()) return;
-      read_run(codes.runs[0], wanted, size.codes, out.data(), size.total());
-      read_run(scales[0], wanted, 2, &out[size.codes], size.total());
-      read_run(biases[0], wanted, 2, &out[size.codes + 2], size.total());
+    const std::vector<row_run> codes = column_of(tensor, format.code_bytes(skipped_columns_), size.codes),
+                               scales = half_of(tensor + "_qscale"), biases = half_of(tensor + "_qbias");
+    const auto read = [=](std::uint64_t first, std::span<std::byte> out) {
+      const auto read_part = [&](const std::vector<row_run>& runs, std::size_t offset, std::size_t bytes) {
+        for (const row_run& run : runs) {
+          const index_range wanted = run.rows.within({first, first + out.size() / size.total()});
+          if (!wanted.empty())
+            read_run(run, wanted, bytes, &out[(wanted.begin - first) * size.total() + offset], size.total());
+        }
+      };
+      read_part(codes, 0, size.codes);
+      read_part(scales, size.codes, half);
+      read_part(biases, size.codes + half, half);
     };
-    return {tensor, rows, columns, format_, read};
+    return {tensor, rows, columns, format, reading_runs(read, "split parameters", {codes, scales, biases})};
   }
 
   /// Rows are quantized before they are cut, so each band has the whole row's parameters.
-  [[nodiscard]] matrix_source side_by_side(const std::string& name, std::vector<matrix_source> bands) const {
-    const std::uint64_t rows = bands[0].rows;
-    const auto read = [bands = std::move(bands), whole = format_.size(dim_)](std::uint64_t first,
-                                                                             std::span<std::byte> out) {
+  static matrix_source side_by_side(const std::string& name, std::size_t dim, const std::vector<matrix_source>& bands) {
+    check_dim(dim);
+    const row_format& format = bands[0].format;
+    if (format.size(dim).params != format.size(1).params)
+      fail(errc::unsupported, "it is ", format.name, ", whose column shards cannot be joined");
+    const auto read = [bands, whole = format.size(dim)](std::uint64_t first, std::span<std::byte> out) {
       const std::size_t count = out.size() / whole.total();
       std::vector<std::byte> bytes;
       std::size_t offset = 0;
@@ -150,12 +228,12 @@ class tensor_rows {
         offset += size.codes;
       }
     };
-    return {name, rows, dim_, format_, read};
+    return {name, bands[0].rows, dim, format, reading_sources(read, "side by side", bands)};
   }
 
   checkpoint& files_;
-  row_format format_;
-  std::size_t dim_, skipped_bytes_;
+  packed_layout layout_;
+  std::size_t skipped_columns_;
 };
 
 }  // namespace embshard::detail

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "embshard/detail/load/load_tables.hpp"
-#include "embshard/detail/load/model_outputs.hpp"
 #include "embshard/detail/load/model.hpp"
+#include "embshard/detail/load/model_outputs.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 
 namespace embshard::detail {

@@ -1,0 +1,92 @@
+// Whether the rows of a source look as a quantizer would have written them. Bytes that are read in a wrong layout
+// still decode, so this is the only sign of one.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "embshard/precision/integer.hpp"
+#include "embshard/serving/matrix_source.hpp"
+
+namespace embshard::detail {
+
+/// A row of `int8`, `int8_half`, `int4` or `int2`.
+class sampled_row {
+ public:
+  sampled_row(const matrix_source& source, std::uint64_t row)
+      : top_(static_cast<float>((1U << source.format.bits) - 1)), least_code_(top_), values_(source.dim) {
+    const row_size size = source.format.size(source.dim);
+    std::vector<std::byte> bytes(size.total());
+    source.read(row, bytes);
+    const std::byte* params = &bytes[size.codes];
+    const bool is_half = size.params == sizeof(affine<float16>);
+    scale_ = is_half ? static_cast<float>(load_unaligned<float16>(params)) : load_unaligned<float>(params);
+    bias_ = is_half ? static_cast<float>(load_unaligned<float16>(params + 2)) : load_unaligned<float>(params + 4);
+    for (std::size_t column = 0; column < source.dim; ++column) {
+      const std::size_t bit = column * source.format.bits;
+      const auto code =
+          static_cast<float>(static_cast<unsigned>(bytes[bit / 8]) >> bit % 8 & static_cast<unsigned>(top_));
+      least_code_ = std::min(least_code_, code);
+      greatest_code_ = std::max(greatest_code_, code);
+      values_[column] = std::fma(scale_, code, bias_);
+    }
+  }
+
+  /// A scale is slightly negative if the bias of a nearly constant row was rounded up past its greatest value.
+  [[nodiscard]] bool is_possible() const {
+    return is_finite(scale_) && is_finite(bias_) && -scale_ * top_ <= std::abs(bias_) * 0x1p-10F;
+  }
+
+  /// How many marks of a quantized embedding it has. Codes that are read as a scale and a bias seldom have them all.
+  [[nodiscard]] int marks() const {
+    constexpr int all = 6;
+    // Quantizers give a constant row the scale 1, and those of 8 bits may give it 0.
+    if (greatest_code_ == 0) return scale_ == 1 || (scale_ == 0 && (top_ == 255 || bias_ == 0)) ? all : 0;
+    const float range = scale_ * top_, bias = std::abs(bias_);
+    if (range == 0) return 0;
+    const bool is_centred = bias_ < 0 && bias > range / 8 && bias < range;
+    return (least_code_ == 0 ? 1 : 0) + (greatest_code_ == top_ ? 1 : 0) + (is_centred ? 1 : 0) +
+           (bias < 8 * range ? 1 : 0) + (bias == 0 || bias > range / 64 ? 1 : 0) +
+           (range > 0x1p-14F && range < 64 ? 1 : 0);
+  }
+
+  [[nodiscard]] const std::vector<float>& values() const { return values_; }
+
+ private:
+  float top_, least_code_, greatest_code_ = 0, scale_ = 0, bias_ = 0;
+  std::vector<float> values_;
+};
+
+/// Up to 32 rows, evenly spread.
+inline std::vector<std::uint64_t> rows_to_sample(std::uint64_t rows) {
+  std::vector<std::uint64_t> chosen(std::min<std::uint64_t>(rows, 32));
+  for (std::size_t i = 1; i < chosen.size(); ++i) chosen[i] = (rows - 1) * i / (chosen.size() - 1);
+  return chosen;
+}
+
+/// The first sampled row whose scale is negative, or whose scale or bias is not finite.
+inline std::optional<std::uint64_t> impossible_row(const matrix_source& source) {
+  for (const std::uint64_t row : rows_to_sample(source.rows)) {
+    if (!sampled_row(source, row).is_possible()) return row;
+  }
+  return std::nullopt;
+}
+
+/// Whether `other`, a second way to read the bytes of `assumed`, gives other values that look at least as likely.
+inline bool is_as_likely(const matrix_source& other, const matrix_source& assumed) {
+  int their_marks = 0, our_marks = 0;
+  for (const std::uint64_t row : rows_to_sample(other.rows)) {
+    const sampled_row theirs(other, row), ours(assumed, row);
+    if (!theirs.is_possible()) return false;
+    if (theirs.values() == ours.values()) continue;
+    their_marks += theirs.marks();
+    our_marks += ours.marks();
+  }
+  return their_marks != 0 && their_marks >= our_marks;
+}
+
+}  // namespace embshard::detail

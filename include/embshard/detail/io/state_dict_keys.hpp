@@ -1,0 +1,82 @@
+// What the keys of a state dict say about their tensors.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "embshard/io/safetensors.hpp"
+
+namespace embshard::detail {
+
+/// The table's name, for a key such as `sparse.ebc.embedding_bags.NAME.weight`.
+inline std::optional<std::string> table_in_key(const std::string& key) {
+  constexpr std::string_view ending = ".weight";
+  if (!key.ends_with(ending)) return std::nullopt;
+  for (const std::string_view module : {".embedding_bags.", ".embeddings."}) {
+    const std::string path = "." + key.substr(0, key.size() - ending.size());
+    if (const std::size_t found = path.rfind(module); found != std::string::npos)
+      return path.substr(found + module.size());
+  }
+  return std::nullopt;
+}
+
+/// The feature, for a key such as `sparse.position_weights.FEATURE` or `sparse.FEATURE.position_weight`.
+inline std::optional<std::string> weighted_feature_in_key(const std::string& key) {
+  constexpr std::string_view list = ".position_weights.", ending = ".position_weight";
+  const std::string path = "." + key;
+  if (const std::size_t found = path.rfind(list); found != std::string::npos) return path.substr(found + list.size());
+  if (!path.ends_with(ending)) return std::nullopt;
+  const std::string module = path.substr(0, path.size() - ending.size());
+  return module.substr(module.rfind('.') + 1);
+}
+
+inline bool mentions(std::string_view key, std::initializer_list<std::string_view> words) {
+  return std::any_of(words.begin(), words.end(),
+                     [&](std::string_view word) { return key.find(word) != std::string_view::npos; });
+}
+
+/// Whether a tensor belongs to one of TorchRec's modules that turn ids into rows before a table sees them.
+inline bool maps_ids(std::string_view key) {
+  return mentions(key, {"_managed_collision_", "_mch_", "_hash_zch_", "_itep_module", "_itp_address_lookup"});
+}
+
+/// Whether a tensor of this name, beside a table, would choose its rows or change their values.
+inline bool changes_rows(std::string_view name) {
+  return mentions(name, {"remap", "mapping", "prun", "scale", "zero", "qbias", "weights", "mask", "lora_"});
+}
+
+/// Whether a file has its tensors in the order of their names, or as the safetensors package sorts them: by dtype, with
+/// the widest first, and then by name.
+inline bool has_sorted_names(const std::map<std::string, tensor_info>& tensors) {
+  std::map<std::uint64_t, const std::pair<const std::string, tensor_info>*> by_offset;
+  for (const auto& entry : tensors) {
+    if (entry.second.bytes != 0) by_offset[entry.second.offset] = &entry;
+  }
+  bool is_by_name = true, is_by_dtype = true;
+  std::set<std::string_view> dtypes;
+  std::string_view last_name, last_dtype;
+  std::uint64_t last_width = std::numeric_limits<std::uint64_t>::max();
+  for (const auto& [offset, entry] : by_offset) {
+    const auto& [name, info] = *entry;
+    std::uint64_t width = info.bytes;
+    for (const std::uint64_t extent : info.shape) width /= std::max<std::uint64_t>(extent, 1);
+    is_by_name = is_by_name && last_name <= name;
+    is_by_dtype = is_by_dtype && (info.dtype == last_dtype ? last_name <= name
+                                                           : width <= last_width && dtypes.insert(info.dtype).second);
+    last_name = name;
+    last_dtype = info.dtype;
+    last_width = width;
+  }
+  return is_by_name || is_by_dtype;
+}
+
+}  // namespace embshard::detail
