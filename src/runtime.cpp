@@ -14,6 +14,7 @@
 #include "embshard/detail/load/snapshot.ipp"
 #include "embshard/detail/load/stored_matrix.ipp"
 #include "embshard/detail/load/virtual_index.ipp"
+#include "embshard/detail/os/descriptor_pool.ipp"
 #include "embshard/detail/planner/plan_checks.ipp"
 #include "embshard/detail/storage/file_session.ipp"
 #include "embshard/detail/storage/shard_files.ipp"

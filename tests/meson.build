@@ -45,14 +45,14 @@ foreach source : cpu_sources + gpu_sources + ['bundles/kernels.cpp', 'bundles/ow
 endforeach
 
 wrapped = ['-Wl,--wrap=syscall']
-foreach call : ['fcntl64', 'flock', 'fsync', 'ftruncate64', 'io_uring_submit', 'linkat', 'open64', 'pread64', 'pwrite64', 'rename', 'unlink', 'write']
+foreach call : ['fcntl64', 'flock', 'fstatfs64', 'fsync', 'ftruncate64', 'io_uring_queue_init_params', 'io_uring_submit', 'linkat', 'madvise', 'open64', 'pread64', 'pwrite64', 'rename', 'unlink', 'write']
   wrapped += '-Wl,--wrap=' + call
 endforeach
 mpirun = find_program('mpirun', required: false)
 has_mpi = mpi.found() and mpirun.found()
 has_golden = get_option('golden_dir') != '' and has_files
 kernel_sources = ['bundles/kernels.cpp']
-fault_sources = xxhash.found() ? ['bundles/faults.cpp'] : []
+fault_sources = has_files ? ['bundles/faults.cpp'] : []
 
 # One target, so that these share a precompiled header. Each program takes its own object files from it.
 parts = static_library(

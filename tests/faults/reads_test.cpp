@@ -1,8 +1,7 @@
 // Reads that are short, refused, failed or late, and systems that lack something.
-#include <sys/resource.h>
-
 #include <deque>
 #include <future>
+#include <thread>
 
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
@@ -10,6 +9,7 @@
 #include "embshard/storage/direct_file.hpp"
 #include "support/allocations.hpp"
 #include "support/numbered_rows.hpp"
+#include "support/open_files.hpp"
 #include "support/system_calls.hpp"
 
 BOOST_AUTO_TEST_SUITE(faults_reads)
@@ -106,7 +106,7 @@ BOOST_FIXTURE_TEST_CASE(short_interrupted_and_refused_reads_are_repeated, stored
   dice random(1);
   pretended_aio aio;
   aio.outcome = [&](const iocb& /*read*/, long whole) {
-    return random.pick<long>({whole, whole, 100, -EINTR, -EAGAIN, -ECANCELED});
+    return random.pick<long>({whole, whole, 100, -EINTR, -EAGAIN, -ECANCELED, -EFAULT});
   };
   const es::lease table = open();
   const std::vector<es::io_backend> backends = usable_backends();
@@ -200,6 +200,18 @@ BOOST_FIXTURE_TEST_CASE(a_prefetch_survives_the_thread_that_started_it, stored_t
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(a_prefetch_survives_a_thread_that_waited_for_it_and_left, stored_table) {
+  es::reader reader = open().reader({.io = {usable_backends().back(), 16, 64}});
+  floats out(17 * spread.size());
+  for (int round = 0; round < 40; ++round) {
+    es::detail::system::file::open(path).drop_cached_pages();
+    es::prefetched batch = reader.prefetch(spread);
+    std::thread([&] { batch.wait(es::deadline::clock::now() + std::chrono::microseconds(50 * round)); }).join();
+    reader.gather(std::move(batch), out);
+    CHECK_BITS(out, rows.rows(spread));
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(without_direct_reads_it_buffers_unless_they_are_required, stored_table) {
   const intercepted system([](system_call& call) {
     return call.name == "fcntl" && static_cast<int>(call.arguments[1]) == F_SETFL ? -EINVAL : call();
@@ -240,13 +252,8 @@ BOOST_FIXTURE_TEST_CASE(a_backend_that_is_refused_gives_way_unless_it_is_require
   BOOST_TEST((table.reader().path()->backend == backends.back()));
 
   // With no descriptors to be had, io_uring cannot start.
-  rlimit before{};
-  getrlimit(RLIMIT_NOFILE, &before);
-  const rlimit none{0, before.rlim_max};
   const auto reader_without_io_uring = [&](es::io_backend wanted) {
-    const std::unique_ptr<rlimit, void (*)(rlimit*)> restore(&before,
-                                                             [](rlimit* limit) { setrlimit(RLIMIT_NOFILE, limit); });
-    setrlimit(RLIMIT_NOFILE, &none);
+    const open_file_limit none(0);
     return table.reader({.io = {wanted}});
   };
   pretended_aio aio;

@@ -37,7 +37,8 @@ struct updated_model {
   }
 
   static bool writes(const system_call& call) {
-    return call.name != "pread" && call.name != "fcntl" && call.name != "syscall" && !call.name.starts_with("io_");
+    return call.name != "pread" && call.name != "fcntl" && call.name != "syscall" && call.name != "fstatfs" &&
+           call.name != "madvise" && !call.name.starts_with("io_");
   }
 
   /// Syncing matters only when the power goes, and would take most of these tests' time.

@@ -20,7 +20,7 @@ long dispatch(system_call call) {
     result = current_handler(call);
     is_handling = false;
   }
-  if (result >= 0 || call.name == "io_uring_submit") return result;
+  if (result >= 0 || call.name.starts_with("io_uring_")) return result;
   errno = static_cast<int>(-result);
   return -1;
 }
@@ -35,28 +35,31 @@ intercepted::~intercepted() { current_handler = nullptr; }
 }  // namespace testing
 
 // On 64-bit Linux all these take their arguments in the same registers, however many there are.
-#define WRAP(Result, symbol, name, outcome)                                                                   \
+#define WRAP(Result, symbol, name, outcome, number)                                                           \
   extern "C" Result __real_##symbol(long, ...);                                                               \
   extern "C" long __wrap_##symbol(long a, long b, long c, long d, long e) {                                   \
-    return testing::dispatch({name, {a, b, c, d, e}, [](const testing::system_call& call) -> long {           \
+    return testing::dispatch({name, {a, b, c, d, e, number}, [](const testing::system_call& call) -> long {   \
                                 const auto& with = call.arguments;                                            \
                                 return outcome(__real_##symbol(with[0], with[1], with[2], with[3], with[4])); \
                               }});                                                                            \
   }
 
-WRAP(int, open64, "open", testing::or_errno)
-WRAP(int, fcntl64, "fcntl", testing::or_errno)
-WRAP(int, flock, "flock", testing::or_errno)
-WRAP(int, fsync, "fsync", testing::or_errno)
-WRAP(int, linkat, "linkat", testing::or_errno)
-WRAP(int, rename, "rename", testing::or_errno)
-WRAP(int, unlink, "unlink", testing::or_errno)
-WRAP(long, pread64, "pread", testing::or_errno)
-WRAP(int, ftruncate64, "ftruncate", testing::or_errno)
-WRAP(long, pwrite64, "pwrite", testing::or_errno)
-WRAP(long, write, "write", testing::or_errno)
+WRAP(int, open64, "open", testing::or_errno, -1)
+WRAP(int, fcntl64, "fcntl", testing::or_errno, -1)
+WRAP(int, flock, "flock", testing::or_errno, -1)
+WRAP(int, fstatfs64, "fstatfs", testing::or_errno, -1)
+WRAP(int, madvise, "madvise", testing::or_errno, -1)
+WRAP(int, fsync, "fsync", testing::or_errno, -1)
+WRAP(int, linkat, "linkat", testing::or_errno, -1)
+WRAP(int, rename, "rename", testing::or_errno, -1)
+WRAP(int, unlink, "unlink", testing::or_errno, -1)
+WRAP(long, pread64, "pread", testing::or_errno, -1)
+WRAP(int, ftruncate64, "ftruncate", testing::or_errno, -1)
+WRAP(long, pwrite64, "pwrite", testing::or_errno, -1)
+WRAP(long, write, "write", testing::or_errno, -1)
 #ifdef EMBSHARD_WITH_LIBURING
-WRAP(int, io_uring_submit, "io_uring_submit", )
+WRAP(int, io_uring_submit, "io_uring_submit", , SYS_io_uring_enter)
+WRAP(int, io_uring_queue_init_params, "io_uring_setup", , SYS_io_uring_setup)
 #endif
 
 extern "C" long __real_syscall(long, ...);

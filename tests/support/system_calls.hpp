@@ -20,6 +20,8 @@ struct system_call {
     return reinterpret_cast<T*>(arguments[index]);  // NOLINT(performance-no-int-to-ptr)
   }
   [[nodiscard]] int descriptor() const { return static_cast<int>(arguments[0]); }
+  /// The kernel's number for a call that goes round libc, and otherwise -1.
+  [[nodiscard]] long number() const { return arguments[5]; }
 };
 
 /// While it lives, `handler` decides what each call does. Calls that the handler makes itself go straight through.

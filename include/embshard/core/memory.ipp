@@ -6,7 +6,7 @@
 #include <new>
 
 #include "embshard/core/memory.hpp"
-#include "embshard/detail/os/system.hpp"
+#include "embshard/detail/os/huge_pages.hpp"
 
 namespace embshard::detail {
 

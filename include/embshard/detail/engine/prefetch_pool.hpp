@@ -1,6 +1,7 @@
-// A reader's idle prefetches. It has as many as were ever pending at once.
+// A reader's idle prefetches. It keeps a few, since each holds a queue of the kernel's.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -20,7 +21,9 @@ class prefetch_pool {
   std::unique_ptr<staged_batch> take() {
     const std::scoped_lock lock(mutex_);
     if (idle_.empty()) {
-      idle_.reserve(++made_);
+      // Room grows by one for each wave that needs more, so a steady need is met and a single burst is not kept.
+      if (std::exchange(has_dropped_, false)) room_ = std::min(room_ + 1, most_idle);
+      idle_.reserve(room_);
       auto batch = std::make_unique<staged_batch>(list_, options_);
       if (registry_ != nullptr) batch->pin.emplace(registry_);
       return batch;
@@ -35,7 +38,9 @@ class prefetch_pool {
     batch->finish();
     if (batch->pin) batch->pin->release();
     const std::scoped_lock lock(mutex_);
-    if (batch->model().list() == list_) idle_.push_back(std::move(batch));
+    if (batch->model().list() != list_) return;
+    if (idle_.size() < room_) return idle_.push_back(std::move(batch));
+    has_dropped_ = true;
   }
 
   void rebind(const shared_features& list) {
@@ -45,11 +50,14 @@ class prefetch_pool {
   }
 
  private:
+  static constexpr std::size_t most_idle = 64;
+
   staging_options options_;
   std::shared_ptr<version_registry> registry_;
   std::mutex mutex_;
   shared_features list_;
-  std::size_t made_ = 0;
+  std::size_t room_ = 8;
+  bool has_dropped_ = false;
   std::vector<std::unique_ptr<staged_batch>> idle_;
 };
 

@@ -33,11 +33,14 @@ struct id_column : fp32 {
 /// The stored rows of a table as a source, on whatever tiers they are.
 inline matrix_source source_over(const lease& table) {
   const std::size_t row_bytes = table.format().size(table.dim()).total();
-  const auto read = [row_bytes, rows = std::make_shared<reader>(lease(by_row(*snapshot_of(table))).reader())](
-                        std::uint64_t first, std::span<std::byte> out) {
+  // A reader holds a queue of the kernel's, so it lasts only from the first row to the last.
+  const auto read = [row_bytes, whole = lease(by_row(*snapshot_of(table))), end = table.rows(),
+                     rows = std::make_shared<std::optional<reader>>()](std::uint64_t first, std::span<std::byte> out) {
     std::vector<std::int64_t> ids(out.size() / row_bytes);
     std::iota(ids.begin(), ids.end(), static_cast<std::int64_t>(first));
-    rows->gather_encoded(ids, out, {}, {}, {.absent = on_miss::raise});
+    if (!*rows) rows->emplace(whole.reader());
+    (*rows)->gather_encoded(ids, out, {}, {}, {.absent = on_miss::raise});
+    if (first + ids.size() == end) rows->reset();
   };
   matrix_source source{table.name(), table.rows(), table.dim(), table.format(), read};
   if (const std::shared_ptr<const virtual_index> index = snapshot_of(table)->ids) {

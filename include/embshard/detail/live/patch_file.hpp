@@ -53,7 +53,7 @@ class patch_file {
   /// Its rows by slot. Creates the file.
   const stored_rows& stored() {
     if (stored_.runs.empty()) {
-      auto file = std::make_shared<system::file>(system::file::open_for_update(site_.path_of(table_)));
+      auto file = std::make_shared<system::file>(system::file::open_pooled_for_update(site_.path_of(table_)));
       const std::uint64_t seed = site_.generation + (std::uint64_t{table_} << 40);
       stored_.runs.push_back(
           {std::move(file), {0, slots_}, 0, size_.total(), 1, slot_bytes(), table_header::is_sound, seed});

@@ -66,7 +66,7 @@ class block_reader {
     const std::size_t slot_bytes = round_up(most_bytes_, alignment_);
     const std::size_t wanted = std::min({most_reads_, std::max(std::bit_ceil(batch_reads_), context_.io.queue_depth),
                                          ceil_div(most_buffer_bytes, slot_bytes)});
-    if (slot_bytes != slot_bytes_ || (idle_.size() == slots_.size() && std::min(wanted, deepest()) > slots_.size()))
+    if (slot_bytes != slot_bytes_ || (idle_.size() == slots_.size() && std::min(wanted, deepest()) > asked_depth_))
       make_queue(wanted, slot_bytes);
     if (!std::exchange(is_prepared_, true)) report_path();
   }
@@ -112,11 +112,14 @@ class block_reader {
  private:
   static constexpr std::size_t most_buffer_bytes = std::size_t{16} << 20;
   static constexpr unsigned most_attempts = 3;
+  /// The reads that a lookup may have in flight, even if others hold all of the pool's descriptors.
+  static constexpr std::size_t assured_reads = 8;
 
   struct slot {
     read_job* job = nullptr;  ///< Null while it is idle, or in flight for a batch that was given up.
     std::size_t read = 0;
     unsigned attempts = 0;
+    system::held_descriptor descriptor = system::held_descriptor();
   };
 
   [[nodiscard]] std::size_t deepest() const {
@@ -131,10 +134,11 @@ class block_reader {
     buffers_.reserve(queue_->depth() * slot_bytes);
     starting_.reserve(queue_->depth());
     idle_.reserve(queue_->depth());
-    slots_.assign(queue_->depth(), {});
+    slots_.resize(queue_->depth());
     idle_.clear();
     for (std::size_t tag = slots_.size(); tag-- > 0;) idle_.push_back(tag);
     slot_bytes_ = slot_bytes;
+    asked_depth_ = depth;
   }
 
   void report_path() noexcept {
@@ -161,7 +165,7 @@ class block_reader {
 
   [[nodiscard]] queued_read queued(std::size_t tag) const {
     const planned_read& read = slots_[tag].job->reads_[slots_[tag].read];
-    return {read.file, read.offset, {&buffers_[tag * slot_bytes_], read.bytes}, tag};
+    return {slots_[tag].descriptor.number(), read.offset, {&buffers_[tag * slot_bytes_], read.bytes}, tag};
   }
 
   /// Jobs take turns, so that all drives stay busy and the first bags finish first.
@@ -169,8 +173,18 @@ class block_reader {
     for (; !idle_.empty() && !jobs_.empty(); idle_.pop_back(), ++wanted_in_flight_) {
       turn_ = turn_ + 1 < jobs_.size() ? turn_ + 1 : 0;
       read_job& job = *jobs_[turn_];
-      slots_[idle_.back()] = {&job, job.started_++, 1};
-      starting_.push_back(queued(idle_.back()));
+      const bool is_assured = !context_.state.is_for_prefetches && wanted_in_flight_ < assured_reads;
+      system::held_descriptor descriptor = job.reads_[job.started_].file->try_hold(is_assured);
+      // The reads in flight will give descriptors back.
+      if (descriptor.error() == EAGAIN && wanted_in_flight_ != 0) break;
+      if (descriptor.error() == 0) {
+        slots_[idle_.back()] = {&job, job.started_++, 1, std::move(descriptor)};
+        starting_.push_back(queued(idle_.back()));
+      } else {
+        // `is_whole` will read it the plain way, or say why it cannot.
+        slots_[idle_.back()] = {&job, job.started_++, most_attempts};
+        queue_->finish(idle_.back(), -EAGAIN);
+      }
       if (job.started_ == job.reads_.size()) end_turns(job);
     }
     start_queued(in_background);
@@ -201,6 +215,7 @@ class block_reader {
         disown(*job);
       }
     }
+    held.descriptor = system::held_descriptor();
     idle_.push_back(read.tag);
   }
 
@@ -211,9 +226,9 @@ class block_reader {
     const auto refuse = [&](errc code, const std::string& cause) {
       fail(code, "cannot read ", held.job->place_of(held.read), " of '", plan.file->path(), "': ", cause);
     };
-    // io_uring cancels the reads of a thread that ends.
+    // io_uring cancels the reads of a thread that ends, or finds that it has no memory left to copy them to.
     const auto is_passing = [](std::int64_t result) {
-      return result == -EAGAIN || result == -EINTR || result == -ECANCELED;
+      return result == -EAGAIN || result == -EINTR || result == -ECANCELED || result == -EFAULT;
     };
     std::int64_t result = read.result;
     if (result >= plan.needed) return true;
@@ -222,9 +237,11 @@ class block_reader {
       result = plan.file->try_read(plan.offset + done, queued(read.tag).into.subspan(done));
       done += static_cast<std::size_t>(std::max<std::int64_t>(result, 0));
       if (done >= plan.needed) return true;
-      if (plan.file->size() < plan.offset + plan.needed) result = 0;
+      if (result != -system::file_has_changed && plan.file->size() < plan.offset + plan.needed) result = 0;
     }
     if (result == 0) refuse(errc::bad_file, concat("the file is truncated to ", plan.file->size(), " bytes"));
+    if (result == -system::file_is_gone || result == -system::file_has_changed)
+      system::fail_with(static_cast<int>(-result), "read", plan.file->path());
     refuse(errc::io, std::generic_category().message(static_cast<int>(-result)));
     return false;
   }
@@ -238,6 +255,7 @@ class block_reader {
   bool is_prepared_ = false;
 
   std::size_t slot_bytes_ = 0;
+  std::size_t asked_depth_ = 0;  ///< The queue may have less.
   std::size_t wanted_in_flight_ = 0;
   std::vector<slot> slots_;
   std::vector<std::size_t> idle_;

@@ -85,7 +85,7 @@ EMBSHARD_INLINE void file_session::plan(const open_run& run, std::size_t request
 }
 
 EMBSHARD_INLINE std::size_t file_session::read_from(const system::file& file, std::uint64_t start) {
-  const std::uint64_t key = start / smallest_sector + (static_cast<std::uint64_t>(file.descriptor()) << 44);
+  const std::uint64_t key = start / smallest_sector + (std::uint64_t{reinterpret_cast<std::uintptr_t>(&file)} << 28);
   for (std::size_t slot = hash_slot(key, std::countl_zero(hash_slots_) + 1);; slot = (slot + 1) & (hash_slots_ - 1)) {
     std::size_t& index = read_at_[slot];
     if (index == none) {

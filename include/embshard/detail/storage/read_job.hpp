@@ -11,8 +11,8 @@
 
 namespace embshard::detail {
 
-inline constexpr std::size_t smallest_sector = 512;
-inline constexpr std::size_t largest_sector = 4096;
+using system::largest_sector;
+using system::smallest_sector;
 
 struct planned_read {
   const system::file* file;

@@ -1,10 +1,6 @@
 // Many reads in flight at once: through io_uring, Linux AIO, or `pread` on the caller's threads.
 #pragma once
 
-#ifdef EMBSHARD_WITH_LIBURING
-#include <liburing.h>
-#endif
-
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
@@ -13,13 +9,15 @@
 #include <span>
 #include <vector>
 
-#include "embshard/detail/os/system.hpp"
+#include "embshard/detail/os/aio.hpp"
+#include "embshard/detail/os/calls.hpp"
+#include "embshard/detail/os/liburing.hpp"
 #include "embshard/storage/storage.hpp"
 
 namespace embshard::detail {
 
 struct queued_read {
-  const system::file* file;
+  int descriptor;  ///< It stays open until the read has come back.
   std::uint64_t offset;
   std::span<std::byte> into;
   std::size_t tag;  ///< Below the queue's depth, and different for all reads in flight.
@@ -54,9 +52,10 @@ class read_queue {
     finished_.clear();
   }
 
- protected:
+  /// Lets a read that the system does not have come back.
   void finish(std::size_t tag, std::int64_t result) { finished_.push_back({tag, result}); }
 
+ protected:
   template <class Timespec>
   static Timespec time_until(deadline limit) {
     const deadline now = deadline::clock::now();
@@ -64,10 +63,11 @@ class read_queue {
     return {left / 1'000'000'000, left % 1'000'000'000};
   }
 
+  std::size_t depth_;
+
  private:
   virtual void collect(std::size_t least, deadline limit) = 0;
 
-  std::size_t depth_;
   std::vector<finished_read> finished_;
 };
 
@@ -95,7 +95,7 @@ class pread_queue final : public read_queue {
   void collect(std::size_t /*least*/, deadline limit) override {
     const std::size_t count = std::min(waiting_.size(), limit == no_deadline ? depth() : threads_.concurrency());
     threads_.run(count, [&, this](std::size_t i) {
-      results_[i] = waiting_[i].file->try_read(waiting_[i].offset, waiting_[i].into);
+      results_[i] = system::try_read(waiting_[i].descriptor, waiting_[i].offset, waiting_[i].into);
     });
     for (std::size_t i = 0; i < count; ++i) finish(waiting_[i].tag, results_[i]);
     waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
@@ -119,14 +119,12 @@ class aio_queue final : public read_queue {
 
   void start(std::span<const queued_read> reads, bool /*in_background*/) override {
     for (std::size_t i = 0; i < reads.size(); ++i) {
-      iocb& block = blocks_[i] = {};
-      block.aio_data = reads[i].tag;
-      block.aio_lio_opcode = IOCB_CMD_PREAD;
-      block.aio_fildes = static_cast<std::uint32_t>(reads[i].file->descriptor());
-      block.aio_buf = reinterpret_cast<std::uintptr_t>(reads[i].into.data());
-      block.aio_nbytes = reads[i].into.size();
-      block.aio_offset = static_cast<std::int64_t>(reads[i].offset);
-      batch_[i] = &block;
+      blocks_[i] = {.tag = reads[i].tag,
+                    .descriptor = static_cast<std::uint32_t>(reads[i].descriptor),
+                    .buffer = reinterpret_cast<std::uintptr_t>(reads[i].into.data()),
+                    .bytes = reads[i].into.size(),
+                    .offset = reads[i].offset};
+      batch_[i] = &blocks_[i];
     }
     for (std::size_t next = 0; next < reads.size();) {
       const long taken = system::aio_submit(context_, {&batch_[next], reads.size() - next});
@@ -141,27 +139,25 @@ class aio_queue final : public read_queue {
     const long count = system::aio_wait(context_, least, events_, limit == no_deadline ? nullptr : &timeout);
     if (count < 0 && count != -EINTR) system::fail_with(static_cast<int>(-count), "wait for", "linux_aio");
     for (long i = 0; i < count; ++i)
-      finish(events_[static_cast<std::size_t>(i)].data, events_[static_cast<std::size_t>(i)].res);
+      finish(events_[static_cast<std::size_t>(i)].tag, events_[static_cast<std::size_t>(i)].result);
   }
 
-  aio_context_t context_ = 0;
-  std::vector<iocb> blocks_;
-  std::vector<iocb*> batch_;
-  std::vector<io_event> events_;
+  system::aio_context context_ = 0;
+  std::vector<system::aio_request> blocks_;
+  std::vector<system::aio_request*> batch_;
+  std::vector<system::aio_event> events_;
 };
 #endif
 
 #ifdef EMBSHARD_WITH_LIBURING
 class uring_queue final : public read_queue {
  public:
+  /// Rings count as locked memory, so under a low limit it is less deep than was asked for.
   explicit uring_queue(std::size_t depth) : read_queue(depth) {
-    io_uring_params settings{};
-    settings.flags = IORING_SETUP_CQSIZE;
-    settings.cq_entries = static_cast<unsigned>(2 * depth);
-    const int result =
-        io_uring_queue_init_params(static_cast<unsigned>(std::min(depth, ring_entries)), &ring_, &settings);
+    int result = set_up();
+    for (; result == -ENOMEM && depth_ > least_depth; result = set_up()) depth_ = std::max(depth_ / 2, least_depth);
     if (result < 0) system::fail_with(-result, "set up", "io_uring");
-    if ((settings.features & IORING_FEAT_EXT_ARG) != 0) return;
+    if ((ring_.features & IORING_FEAT_EXT_ARG) != 0) return;
     io_uring_queue_exit(&ring_);
     fail(errc::unsupported, "io_uring needs Linux 5.11 or later");
   }
@@ -177,7 +173,7 @@ class uring_queue final : public read_queue {
         finish(read.tag, -EAGAIN);
         continue;
       }
-      io_uring_prep_read(entry, read.file->descriptor(), read.into.data(), static_cast<unsigned>(read.into.size()),
+      io_uring_prep_read(entry, read.descriptor, read.into.data(), static_cast<unsigned>(read.into.size()),
                          read.offset);
       entry->user_data = read.tag;
       if (in_background) entry->flags |= IOSQE_ASYNC;
@@ -187,6 +183,14 @@ class uring_queue final : public read_queue {
 
  private:
   static constexpr std::size_t ring_entries = 256;
+  static constexpr std::size_t least_depth = 32;  ///< No ring takes fewer pages than one of this depth.
+
+  int set_up() {
+    io_uring_params settings{};
+    settings.flags = IORING_SETUP_CQSIZE;
+    settings.cq_entries = static_cast<unsigned>(2 * depth_);
+    return io_uring_queue_init_params(static_cast<unsigned>(std::min(depth_, ring_entries)), &ring_, &settings);
+  }
 
   void collect(std::size_t least, deadline limit) override {
     int result = io_uring_sq_ready(&ring_) == 0 ? 0 : io_uring_submit(&ring_);

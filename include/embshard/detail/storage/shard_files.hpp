@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "embshard/detail/storage/read_job.hpp"
@@ -13,7 +12,7 @@
 
 namespace embshard::detail {
 
-/// A run with a handle of its own, and the bytes of each row that the shard needs from it.
+/// A run with a handle for reads at random, and the bytes of each row that the shard needs from it.
 struct open_run : row_run {
   index_range bytes;
   std::size_t alignment;  ///< Of reads. Buffered ones are aligned too, so that neighbours share them.
@@ -33,7 +32,7 @@ struct shard_files {
   shard_files(const stored_rows& stored, index_range rows, std::size_t first_code, row_size wanted, file_access access);
 
  private:
-  using handles = std::map<const system::file*, std::pair<std::shared_ptr<const system::file>, std::size_t>>;
+  using handles = std::map<const system::file*, std::shared_ptr<const system::file>>;
 
   open_run open(const row_run& run, index_range bytes, file_access access, handles& opened);
 };

@@ -10,17 +10,6 @@
 
 namespace embshard::detail {
 
-/// Turns direct reads on, and returns what they must be aligned to; or 1 if the file system has none.
-inline std::size_t go_direct(const system::file& file) {
-  alignas(largest_sector) std::byte page[largest_sector];
-  if (!file.set_direct(true)) return 1;
-  for (const std::size_t sector : {smallest_sector, largest_sector}) {
-    if (file.try_read(0, {page, sector}) >= 0) return sector;
-  }
-  static_cast<void>(file.set_direct(false));
-  return 1;
-}
-
 EMBSHARD_INLINE shard_files::shard_files(const stored_rows& stored, index_range rows, std::size_t first_code,
                                          row_size wanted, file_access access)
     : first_row(rows.begin), size(wanted), code_offset(first_code), param_offset(stored.size.codes) {
@@ -36,16 +25,13 @@ EMBSHARD_INLINE shard_files::shard_files(const stored_rows& stored, index_range 
 }
 
 EMBSHARD_INLINE open_run shard_files::open(const row_run& run, index_range bytes, file_access access, handles& opened) {
-  auto& [file, sector] = opened[run.file.get()];
-  if (file == nullptr) {
-    file = std::make_shared<system::file>(run.file->reopened());
-    file->expect_random_reads();
-    sector = access == file_access::buffered ? 1 : go_direct(*file);
-    if (sector == 1 && access == file_access::direct)
-      fail(errc::unsupported, "the file system of '", file->path(), "' has no direct reads");
-    is_direct &= sector != 1;
-  }
-  open_run made{run, bytes, std::max(sector, smallest_sector)};
+  std::shared_ptr<const system::file>& file = opened[run.file.get()];
+  if (file == nullptr)
+    file = std::make_shared<system::file>(run.file->for_random_reads(access != file_access::buffered));
+  if (file->direct_alignment() == 0 && access == file_access::direct)
+    fail(errc::unsupported, "the file system of '", file->path(), "' has no direct reads for it");
+  is_direct &= file->direct_alignment() != 0;
+  open_run made{run, bytes, std::max(file->direct_alignment(), smallest_sector)};
   made.file = file;
   // A read starts this far into a sector at most.
   const index_range first = run.span_of({run.rows.begin, run.rows.begin + 1}, bytes);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "embshard/detail/os/mapping.hpp"
 #include "embshard/detail/storage/stored_rows.hpp"
 
 namespace embshard::detail {

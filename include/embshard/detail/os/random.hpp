@@ -1,0 +1,28 @@
+// Random numbers from the system.
+#pragma once
+
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
+
+#include <cstdint>
+
+#include "embshard/detail/os/calls.hpp"
+
+namespace embshard::detail::system {
+
+inline std::uint64_t random_word() {
+  std::uint64_t word = 0;
+  constexpr long bytes = sizeof(word);
+#ifdef SYS_getrandom  // Not through libc, since older ones lack it.
+  if (uninterrupted([&] { return ::syscall(SYS_getrandom, &word, bytes, 0); }) == bytes) return word;
+#endif
+  const owned_descriptor source("/dev/urandom", O_RDONLY);
+  if (source.error() != 0) fail_with(source.error(), "open", "/dev/urandom");
+  if (const long got = or_errno(uninterrupted([&] { return ::read(source.number(), &word, bytes); })); got != bytes)
+    fail_with(got < 0 ? static_cast<int>(-got) : EIO, "read", "/dev/urandom");
+  return word;
+}
+
+}  // namespace embshard::detail::system
