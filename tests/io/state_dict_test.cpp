@@ -240,6 +240,16 @@ BOOST_FIXTURE_TEST_CASE(a_constant_table_from_prepack_is_not_taken_for_zeros, st
   CHECK_BITS(values_of(open(table + R"(, "scale_bias_position": "BACK")")[0].source), floats(8, 1));
 }
 
+BOOST_FIXTURE_TEST_CASE(ramps_from_prepack_are_refused_though_both_ends_could_be_scales, state_file) {
+  std::string rows;
+  for (int row = 0; row < 50; ++row) {
+    rows += std::string("\x00\x10\x11\x21\xed\xee\xfe\xff", 8) +
+            raw(std::vector{es::float16(4.2F), es::float16(static_cast<float>(64 * row))});
+  }
+  add("embedding_bags.t.weight", "U8", {50, 12}, rows);
+  CHECK_FAILS(open(R"("name": "t", "data_type": "INT4", "embedding_dim": 16)"), bad_value, "may as well end");
+}
+
 BOOST_FIXTURE_TEST_CASE(tables_come_in_the_order_of_their_file, state_file) {
   for (int table = 0; table < 12; ++table) add_table("t" + std::to_string(table));
   const es::state_dict found = read();

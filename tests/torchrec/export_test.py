@@ -142,6 +142,21 @@ class ExportTest(unittest.TestCase):
             self.check_bags(whole, "--config", "config.json")
         self.assertEqual(len(tables[0]["shards"]), 2)
 
+    def test_prepacked_rows_must_say_where_their_scales_are(self):
+        ops = torch.ops.quantized
+        for data_type, bits in ("INT8", "byte"), ("INT4", "4bit"), ("INT2", "2bit"):
+            packed = getattr(ops, f"embedding_bag_{bits}_prepack")(torch.randn(ROWS, 8))
+            save_file({"embedding_bags.t.weight": packed}, self.path)
+            table = {"name": "t", "data_type": data_type, "embedding_dim": 8}
+            (config := self.folder / "config.json").write_text(json.dumps({"tables": [table]}))
+            refusal = subprocess.getoutput(f"{TOOL} convert {self.path} {self.path}-saved --all --config {config}")
+            self.assertIn("scale_bias_position", refusal)
+            config.write_text(json.dumps({"tables": [table | {"scale_bias_position": "BACK"}]}))
+            self.convert("--config", "config.json")
+            rows = getattr(ops, f"embedding_bag_{bits}_unpack")(packed)
+            expected = torch.nn.functional.embedding_bag(IDS, rows, LENGTHS.cumsum(0) - LENGTHS, mode="sum")
+            torch.testing.assert_close(self.look_up("t"), expected)
+
     def test_sequence_collections_and_plain_modules(self):
         sequences = torchrec.EmbeddingCollection(
             [torchrec.EmbeddingConfig(ROWS, DIM, "goods", feature_names=["f"])], device=CPU

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "embshard/precision/integer.hpp"
@@ -54,6 +56,7 @@ class sampled_row {
            (range > 0x1p-14F && range < 64 ? 1 : 0);
   }
 
+  [[nodiscard]] std::pair<float, float> params() const { return {scale_, bias_}; }
   [[nodiscard]] const std::vector<float>& values() const { return values_; }
 
  private:
@@ -79,13 +82,18 @@ inline std::optional<std::uint64_t> impossible_row(const matrix_source& source) 
 /// Whether `other`, a second way to read the bytes of `assumed`, gives other values that look at least as likely.
 inline bool is_as_likely(const matrix_source& other, const matrix_source& assumed) {
   int their_marks = 0, our_marks = 0;
+  std::set<std::pair<float, float>> their_params, our_params;
   for (const std::uint64_t row : rows_to_sample(other.rows)) {
     const sampled_row theirs(other, row), ours(assumed, row);
     if (!theirs.is_possible()) return false;
     if (theirs.values() == ours.values()) continue;
     their_marks += theirs.marks();
     our_marks += ours.marks();
+    their_params.insert(theirs.params());
+    our_params.insert(ours.params());
   }
+  // Rows of one shape, such as ramps, share their codes and differ in their bias.
+  if (our_params.size() == 1 && their_params.size() >= 8) return true;
   return their_marks != 0 && their_marks >= our_marks;
 }
 
