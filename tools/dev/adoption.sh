@@ -23,6 +23,7 @@ dev_adoption() {
   tests/adoption/consumers.sh "$build" "$@"
   tests/release/programs.sh "$build/src/libembshard.a"
   python3 tests/adoption/headers.py "$@"
+  python3 tests/compile/flags.py "$@"
   if [[ ${1:-} == --all ]]; then
     tests/release/programs.sh
     if has nvcc; then check_cuda_headers; fi

@@ -1,10 +1,28 @@
 // Compiler switches shared by every header.
 #pragma once
 
+// A compiler goes on after an #error, and would bury it under a thousand more lines. A missing file stops it.
+#if __cplusplus <= 201703L
+#error "embshard needs C++20: compile this file with -std=c++20, or wrap the library as examples/no_exceptions does"
+#include <stopping here, see the message above>
+#endif
+
 #include <bit>
 
-#if defined(__FAST_MATH__) && !defined(EMBSHARD_ALLOW_FAST_MATH)
-#error "-ffast-math breaks embshard's promise of identical bits; define EMBSHARD_ALLOW_FAST_MATH to waive it"
+// g++ defines __FAST_MATH__ only if every part of -ffast-math is on. Before version 12, it does not name the parts.
+#ifndef EMBSHARD_ALLOW_FAST_MATH
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    defined(__NO_SIGNED_ZEROS__) || __FINITE_MATH_ONLY__ || __FLT_EVAL_METHOD__ == 2 ||        \
+    (defined(__GCC_IEC_559) && __GCC_IEC_559 == 0 && __GNUC__ < 12)
+#error "-ffast-math, or a part of it, changes embshard's bits: drop it, or define EMBSHARD_ALLOW_FAST_MATH"
+#elif defined(__clang__) && !defined(__CUDACC__)
+// Clang has no macros for the other parts, but under any of them it rejects this pragma.
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(except, on, push)  // A part of -ffast-math is on: drop it, or define EMBSHARD_ALLOW_FAST_MATH.
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#endif
 #endif
 
 /// Marks a function that CUDA kernels may call too, such as a precision's `code` and `params`.

@@ -12,6 +12,12 @@
 
 #include "embshard/core/config.hpp"
 
+// The missing file stops the compiler, as in config.hpp.
+#if !defined(__cpp_exceptions) && !defined(__CUDA_ARCH__)
+#error "embshard needs exceptions: compile this file with -fexceptions, as examples/no_exceptions shows"
+#include <stopping here, see the message above>
+#endif
+
 namespace embshard {
 
 /// What went wrong, for callers that react to some failures and not to others.
@@ -43,13 +49,19 @@ constexpr std::string_view name_of(errc code) {
 /// Thrown by every failing call. The object that threw stays usable.
 class error : public std::runtime_error {
  public:
-  /// A storage or a precision of your own throws these too.
-  error(errc code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  /// A storage or a precision of your own throws these too. A NUL in `message` becomes `\\x00`, so `what()` is whole.
+  error(errc code, const std::string& message) : std::runtime_error(without_nuls(message)), code_(code) {}
 
   /// The kind of failure. `what()` names its cause.
   [[nodiscard]] errc code() const noexcept { return code_; }
 
  private:
+  [[gnu::cold]] static std::string without_nuls(std::string_view message) {
+    std::string text;
+    for (const char& letter : message) text += letter == '\0' ? "\\x00" : std::string_view(&letter, 1);
+    return text;
+  }
+
   errc code_;
 };
 
@@ -105,8 +117,8 @@ decltype(auto) naming_table(std::string_view name, Work&& work) {
   try {
     return work();
   } catch (const error& cause) {
-    const std::string start = concat("table '", name, "': ");
-    fail(cause.code(), std::string_view(cause.what()).starts_with(start) ? "" : start, cause.what());
+    const error start(cause.code(), concat("table '", name, "': "));
+    fail(cause.code(), std::string_view(cause.what()).starts_with(start.what()) ? "" : start.what(), cause.what());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "embshard/core/config.hpp"
 #include "embshard/detail/base/function_ref.hpp"
 
 namespace embshard {

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "embshard/core/config.hpp"
+
 namespace embshard {
 
 /// Where a block is. `drive` stands for rows in a storage or a mapped file.

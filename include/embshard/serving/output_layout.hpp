@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "embshard/core/config.hpp"
+
 namespace embshard {
 
 /// Where one feature's rows are in the output: `rows` of them, of `dim` values, from `offset` and `stride` apart.
