@@ -1,3 +1,7 @@
+#include <set>
+#include <sstream>
+
+#include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
 #include "support/allocations.hpp"
 #include "support/numbered_rows.hpp"
@@ -80,6 +84,70 @@ BOOST_AUTO_TEST_CASE(names_stay_text_in_prometheus) {
         "lookup_seconds_bucket" + label + ",le=\"0.0000015\"} 1", "lookup_seconds_bucket" + label + ",le=\"+Inf\"} 2",
         "lookup_seconds_sum" + label + "} 20.0000012"})
     BOOST_TEST(text.find("\nembshard_" + line + "\n") != std::string::npos, line);
+}
+
+BOOST_AUTO_TEST_CASE(different_names_are_different_series) {
+  es::statistics_report report;
+  for (const char* name : {"c\rr", "c%0Dr", "c%250Dr", "c%0dr", "c%\rr", "c\xffr", "c%FFr", "c\nr", "c\\nr", "50%"})
+    report[name].tiers["\t"] = report[name].tiers["%09"];
+  std::istringstream lines(es::prometheus_text(report));
+  std::set<std::string> seen;
+  for (std::string line; std::getline(lines, line);) BOOST_REQUIRE_MESSAGE(seen.insert(line).second, line);
+  for (const std::string name : {"c%0Dr", "c%250Dr", "c%25250Dr", "50%"})
+    BOOST_TEST(seen.contains("embshard_ids_total{table=\"" + name + "\"} 0"), name);
+}
+
+BOOST_AUTO_TEST_CASE(a_nul_in_a_name_leaves_a_message_whole) {
+  const es::table<es::fp32, es::table_wise, es::cpu> table(es::matrix(std::string("a\0b", 3), floats{1, 2}, 2));
+  floats out(2);
+  CHECK_FAILS(table.reader().gather(ids{7}, out), bad_id, "table 'a\\x00b': id 7");
+  BOOST_TEST(es::error(es::errc::io, std::string("a\0b", 3)).what() == "a\\x00b");
+}
+
+/// What an unpickler does with the opcodes of plain data, as Python's pickletools describes them.
+struct unpickled {
+  std::vector<std::size_t> appended;  ///< The items of each APPENDS.
+  std::multiset<std::string> texts;
+
+  explicit unpickled(const std::string& bytes) {
+    std::vector<std::size_t> since_mark = {0};
+    for (std::size_t at = 2; bytes.at(at) != '.';) {
+      const char opcode = bytes[at++];
+      if (opcode == '(') {
+        since_mark.push_back(0);
+        continue;
+      }
+      if (opcode == 'e') appended.push_back(since_mark.back());
+      if (opcode == 'e' || opcode == 'u' || opcode == 't') since_mark.pop_back();
+      if (opcode != 'e' && opcode != 'u') ++since_mark.back();
+      if (opcode == 'X') {
+        const auto length = es::load_unaligned<std::uint32_t>(&bytes[at]);
+        texts.insert(bytes.substr(at + 4, length));
+        at += 4 + length;
+      }
+      if (opcode == 'J') at += 4;
+      if (opcode == '\x8a') at += 1 + static_cast<std::size_t>(bytes[at]);
+    }
+    BOOST_TEST(since_mark == std::vector<std::size_t>{1});
+  }
+};
+
+BOOST_AUTO_TEST_CASE(a_long_history_is_pickled_in_batches_and_its_names_stay_apart) {
+  const es::memory_ledger ledger(2);
+  using table = es::table<es::fp32, es::table_wise, es::cpu>;
+  const table one({.ledger = ledger}, es::matrix("a;b", floats{1}, 1), {}, {});
+  const table other({.ledger = ledger}, es::matrix("a%3Bb", floats{1}, 1), {}, {});
+  es::memory_snapshot taken = ledger.snapshot();
+  taken.history.assign(1250, es::memory_event(taken.history.back()));
+  const es::tools::temporary_directory folder;
+  es::save_memory_snapshot(folder / "memory.pickle", taken);
+
+  unpickled read(read_file(folder / "memory.pickle"));
+  // An allocation is two events there.
+  std::erase_if(read.appended, [](std::size_t items) { return items < 10; });
+  BOOST_TEST(read.appended == (std::vector<std::size_t>{1000, 1000, 500}));
+  BOOST_TEST(read.texts.count("alloc") == 1250U);
+  BOOST_TEST((read.texts.contains("a%3Bb") && read.texts.contains("a%253Bb")));
 }
 
 BOOST_AUTO_TEST_CASE(the_ledger_has_each_block_of_the_resources_and_names_who_holds_the_rest) {

@@ -7,8 +7,8 @@
 
 namespace embshard {
 
-/// The body of a `/metrics` response. Names appear only as the values of the labels `table` and `tier`; a byte that is
-/// not UTF-8 there is written as `%XX`.
+/// The body of a `/metrics` response. Names appear only as the values of the labels `table` and `tier`; a control
+/// character or a byte that is not UTF-8 there is written as `%XX`, and so is a `%` before two such digits.
 std::string prometheus_text(const statistics_report& report);
 
 }  // namespace embshard

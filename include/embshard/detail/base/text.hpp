@@ -30,13 +30,16 @@ inline std::size_t utf8_length(std::string_view text) {
   return length;
 }
 
-/// Each stray byte, and each control character but a line feed, becomes `%XX`.
-inline std::string as_utf8(std::string_view text) {
+/// Each stray byte, each control character but a line feed, and each of `reserved` becomes `%XX`. So does a percent
+/// sign that could be taken for one of those, which keeps different texts different.
+inline std::string as_utf8(std::string_view text, std::string_view reserved = {}) {
   constexpr std::string_view digits = "0123456789ABCDEF";
   std::string valid;
   while (!text.empty()) {
     const auto lead = static_cast<unsigned char>(text[0]);
-    const std::size_t length = lead < 0x20 && lead != '\n' ? 0 : utf8_length(text);
+    const bool looks_escaped = lead == '%' && text.size() >= 3 && text.substr(1, 2).find_first_not_of(digits) > 1;
+    const bool is_escaped = looks_escaped || (lead < 0x20 && lead != '\n') || reserved.find(text[0]) < reserved.size();
+    const std::size_t length = is_escaped ? 0 : utf8_length(text);
     if (length == 0) valid += {'%', digits[lead / 16], digits[lead % 16]};
     valid += text.substr(0, length);
     text.remove_prefix(length == 0 ? 1 : length);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "embshard/core/memory_blocks.hpp"
+#include "embshard/detail/base/text.hpp"
 #include "embshard/detail/io/pickle_writer.hpp"
 
 namespace embshard::detail {
@@ -47,21 +48,15 @@ class snapshot_pickler {
   void write_frames(const memory_holder& holder) {
     const auto frame = [&, this](std::string_view level, std::string_view name) {
       if (name.empty()) return;
+      // The flame graph's input has a line for each stack, with semicolons between frames.
       out_.dictionary([&, this] {
-        out_.entry("filename", level), out_.entry("line", 0U), out_.entry("name", as_plain_text(name));
+        out_.entry("filename", level), out_.entry("line", 0U), out_.entry("name", as_utf8(name, ";\n"));
       });
     };
     out_.list_entry("frames", [&] {
       frame("role", name_of(holder.role)), frame("table", holder.table), frame("tier", holder.tier),
           frame("memory", name_of(holder.kind));
     });
-  }
-
-  /// The flame graph's input has a line for each stack, with semicolons between frames.
-  static std::string as_plain_text(std::string_view name) {
-    std::string text;
-    for (const char letter : name) text += letter == ';' ? "%3B" : letter == '\n' ? "%0A" : std::string(1, letter);
-    return text;
   }
 
   void write_segment(const memory_block& block) {
