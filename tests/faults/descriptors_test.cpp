@@ -152,6 +152,33 @@ BOOST_FIXTURE_TEST_CASE(shards_are_written_reopened_saved_and_opened, large_mode
   check(model(saved, on<es::mapped>()));
 }
 
+BOOST_FIXTURE_TEST_CASE(one_table_may_have_that_many_shards, large_model) {
+  using table = es::table<es::fp32, es::row_wise, drive>;
+  const numbered rows{3}, newer{3, 0.5};
+  const auto build = [this](const es::matrix_source& source) {
+    return table(source, es::row_wise::even(count), {.path = folder.path()}).reader();
+  };
+  es::reader reader = build(rows.source(count));
+  const std::vector<std::string> files = files_in(folder.path());
+  BOOST_TEST(files.size() == count);
+
+  // While the source is read, the last shard has a writer that holds no descriptor.
+  const std::string last = folder / "t.fp32.r1499-1500.c0-3.embshard";
+  es::matrix_source failing = newer.source(count);
+  failing.read = [&](std::uint64_t /*first*/, std::span<std::byte> /*out*/) {
+    es::save_table<es::fp32>(rows.source(1), last);
+  };
+  CHECK_FAILS(build(failing), busy, last);
+  BOOST_TEST(files_in(folder.path()) == files);
+
+  std::filesystem::permissions(last, std::filesystem::perms::owner_read);
+  es::reader next = build(newer.source(count));
+  BOOST_TEST((std::filesystem::status(last).permissions() == std::filesystem::perms::owner_read));
+  BOOST_TEST(files_in(folder.path()) == files);
+  newer.check(next, run_of(0, count));
+  rows.check(reader, run_of(0, count));
+}
+
 template <class Tier>
 void check_updates(const large_model& test, const es::places<Tier>& where) {
   const es::live_options options{.directory = test.folder / "updates", .journal_bytes = 0};

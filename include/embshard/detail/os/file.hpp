@@ -21,7 +21,7 @@ namespace embshard::detail::system {
 
 /// A handle on a file's contents, whatever becomes of its name. Errors name `path()`.
 ///
-/// Locks, drafts and files from `open_for_update` each have a descriptor. All others share the pool's.
+/// Files from `create_draft`, `open_lock` and `open_for_update` each have a descriptor. All others share the pool's.
 class file {
  public:
   /// Opens a regular file for reading.
@@ -41,6 +41,12 @@ class file {
     }
 #endif
     return {path, O_RDWR | O_CREAT | O_EXCL, "create", shown_as};
+  }
+
+  /// Creates one of many files that are written at once. It must keep its name until it is `unpooled`.
+  static file create_pooled_draft(const std::string& path, const std::string& shown_as) {
+    file made(path, O_RDWR | O_CREAT | O_EXCL, "create", shown_as);
+    return std::move(made).pooled(file_use::updates, without_links(path));
   }
 
   /// Opens or creates a file that is only there to be locked.
@@ -132,6 +138,12 @@ class file {
     return std::move(opened).pooled(use, std::move(lasting_path));
   }
 
+  /// A handle on the same contents that has a descriptor of its own.
+  [[nodiscard]] file unpooled() && {
+    if (pooled_ == nullptr) return std::move(*this);
+    return {pooled_->identity().path, O_RDONLY, "open", path_};
+  }
+
   /// False if another handle has the lock. A file system without locks grants them all.
   [[nodiscard]] bool lock(bool waits) const {
     if (uninterrupted([&, this] { return ::flock(own_.number(), LOCK_EX | (waits ? 0 : LOCK_NB)); }) == 0) return true;
@@ -162,6 +174,7 @@ class file {
   }
 
   void append(std::span<const std::byte> bytes) const {
+    if (pooled_ != nullptr) return write(size(), bytes);  // A descriptor that was opened again has lost its place.
     const held_descriptor held = hold("write");
     while (!bytes.empty()) {
       const auto result = uninterrupted([&] { return ::write(held.number(), bytes.data(), bytes.size()); });
@@ -194,9 +207,9 @@ class file {
   }
 
   /// If there is a file at `path`.
-  void take_permissions_of(const std::string& path) const {
+  void take_permissions_of(const std::string& path, mode_t more = 0) const {
     struct stat status{};
-    if (::stat(path.c_str(), &status) == 0) ::fchmod(own_.number(), status.st_mode & 0777);
+    if (::stat(path.c_str(), &status) == 0) ::fchmod(try_hold().number(), (status.st_mode & 0777) | more);
   }
 
   void name_if_nameless(const std::string& path) const {

@@ -18,7 +18,7 @@
 namespace embshard::detail::system {
 
 /// A mapping of a file's first page. While it lasts no other file gets the inode's number, a failure to write the file
-/// back is remembered, and its contents can be read though it has lost its name.
+/// back is remembered, its contents can be read though it has lost its name, and a lock on the descriptor stays.
 class inode_anchor {
  public:
   inode_anchor() = default;
@@ -39,6 +39,13 @@ class inode_anchor {
     if (!is_set()) return;
     ::madvise(page_, 1, MADV_RANDOM);
     ++count_;
+  }
+
+  /// For the anchor of a lock, which a child process would otherwise hold until it ends.
+  void keep_from_children() const noexcept {
+#ifdef MADV_DONTFORK
+    if (is_set()) ::madvise(page_, 1, MADV_DONTFORK);
+#endif
   }
 
   /// Copies bytes that lie within the file, and returns how many; or 0 if it cannot.

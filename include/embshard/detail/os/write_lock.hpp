@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -40,14 +41,24 @@ class write_lock {
         lock_path_(std::move(other.lock_path_)),
         abandoned_(std::move(other.abandoned_)),
         draft_number_(other.draft_number_),
-        held_(std::move(other.held_)) {
+        held_(std::move(other.held_)),
+        anchor_(std::move(other.anchor_)) {
     other.held_.reset();
   }
   write_lock& operator=(write_lock&&) = delete;
   ~write_lock() {
-    if (!held_) return;
-    system::remove(lock_path_);
-    held_->unlock();
+    if (held_ || anchor_ != nullptr) system::remove(lock_path_);
+    if (held_) held_->unlock();
+  }
+
+  /// Goes on holding the lock without a descriptor, if the file can be mapped.
+  void close_descriptor() {
+    auto anchor = std::make_unique<system::inode_anchor>();
+    anchor->try_set(held_->try_hold().number());
+    if (!anchor->is_set()) return;
+    anchor->keep_from_children();
+    anchor_ = std::move(anchor);
+    held_.reset();
   }
 
   [[nodiscard]] const std::string& path() const { return path_; }
@@ -65,6 +76,7 @@ class write_lock {
   std::string path_, target_, lock_path_, abandoned_;
   std::uint32_t draft_number_ = 0;
   std::optional<system::file> held_;
+  std::unique_ptr<system::inode_anchor> anchor_;
 };
 
 }  // namespace embshard::detail

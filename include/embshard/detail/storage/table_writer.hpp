@@ -16,7 +16,8 @@ class table_writer {
   table_writer(write_lock lock, const table_header& header)
       : header_(header),
         file_(std::move(lock)),
-        blocks_(std::max<std::size_t>(write_bytes / header_.block_bytes, 1) * header_.block_bytes) {
+        blocks_(std::max<std::size_t>(std::min(write_bytes / header_.block_bytes, header_.blocks()), 1) *
+                header_.block_bytes) {
     file_.append(std::as_bytes(std::span(&header_, 1)));
   }
 
