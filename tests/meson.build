@@ -186,6 +186,10 @@ test(
   timeout: 120,
 )
 
+# Header-only, so that it sees every system header that the library includes.
+own_names = executable('own_names', 'compile/own_names.cpp', dependencies: embshard_dep, override_options: quick_to_compile)
+test('a program keeps its own names', own_names, suite: 'cpu')
+
 # `./dev adoption` builds and runs it.
 if has_cuda and has_files
   gpu_file = static_library(

@@ -6,13 +6,13 @@
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 #endif
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
+#include "embshard/detail/os/call_numbers.hpp"
 #include "embshard/detail/os/calls.hpp"
 
 namespace embshard::detail::system {
@@ -38,9 +38,7 @@ inline std::size_t stated_alignment([[maybe_unused]] int descriptor) {
   std::size_t alignment = smallest_sector;
 #ifdef __linux__
   extended_status status{};
-#ifdef SYS_statx
-  if (::syscall(SYS_statx, descriptor, "", AT_EMPTY_PATH, extended_status::has_alignments, &status) != 0) status = {};
-#endif
+  if (::syscall(statx_call, descriptor, "", AT_EMPTY_PATH, extended_status::has_alignments, &status) != 0) status = {};
   if ((status.mask & extended_status::has_alignments) != 0) {
     if (status.offset_alignment == 0) return 0;
     alignment = std::max<std::size_t>({alignment, status.offset_alignment, status.memory_alignment});

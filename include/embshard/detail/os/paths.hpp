@@ -5,9 +5,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#ifdef __linux__
-#include <sys/syscall.h>
-#endif
 
 #include <cerrno>
 #include <climits>
@@ -18,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "embshard/detail/os/call_numbers.hpp"
 #include "embshard/detail/os/calls.hpp"
 
 namespace embshard::detail::system {
@@ -49,9 +47,9 @@ inline void rename(const std::string& from, const std::string& to) {
 /// Gives each of two files or directories the other's name. Where that cannot be done in one step, as on NFS, `to` is
 /// missing for a moment, in which what it held is called `from` and ".old".
 inline void swap_names(const std::string& from, const std::string& to) {
-#ifdef SYS_renameat2  // Not through libc, since musl and older glibc lack it.
+#ifdef __linux__
   constexpr unsigned exchange = 2;
-  if (::syscall(SYS_renameat2, AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), exchange) == 0) return;
+  if (::syscall(renameat2_call, AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), exchange) == 0) return;
   if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP) fail_with(errno, "replace", to);
 #endif
   const std::string aside = from + ".old";

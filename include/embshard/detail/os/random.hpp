@@ -2,12 +2,10 @@
 #pragma once
 
 #include <unistd.h>
-#ifdef __linux__
-#include <sys/syscall.h>
-#endif
 
 #include <cstdint>
 
+#include "embshard/detail/os/call_numbers.hpp"
 #include "embshard/detail/os/calls.hpp"
 
 namespace embshard::detail::system {
@@ -15,8 +13,8 @@ namespace embshard::detail::system {
 inline std::uint64_t random_word() {
   std::uint64_t word = 0;
   constexpr long bytes = sizeof(word);
-#ifdef SYS_getrandom  // Not through libc, since older ones lack it.
-  if (uninterrupted([&] { return ::syscall(SYS_getrandom, &word, bytes, 0); }) == bytes) return word;
+#ifdef __linux__
+  if (uninterrupted([&] { return ::syscall(getrandom_call, &word, bytes, 0); }) == bytes) return word;
 #endif
   const owned_descriptor source("/dev/urandom", O_RDONLY);
   if (source.error() != 0) fail_with(source.error(), "open", "/dev/urandom");
