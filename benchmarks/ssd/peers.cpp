@@ -9,7 +9,9 @@
 #include <memory>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
+#include "embshard/detail/storage/rocksdb_format.hpp"
 #include "ssd/peers.hpp"
 
 namespace bench {
@@ -73,9 +75,9 @@ cost run_fio(const std::string& path, es::io_backend backend, std::size_t block_
 
 row_reader load_rocksdb(const es::matrix_source& source, const std::string& folder) {
   write_sorted_file(source, folder + "/rows.sst");
-  rocksdb::DB* opened = nullptr;
+  es::detail::opened_rocksdb opened{};
   check(rocksdb::DB::Open(tuned_options(), folder + "/rocksdb", &opened));
-  const std::shared_ptr<rocksdb::DB> database(opened);
+  const std::shared_ptr<rocksdb::DB> database(std::exchange(opened, nullptr));
   rocksdb::IngestExternalFileOptions ingesting;
   ingesting.move_files = true;
   check(database->IngestExternalFile({folder + "/rows.sst"}, ingesting));

@@ -1,8 +1,13 @@
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/rocksdb_table.hpp"
 #include "embshard/storage/conformance.hpp"
 #include "support/numbered_rows.hpp"
+#include "support/open_files.hpp"
 #include "support/worked_cases.hpp"
 
 BOOST_AUTO_TEST_SUITE(storage_rocksdb)
@@ -18,6 +23,27 @@ struct database {
   [[nodiscard]] floats rows(const ids& keys) const {
     es::reader reader = sparse_table(es::rocksdb_matrix<es::fp32>(path)).reader();
     return result_of(on_reader(reader), 2, es::bag_batch::fixed(keys, 1), {});
+  }
+
+  [[nodiscard]] std::vector<std::string> table_files() const {
+    std::vector<std::string> names = files_in(path);
+    std::erase_if(names, [](const std::string& name) { return !name.ends_with(".sst"); });
+    return names;
+  }
+
+  /// Keys 0 to 59 with a file each, as a table of 2 GB had when files were of 32 MiB.
+  void write_many_files(const numbered& table) const {
+    es::save_rocksdb<es::fp32>(table.source(1), ids{0}, path);
+    rocksdb::Options options = es::detail::rocksdb_options();
+    options.disable_auto_compactions = true;
+    es::detail::opened_rocksdb opened{};
+    BOOST_REQUIRE(rocksdb::DB::Open(options, path, &opened).ok());
+    const std::unique_ptr<rocksdb::DB> written(std::exchange(opened, nullptr));
+    for (const std::int64_t key : run_of(1, 59)) {
+      const std::string big_endian = std::string(7, '\0') + static_cast<char>(key);
+      BOOST_REQUIRE((written->Put({}, big_endian, raw(table.rows({key}))).ok() && written->Flush({}).ok()));
+    }
+    BOOST_REQUIRE(table_files().size() == 60U);
   }
 };
 
@@ -53,6 +79,45 @@ BOOST_FIXTURE_TEST_CASE(sparse_keys_are_found_through_a_cache_and_unknown_ones_c
 BOOST_FIXTURE_TEST_CASE(the_committed_version_1_database_opens, database) {
   std::filesystem::copy(EMBSHARD_TEST_DATA "/rocksdb_version1", path);
   CHECK_BITS(rows({std::int64_t{1} << 40, 8, 0, 7}), {5, 6, 0, 0, 3, 4, 1, 2});
+}
+
+// `./dev other-versions` names one folder to builds with several versions of RocksDB, which then read each other's.
+BOOST_FIXTURE_TEST_CASE(every_version_of_rocksdb_writes_what_the_others_read, database) {
+  const char* shared = std::getenv("EMBSHARD_ROCKSDB_EXCHANGE");
+  const std::string exchange = shared != nullptr ? shared : folder.path();
+  path = exchange + "/" + std::to_string(ROCKSDB_MAJOR);
+  const ids keys = run_of(0, 5000);
+  es::save_rocksdb<es::fp32>(numbered{2}.source(keys.size()), keys, path);
+  // A file ends with its format version, and then 8 bytes of magic.
+  const std::string file = read_file(path + "/" + table_files().at(0));
+  BOOST_TEST(es::load_unaligned<std::uint32_t>(&file[file.size() - 12]) == 5U);
+  for (const std::string& version : files_in(exchange)) {
+    BOOST_TEST_INFO_SCOPE("written by RocksDB " << version);
+    path = exchange + "/" + version;
+    CHECK_BITS(rows(keys), numbered{2}.rows(keys));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(keys_that_come_in_order_end_up_in_a_large_file, database) {
+  es::matrix_source source = numbered{16384}.source(2400);  // 150 MiB, which is five write buffers.
+  source.read = [](std::uint64_t /*first*/, std::span<std::byte> out) { std::memset(out.data(), 0, out.size()); };
+  es::save_rocksdb<es::fp32>(source, run_of(0, source.rows), path);
+  BOOST_TEST(table_files().size() == 1U);
+}
+
+BOOST_FIXTURE_TEST_CASE(more_files_than_descriptors_are_read_and_never_taken_from_a_replacement, database) {
+  const ids keys = run_of(0, 60);
+  write_many_files({2});
+  std::optional<es::reader> with_few_open;
+  {
+    const open_file_limit limit(static_cast<rlim_t>(open_descriptors()) + 20);
+    with_few_open = sparse_table(es::rocksdb_matrix<es::fp32>(path)).reader();
+    numbered{2}.check(*with_few_open, keys);
+  }
+  es::reader with_all_open = sparse_table(es::rocksdb_matrix<es::fp32>(path)).reader();
+  write_many_files({2, 1000});
+  numbered{2}.check(with_all_open, keys);
+  CHECK_FAILS(numbered{2}.check(*with_few_open, keys), bad_file, path);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_database_is_replaced_whole_or_not_at_all, database) {

@@ -4,6 +4,7 @@
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
+#include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 
 #include <array>
@@ -13,8 +14,11 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <system_error>
+#include <type_traits>
 #include <utility>
 
+#include "embshard/detail/os/calls.hpp"
 #include "embshard/detail/os/write_lock.hpp"
 #include "embshard/storage/storage.hpp"
 
@@ -48,15 +52,21 @@ inline void check_rocksdb(const rocksdb::Status& status, const char* action, con
   fail(code, "cannot ", action, " the database '", path, "': ", status.ToString());
 }
 
+/// What RocksDB's functions that open a database fill in.
+using opened_rocksdb = std::conditional_t<(ROCKSDB_MAJOR >= 10), std::unique_ptr<rocksdb::DB>, rocksdb::DB*>;
+
 /// Codes do not compress, and a cache of rows holds more that is useful than one of blocks.
 inline rocksdb::Options rocksdb_options() {
   rocksdb::BlockBasedTableOptions table;
+  table.format_version = 5;  // The last that RocksDB 7 reads.
+  table.checksum = rocksdb::kXXH3;
   table.no_block_cache = true;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
   rocksdb::Options options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kNoCompression;
   options.write_buffer_size = std::size_t{32} << 20;
+  options.table_cache_numshardbits = 0;  // Or each of 64 shards could keep a file open, whatever the limit.
   options.stats_dump_period_sec = options.stats_persist_period_sec = 0;
   return options;
 }
@@ -103,10 +113,23 @@ class rocksdb_reader {
   rocksdb::Status open(bool is_direct) {
     rocksdb::Options options = rocksdb_options();
     options.use_direct_reads = is_direct;
-    rocksdb::DB* opened = nullptr;
-    rocksdb::Status status = rocksdb::DB::OpenForReadOnly(options, path_, &opened);
-    database_.reset(opened);
+    options.max_open_files = most_open_files();
+    std::error_code ignored;
+    opened_rocksdb opened{};
+    rocksdb::Status status = rocksdb::DB::OpenForReadOnly(options, std::filesystem::absolute(path_, ignored), &opened);
+    database_ = std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
     return status;
+  }
+
+  /// All, which is -1, unless they are too many: that is faster, and outlasts a replacement of the database. A file that
+  /// is opened later could be a namesake from the replacement, which RocksDB notices only since version 7.7.
+  [[nodiscard]] int most_open_files() const {
+    const std::size_t share = system::descriptor_limit() / 4;
+    std::size_t files = 0;
+    std::error_code fault;
+    for (std::filesystem::directory_iterator file(path_, fault), end; file != end; file.increment(fault))
+      files += file->path().native().ends_with(".sst") ? 1U : 0U;
+    return files <= share || ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR < 707 ? -1 : static_cast<int>(share);
   }
 
   std::string path_;
@@ -129,9 +152,11 @@ class rocksdb_writer {
     if (!lock_.abandoned_draft().empty()) destroy(lock_.abandoned_draft());
     rocksdb::Options options = rocksdb_options();
     options.create_if_missing = true;
-    rocksdb::DB* made = nullptr;
+    options.target_file_size_base = std::uint64_t{1} << 30;  // A reader needs a descriptor for each file.
+    options.max_open_files = 20;                             // The least that RocksDB takes.
+    opened_rocksdb made{};
     const rocksdb::Status status = rocksdb::DB::Open(options, draft_, &made);
-    database_.reset(made);
+    database_ = std::unique_ptr<rocksdb::DB>(std::exchange(made, nullptr));
     if (!status.ok()) destroy(draft_);
     check(status);
     const rocksdb_header header{
@@ -163,7 +188,10 @@ class rocksdb_writer {
   void publish() {
     check(database_->Put(unlogged(), rocksdb_header_key, header_));
     check(database_->Flush({}));
-    check(database_->CompactRange({}, nullptr, nullptr));
+    rocksdb::CompactRangeOptions merging;
+    // Keys that came in order would otherwise stay in the small files of the write buffer.
+    merging.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+    check(database_->CompactRange(merging, nullptr, nullptr));
     check(database_->Close());
     database_.reset();
     system::file::sync_directory(draft_);
