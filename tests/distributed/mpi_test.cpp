@@ -4,13 +4,45 @@
 
 using namespace testing;
 
+/// MPI starts and ends once in a process, so what happens before and after is checked here.
 struct with_mpi {
-  with_mpi() { MPI_Init(nullptr, nullptr); }
-  with_mpi(const with_mpi&) = delete;
-  with_mpi& operator=(const with_mpi&) = delete;
-  ~with_mpi() { MPI_Finalize(); }
+  using model = es::mpi_collection<es::fp32>;
+
+  static model build(MPI_Comm ranks) {
+    return {ranks, {{numbered{2}.source(4), {}, {}, es::table_wise{}}}, es::places<es::cpu>().add<es::cpu>()};
+  }
+
+  // Boost finds these two only if they are not static.
+  // NOLINTBEGIN(readability-convert-member-functions-to-static)
+  void setup() {
+    CHECK_FAILS(build(MPI_COMM_WORLD), invalid_argument, "MPI_Init");
+    MPI_Init(nullptr, nullptr);
+  }
+
+  void teardown() {
+    model survivor = build(MPI_COMM_WORLD);
+    MPI_Finalize();
+    const std::vector<std::string> keys = {"t"};
+    floats out(2);
+    CHECK_FAILS(survivor.pool({keys, ids{1}, ids{1}}, out), invalid_argument, "MPI_Finalize");
+    CHECK_FAILS(survivor.serve(), invalid_argument, "MPI_Finalize");
+    CHECK_FAILS(build(MPI_COMM_WORLD), invalid_argument, "MPI_Finalize");
+  }
+  // NOLINTEND(readability-convert-member-functions-to-static)
 };
 BOOST_TEST_GLOBAL_FIXTURE(with_mpi);
+
+BOOST_FIXTURE_TEST_CASE(a_communicator_that_is_not_one_group_is_refused, world) {
+  CHECK_FAILS(with_mpi::build(MPI_COMM_NULL), invalid_argument, "MPI_COMM_NULL");
+  if (ranks == 1) return;
+  MPI_Comm half = MPI_COMM_NULL, both = MPI_COMM_NULL;
+  const int side = static_cast<int>(rank % 2);
+  MPI_Comm_split(MPI_COMM_WORLD, side, 0, &half);
+  MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - side, 0, &both);
+  CHECK_FAILS(with_mpi::build(both), invalid_argument, "two groups");
+  MPI_Comm_free(&both);
+  MPI_Comm_free(&half);
+}
 
 BOOST_FIXTURE_TEST_CASE(any_model_under_any_plan_gives_the_unsharded_bits, world) {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {

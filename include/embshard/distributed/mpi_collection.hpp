@@ -21,7 +21,8 @@ template <class... Precisions>
 class mpi_collection {
  public:
   /// Loads this rank's shards. All ranks must call it, after `MPI_Init`. Throws `errc::bad_plan` if they were given
-  /// different tables or plans.
+  /// different tables or plans, and `errc::invalid_argument` for `MPI_COMM_NULL` or an intercommunicator. After
+  /// `MPI_Finalize`, collective calls throw that too, and the model can still be destroyed.
   template <class... Tiers>
   mpi_collection(MPI_Comm ranks, const std::vector<table_config>& tables, const places<Tiers...>& where,
                  const collection_options& options = {}, const load_options& loading = {})

@@ -43,6 +43,13 @@ class communicator {
     int is_initialized = 0;
     MPI_Initialized(&is_initialized);
     if (is_initialized == 0) fail(errc::invalid_argument, "MPI_Init has not been called");
+    refuse_if_finalized();
+    if (original == MPI_COMM_NULL)
+      fail(errc::invalid_argument, "the communicator is MPI_COMM_NULL: only the ranks that are in it build the model");
+    int joins_two_groups = 0;
+    check(MPI_Comm_test_inter(original, &joins_two_groups));
+    if (joins_two_groups != 0)
+      fail(errc::invalid_argument, "the communicator joins two groups: give one from MPI_Intercomm_merge");
     check(MPI_Comm_dup(original, &own_));
     MPI_Comm_set_errhandler(own_, MPI_ERRORS_RETURN);
     MPI_Comm_rank(own_, &rank_);
@@ -53,9 +60,7 @@ class communicator {
   communicator(const communicator&) = delete;
   communicator& operator=(const communicator&) = delete;
   ~communicator() {
-    int is_finalized = 0;
-    MPI_Finalized(&is_finalized);
-    if (is_finalized == 0) MPI_Comm_free(&own_);
+    if (!is_finalized()) MPI_Comm_free(&own_);
   }
 
   [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(rank_); }
@@ -76,20 +81,20 @@ class communicator {
       std::string_view(cause.what()).copy(fault.text, sizeof(fault.text) - 1);
       first = rank_;
     }
-    check(MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, own_));
+    check(MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, usable()));
     if (first == ranks_) return;
-    check(MPI_Bcast(&fault, sizeof(fault), MPI_BYTE, first, own_));
+    check(MPI_Bcast(&fault, sizeof(fault), MPI_BYTE, first, usable()));
     fail(fault.code, "rank ", first, ": ", fault.text);
   }
 
   [[nodiscard]] bool is_same_everywhere(std::uint64_t value) const {
     std::uint64_t both[] = {value, ~value};
-    check(MPI_Allreduce(MPI_IN_PLACE, both, 2, MPI_UINT64_T, MPI_MAX, own_));
+    check(MPI_Allreduce(MPI_IN_PLACE, both, 2, MPI_UINT64_T, MPI_MAX, usable()));
     return both[0] == ~both[1];
   }
 
   [[nodiscard]] std::uint64_t least(std::uint64_t value) const {
-    check(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT64_T, MPI_MIN, own_));
+    check(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT64_T, MPI_MIN, usable()));
     return value;
   }
 
@@ -109,7 +114,7 @@ class communicator {
       failure = std::current_exception();
       std::fill(sent_counts_.begin(), sent_counts_.end(), 0);
     }
-    check(MPI_Alltoall(sent_counts_.data(), 1, MPI_INT, counts_.data(), 1, MPI_INT, own_));
+    check(MPI_Alltoall(sent_counts_.data(), 1, MPI_INT, counts_.data(), 1, MPI_INT, usable()));
     together([&, this] {
       if (failure) std::rethrow_exception(failure);
       std::size_t total = 0;
@@ -118,7 +123,7 @@ class communicator {
       incoming.resize(static_cast<std::size_t>(narrowed(total)));
     });
     check(MPI_Alltoallv(sent_.data(), sent_counts_.data(), sent_starts_.data(), MPI_UINT64_T, incoming.data(),
-                        counts_.data(), starts_.data(), MPI_UINT64_T, own_));
+                        counts_.data(), starts_.data(), MPI_UINT64_T, usable()));
   }
 
   [[nodiscard]] std::span<const std::uint64_t> from(std::size_t peer, const word_list& incoming) const {
@@ -127,6 +132,22 @@ class communicator {
   }
 
  private:
+  static bool is_finalized() {
+    int answer = 0;
+    MPI_Finalized(&answer);
+    return answer != 0;
+  }
+
+  /// MPI itself would end the process.
+  static void refuse_if_finalized() {
+    if (is_finalized()) fail(errc::invalid_argument, "MPI_Finalize has been called");
+  }
+
+  [[nodiscard]] MPI_Comm usable() const {
+    refuse_if_finalized();
+    return own_;
+  }
+
   static void check(int status) {
     if (status == MPI_SUCCESS) return;
     char text[MPI_MAX_ERROR_STRING] = {};
