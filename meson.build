@@ -13,8 +13,28 @@ cpp = meson.get_compiler('cpp')
 xxhash = dependency('libxxhash', version: '>=0.8', required: get_option('ssd'))
 liburing = dependency('liburing', version: '>=2.0', required: get_option('io_uring'))
 rocksdb = dependency('rocksdb', required: get_option('rocksdb'), include_type: 'system')
-mpi = dependency('mpi', language: 'cpp', required: get_option('mpi'), include_type: 'system')
 json = dependency('nlohmann_json', required: get_option('tools').enabled(), include_type: 'system')
+
+# MPI has no one name in pkg-config. Debian's stands for the system's choice, and yields to an MPI from elsewhere.
+mpi_package = 'mpi-cxx'
+has_debians_name = dependency(mpi_package, method: 'pkg-config', required: false).found()
+foreach name : ['mpich', 'ompi-cxx']
+  other = dependency(name, method: 'pkg-config', required: false)
+  if other.found() and (not has_debians_name or other.get_variable('prefix', default_value: '') != '/usr')
+    mpi_package = name
+  endif
+endforeach
+if mpi_package == 'mpich'
+  # Its .pc file lists the libraries that it needs itself, and conda-forge's names one that cannot be linked.
+  mpich = dependency('mpich', include_type: 'system')
+  mpich_flags = ['-L' + mpich.get_variable('libdir'), '-Wl,-rpath,' + mpich.get_variable('libdir'), '-lmpich']
+endif
+# Meson 1.0 knows only Open MPI by the name 'mpi'.
+if mpi_package == 'mpich' and get_option('mpi').allowed()
+  mpi = declare_dependency(dependencies: mpich.partial_dependency(compile_args: true), link_args: mpich_flags)
+else
+  mpi = dependency('mpi', language: 'cpp', required: get_option('mpi'), include_type: 'system')
+endif
 
 # These two are only headers, which may be on the include path without a package, as those of a GPU kit are.
 is_native = not meson.is_cross_build()
@@ -56,7 +76,7 @@ foreach part, needs : {
   'io_uring': ['liburing', liburing],
   'json': ['nlohmann_json', json],
   'rocksdb': ['rocksdb', rocksdb],
-  'mpi': ['mpi-cxx', mpi],
+  'mpi': [mpi_package, mpi],
 }
   name = 'embshard-' + part
   if needs[1].found()
@@ -64,7 +84,11 @@ foreach part, needs : {
   endif
   if not meson.is_subproject()
     flags = part == 'io_uring' ? ['-DEMBSHARD_WITH_LIBURING'] : []
-    pkgconfig.generate(name: name, description: description, requires: ['embshard', needs[0]], extra_cflags: flags, kwargs: package)
+    linked = {'requires': ['embshard', needs[0]]}
+    if needs[0] == 'mpich'
+      linked = {'requires': 'embshard', 'requires_private': 'mpich', 'libraries': mpich_flags}
+    endif
+    pkgconfig.generate(name: name, description: description, extra_cflags: flags, kwargs: package + linked)
   endif
 endforeach
 

@@ -21,6 +21,7 @@ dev_adoption() {
     tests/compile/prints.sh '[3, 33] [3, 33]' "$build/tests/three_files"
   fi
   tests/adoption/consumers.sh "$build" "$@"
+  tests/adoption/packages.sh
   tests/release/programs.sh "$build/src/libembshard.a"
   python3 tests/adoption/headers.py "$@"
   python3 tests/compile/flags.py "$@"
