@@ -12,8 +12,6 @@ struct with_mpi {
     return {ranks, {{numbered{2}.source(4), {}, {}, es::table_wise{}}}, es::places<es::cpu>().add<es::cpu>()};
   }
 
-  // Boost finds these two only if they are not static.
-  // NOLINTBEGIN(readability-convert-member-functions-to-static)
   void setup() {
     CHECK_FAILS(build(MPI_COMM_WORLD), invalid_argument, "MPI_Init");
     MPI_Init(nullptr, nullptr);
@@ -28,7 +26,6 @@ struct with_mpi {
     CHECK_FAILS(survivor.serve(), invalid_argument, "MPI_Finalize");
     CHECK_FAILS(build(MPI_COMM_WORLD), invalid_argument, "MPI_Finalize");
   }
-  // NOLINTEND(readability-convert-member-functions-to-static)
 };
 BOOST_TEST_GLOBAL_FIXTURE(with_mpi);
 

@@ -121,8 +121,8 @@ class rocksdb_reader {
     return status;
   }
 
-  /// All, which is -1, unless they are too many: that is faster, and outlasts a replacement of the database. A file that
-  /// is opened later could be a namesake from the replacement, which RocksDB notices only since version 7.7.
+  /// All, which is -1, unless they are too many: that is faster, and outlasts a replacement of the database. A file
+  /// that is opened later could be a namesake from the replacement, which RocksDB notices only since version 7.7.
   [[nodiscard]] int most_open_files() const {
     const std::size_t share = system::descriptor_limit() / 4;
     std::size_t files = 0;
