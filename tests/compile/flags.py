@@ -21,10 +21,13 @@ CHANGE_BITS = [
     "-fassociative-math -fno-signed-zeros -fno-trapping-math",
     "-freciprocal-math",
     "-fno-signed-zeros",
-    "-ffinite-math-only",
 ]
-CHANGE_BITS_WITH = {"g++": ["-mfpmath=387"] if machine() == "x86_64" else [], "clang++": ["-fapprox-func"]}
+CHANGE_BITS_WITH = {
+    "g++": ["-mfpmath=387"] if machine() == "x86_64" else [],
+    "clang++": ["-fapprox-func", "-ffinite-math-only"],
+}
 KEEP_BITS = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-frounding-math"]
+KEEP_BITS_WITH = {"g++": ["-ffinite-math-only"], "clang++": ["-fno-honor-nans"]}
 MPI = " ".join(re.findall(r"-I\S+", subprocess.getoutput("mpicxx -show")))
 
 
@@ -57,7 +60,7 @@ else:
 jobs = []
 for compiler in COMPILERS:
     jobs += [(check_language, compiler, flag, header) for flag in CURES for header in headers]
-    jobs += [(check_arithmetic, compiler, flags, False) for flags in KEEP_BITS]
+    jobs += [(check_arithmetic, compiler, flags, False) for flags in KEEP_BITS + KEEP_BITS_WITH[compiler]]
     for flags in CHANGE_BITS + CHANGE_BITS_WITH[compiler]:
         jobs += [(check_arithmetic, compiler, flags, True)]
         jobs += [(check_arithmetic, compiler, f"{flags} -DEMBSHARD_ALLOW_FAST_MATH", False)]

@@ -10,9 +10,10 @@
 #include <bit>
 
 // g++ defines __FAST_MATH__ only if every part of -ffast-math is on. Before version 12, it does not name the parts.
+// Its -ffinite-math-only changes no result, but clang's makes NaN and infinity undefined.
 #ifndef EMBSHARD_ALLOW_FAST_MATH
-#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
-    defined(__NO_SIGNED_ZEROS__) || __FINITE_MATH_ONLY__ || __FLT_EVAL_METHOD__ == 2 ||        \
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) ||                  \
+    defined(__NO_SIGNED_ZEROS__) || (defined(__clang__) && __FINITE_MATH_ONLY__) || __FLT_EVAL_METHOD__ == 2 || \
     (defined(__GCC_IEC_559) && __GCC_IEC_559 == 0 && __GNUC__ < 12)
 #error "-ffast-math, or a part of it, changes embshard's bits: drop it, or define EMBSHARD_ALLOW_FAST_MATH"
 #elif defined(__clang__) && !defined(__CUDACC__)

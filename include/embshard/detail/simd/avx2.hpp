@@ -31,7 +31,11 @@ struct avx2 {
   static floats max(const floats& a, const floats& b) { return _mm256_max_ps(a.raw, b.raw); }
   static floats fma(const floats& a, const floats& b, const floats& c) { return _mm256_fmadd_ps(a.raw, b.raw, c.raw); }
 
-  static bool any_nan(const floats& v) { return _mm256_movemask_ps(_mm256_cmp_ps(v.raw, v.raw, _CMP_UNORD_Q)) != 0; }
+  /// Tests bits, because clang's -fno-honor-nans, which no macro shows, folds a comparison of floats away.
+  static bool any_nan(const floats& v) {
+    const __m256i magnitudes = _mm256_and_si256(_mm256_castps_si256(v.raw), _mm256_set1_epi32(0x7fffffff));
+    return _mm256_movemask_epi8(_mm256_cmpgt_epi32(magnitudes, _mm256_set1_epi32(0x7f800000))) != 0;
+  }
 
   static float lowest(const floats& v) {
     __m128 best = _mm_min_ps(_mm256_castps256_ps128(v.raw), _mm256_extractf128_ps(v.raw, 1));

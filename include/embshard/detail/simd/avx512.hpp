@@ -62,7 +62,7 @@ struct avx512 {
   static floats max(const floats& a, const floats& b) { return _mm512_max_ps(a.raw, b.raw); }
   static floats fma(const floats& a, const floats& b, const floats& c) { return _mm512_fmadd_ps(a.raw, b.raw, c.raw); }
 
-  static bool any_nan(const floats& v) { return _mm512_cmp_ps_mask(v.raw, v.raw, _CMP_UNORD_Q) != 0; }
+  static bool any_nan(const floats& v) { return avx2::any_nan(half<0>(v)) || avx2::any_nan(half<1>(v)); }
   static float lowest(const floats& v) { return avx2::lowest(avx2::min(half<0>(v), half<1>(v))); }
   static float highest(const floats& v) { return avx2::highest(avx2::max(half<0>(v), half<1>(v))); }
 

@@ -31,7 +31,7 @@ struct neon {
   static floats max(floats a, floats b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
   static floats fma(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 
-  static bool any_nan(floats v) { return vminvq_u32(vceqq_f32(v, v)) == 0; }
+  static bool any_nan(floats v) { return vmaxvq_u32(vshlq_n_u32(vreinterpretq_u32_f32(v), 1)) > 0xff000000U; }
   static float lowest(floats v) { return vminvq_f32(v); }
   static float highest(floats v) { return vmaxvq_f32(v); }
 
