@@ -1,6 +1,7 @@
 // The suites of the CUDA kernels.
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "kernel/cuda/formats_test.cu"
+#include "kernel/cuda/index_types_test.cu"
 #include "kernel/cuda/lookup_test.cu"
 #include "kernel/cuda/quantize_test.cu"
 #include "moe/gpu_test.cu"

@@ -1,6 +1,7 @@
 // The suites that need no other library.
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "core/half_test.cpp"
+#include "core/index_types_test.cpp"
 #include "core/thread_pool_test.cpp"
 #include "io/npy_test.cpp"
 #include "serving/collection_test.cpp"

@@ -109,7 +109,7 @@ BOOST_AUTO_TEST_CASE_TEMPLATE(a_live_model_takes_them, T, integers) {
   CHECK_BITS(out, {3, 30, 7, 8, 3, 30, 7, 8});
   CHECK_BITS(later, out);
   const std::vector<T> all_ones = {static_cast<T>(-1)};
-  CHECK_FAILS(model.begin_update().set("a", all_ones, floats{1, 1}), bad_id, "out of range");
+  CHECK_FAILS(model.begin_update().set("a", all_ones, floats{1, 1}), bad_id, "id " + std::to_string(all_ones[0]));
 }
 
 BOOST_FIXTURE_TEST_CASE_TEMPLATE(routing_and_experts_take_them, T, integers, four_rows) {

@@ -89,8 +89,8 @@ class mpi_update {
     std::vector<float> kept;
     for (std::size_t i = 0; i < ids.size(); ++i) {
       if (static_cast<std::uint64_t>(ids[i]) >= id_count)
-        detail::fail(errc::bad_id, "table '", table, "': id ", ids[i], " at position ", i, " is out of range [0, ",
-                     id_count, ")");
+        detail::fail(errc::bad_id, "table '", table, "': id ", detail::index_text(ids, i), " at position ", i,
+                     " is out of range [0, ", id_count, ")");
       if (found.pruning.row_of(ids[i]) == -1) continue;
       rows.push_back(found.pruning.row_of(ids[i]));
       kept.insert(kept.end(), &values[i * dim], &values[i * dim] + dim);

@@ -86,8 +86,8 @@ EMBSHARD_INLINE index_range weight_route::checked_columns(std::size_t index, ind
                  piece.columns.size(), " columns");
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (!piece.rows.contains(static_cast<std::uint64_t>(ids[i])))
-      detail::fail(errc::bad_id, "id ", ids[i], " at position ", i, " is not in the trainer's shard ", index,
-                   ", which has rows ", to_string(piece.rows));
+      detail::fail(errc::bad_id, "id ", detail::index_text(ids, i), " at position ", i,
+                   " is not in the trainer's shard ", index, ", which has rows ", to_string(piece.rows));
   }
   return piece.columns;
 }

@@ -92,7 +92,8 @@ class staged_rows {
            " ids and ", columns.size(), " columns");
     for (std::size_t i = 0; i < ids.size(); ++i) {
       if (static_cast<std::uint64_t>(ids[i]) >= schema_->id_count)
-        fail(errc::bad_id, "id ", ids[i], " at position ", i, " is out of range [0, ", schema_->id_count, ")");
+        fail(errc::bad_id, "id ", index_text(ids, i), " at position ", i, " is out of range [0, ", schema_->id_count,
+             ")");
     }
   }
 
