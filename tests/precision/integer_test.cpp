@@ -53,6 +53,36 @@ BOOST_AUTO_TEST_CASE(fbgemms_table_batched_layout_is_read_in_place) {
   check_every_path<es::int8_half>(40);
 }
 
+BOOST_AUTO_TEST_CASE(torchrecs_codes_are_chosen_for_the_scale_as_it_is_stored) {
+  // The exact scale is 1.4 times the least FP16 number, and is stored as that number.
+  const floats row = {0, 100 * 0x1p-24F, 357 * 0x1p-24F};
+  check_packs_to<es::int8_torchrec>(row, bytes_of({0, 100, 255, 0x01, 0x00, 0x00, 0x00}));
+  check_packs_to<es::int8_half>(row, bytes_of({0, 71, 255, 0x01, 0x00, 0x00, 0x00}));
+  check_every_path<es::int8_torchrec>(20);
+}
+
+template <class P>
+double relative_error(const floats& values, std::size_t dim) {
+  bytes packed(es::encoded_bytes<P>(values.size() / dim, dim));
+  es::quantize<P>(values, dim, packed);
+  const reference_table table(P::name(), packed, values.size() / dim, dim);
+  double misses = 0, squares = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const term& stored = table.terms[i];
+    misses += std::pow(double{stored.scale} * stored.code + stored.bias.value_or(NAN) - values[i], 2);
+    squares += std::pow(values[i], 2);
+  }
+  return std::sqrt(misses / squares);
+}
+
+BOOST_AUTO_TEST_CASE(torchrecs_recipe_loses_less_on_the_rows_of_a_fresh_large_table) {
+  dice random(1);
+  floats values(std::size_t{2000} * 64);
+  for (float& value : values) value = random.real() / std::sqrt(40e6F);  // As TorchRec starts 40M rows.
+  BOOST_TEST(relative_error<es::int8_half>(values, 64) > 0.025);
+  BOOST_TEST(relative_error<es::int8_torchrec>(values, 64) < 0.0075);
+}
+
 using integer_precisions = std::tuple<es::int8, es::int4, es::int2>;
 
 BOOST_AUTO_TEST_CASE_TEMPLATE(values_come_back_within_half_a_step, P, integer_precisions) {

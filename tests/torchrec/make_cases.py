@@ -80,6 +80,19 @@ def lookup_case(precision, is_pooled, is_weighted=False, is_variable=False):
     return {"file": name, "precision": precision, "is_pooled": is_pooled, "keys": batch.keys(), "tables": listed}
 
 
+def int8_case(dim):
+    """Rows from far below FP16's subnormals to near its top, off centre, constant and of zeros, and TorchRec's bytes."""
+    sizes = 10 ** torch.linspace(-9, 4, 500).unsqueeze(1)
+    spread, centre = sizes * torch.randn(500, dim), sizes.flip(0) * torch.randn(500, 1) / 10
+    signed_zeros = torch.randint(0, 2, (100, dim)) * torch.randn(100, dim).sign() * (torch.arange(100) % 2).unsqueeze(1)
+    fresh = torch.empty(500, dim).uniform_(-(40e6**-0.5), 40e6**-0.5)
+    values = torch.cat([spread, spread + centre, centre.expand(500, dim), signed_zeros, signed_zeros.relu(), fresh])
+    module, packed = torch.nn.ModuleDict({"t": torch.nn.Embedding.from_pretrained(values)}), {}
+    quantized.quantize_state_dict(module, packed, {"t": torchrec.DataType.INT8})
+    save_file({"values": values, "rows": torch.cat(packed["t"], 1)}, FOLDER / f"int8-{dim}")
+    return f"int8-{dim}"
+
+
 def boundary_case():
     kind = random.choice(["row_wise", "table_row_wise", "column_wise", "table_column_wise", "grid_shard"])
     per_host, hosts = random.randint(1, 4), random.randint(1, 3)
@@ -128,5 +141,6 @@ cases = {
     "lookups": lookups,
     "boundaries": [boundary_case() for _ in range(1000)],
     "bucketize": [bucketize_case(number % 2 == 0, number % 3 == 0) for number in range(100)],
+    "int8": [int8_case(dim) for dim in (2, 4, 6, 16, 34, 64, 128, 300)],
 }
 (FOLDER / "cases.json").write_text(json.dumps(cases))

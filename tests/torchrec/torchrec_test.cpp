@@ -67,6 +67,21 @@ BOOST_FIXTURE_TEST_CASE(lookups_agree, cases) {
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(int8_torchrec_writes_torchrecs_bytes, cases) {
+  BOOST_TEST(all["int8"].size() == 8U);
+  for (const json& name : all["int8"]) {
+    const es::safetensors_file file(folder + "/" + name.get<std::string>());
+    const bytes theirs = file.read("rows");
+    for (const es::instruction_set set : {es::instruction_set::portable, es::best_instruction_set()}) {
+      bytes ours(theirs.size());
+      es::quantize<es::int8_torchrec>(floats_of(file, "values"), file.tensor("values").shape[1], ours, {},
+                                      {.instructions = set});
+      const auto same = std::mismatch(ours.begin(), ours.end(), theirs.begin()).first - ours.begin();
+      BOOST_TEST(same == std::ssize(ours), name << " differs at byte " << same << " on " << name_of(set));
+    }
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(shard_boundaries_agree, cases) {
   BOOST_TEST(all["boundaries"].size() == 1000U);
   for (const json& given : all["boundaries"]) {

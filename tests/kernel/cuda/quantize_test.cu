@@ -4,7 +4,7 @@
 BOOST_AUTO_TEST_SUITE(kernel_cuda_quantize)
 using namespace testing;
 
-using integer_precisions = std::tuple<es::int8, es::int8_half, es::int4, es::int2>;
+using integer_precisions = std::tuple<es::int8, es::int8_half, es::int8_torchrec, es::int4, es::int2>;
 
 template <class P, class T>
 void check_round_trip(dice& random) {
