@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embshard/embshard.hpp"
+#include "embshard/kernel/cpu/conformance.hpp"
 
 namespace es = embshard;
 
@@ -72,6 +73,8 @@ struct head_and_tail {
 };
 
 int main() try {
+  es::check_precision<symmetric8>();
+
   const std::vector<float> weights = {127, -3, 1, 2, 5, 6, -254, 40};
   const es::table<symmetric8, head_and_tail, es::cpu, two_vectors> words(es::matrix("words", weights, 2),
                                                                          {.head_rows = 1});

@@ -10,7 +10,7 @@ template <class P>
 void check_every_path(std::uint64_t tables) {
   for (std::uint64_t seed = 0; seed < tables; ++seed) {
     dice random(seed * 64 + P::bits);
-    const std::size_t dim = random.dim();
+    const std::size_t dim = dim_for<P>(random.dim());
     const random_table<P> table(random, 1 + random.below(40), dim);
     const es::row_layout layout = random_layout(random);
     const std::size_t misalignment = random.pick<std::size_t>({0, 0, 1, 2, 7});

@@ -142,7 +142,7 @@ void check_device_views(std::uint64_t tables) {
   for (std::uint64_t seed = 0; seed < tables; ++seed) {
     BOOST_TEST_INFO_SCOPE(P::name() << ", seed " << seed);
     dice random(seed * 64 + P::bits);
-    const std::size_t dim = seed % 4 == 0 ? std::size_t{32} << random.below(6) : random.dim();
+    const std::size_t dim = seed % 4 == 0 ? std::size_t{32} << random.below(6) : dim_for<P>(random.dim());
     const random_table<P> table(random, 1 + random.below(40), dim);
     const es::row_layout layout = seed % 4 == 0 ? es::row_layout{es::params_place::apart, 16} : random_layout(random);
     const std::size_t misalignment = seed % 4 == 0 ? 0 : random.pick<std::size_t>({0, 0, 1, 4});

@@ -38,6 +38,13 @@ class dice {
   std::mt19937_64 engine_;
 };
 
+/// The least dim from `dim` on that rows of `P` can have.
+template <class P>
+std::size_t dim_for(std::size_t dim) {
+  if constexpr (requires { P::dim_step; }) return (dim + P::dim_step - 1) / P::dim_step * P::dim_step;
+  return dim;
+}
+
 /// Rows of very different sizes, a few of them constant or far from zero.
 floats random_values(dice& random, std::size_t rows, std::size_t dim);
 

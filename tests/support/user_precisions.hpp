@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "embshard/precision/precision.hpp"
+#include "embshard/precision/integer.hpp"
 #include "support/checks.hpp"
 #include "support/reference.hpp"
 
@@ -86,6 +86,101 @@ struct centred_bytes {
 
   static term parse(const std::byte* row, std::size_t dim, std::size_t column) {
     return {static_cast<float>(row[column]) - 128, stored_float("fp16", row + dim, 0)};
+  }
+};
+
+/// As GGML's Q4_0: in each 32 columns, the first 16 are the low nibbles of 16 bytes and the others their high ones.
+struct split_nibbles {
+  static constexpr unsigned bits = 4;
+  static constexpr std::size_t scale_block = 32, dim_step = 32;
+
+  static std::string name() { return "split_nibbles"; }
+  static std::size_t param_bytes(std::size_t dim) { return (dim + 31) / 32 * 4; }
+
+  static void encode(std::span<const float> row, std::byte* codes, std::byte* params) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::size_t start = column / 32 * 32;
+      const auto [low, high] = std::ranges::minmax(row.subspan(start, std::min<std::size_t>(32, row.size() - start)));
+      const float scale = std::max({-low, high, 1e-9F}) / 7;
+      es::store_unaligned(params + column / 32 * 4, scale);
+      codes[column / 32 * 16 + column % 16] |=
+          static_cast<std::byte>((8 + std::lround(row[column] / scale)) << column % 32 / 16 * 4);
+    }
+  }
+
+  EMBSHARD_HOST_DEVICE static float code(const std::byte* codes, std::size_t column) {
+    const auto byte = static_cast<int>(codes[column / 32 * 16 + column % 16]);
+    return static_cast<float>((column % 32 < 16 ? byte & 15 : byte >> 4) - 8);
+  }
+
+  EMBSHARD_HOST_DEVICE static es::scaled<float> params(const std::byte* params, std::size_t column) {
+    return {es::load_unaligned<float>(params + column / 32 * 4)};
+  }
+
+  static term parse(const std::byte* row, std::size_t dim, std::size_t column) {
+    return {code(row, column), stored_float("fp32", row + dim / 2, column / 32)};
+  }
+};
+
+/// As AWQ: a word has the columns 0, 2, 4, 6, 1, 3, 5, 7. No member says so. The scale is stored in fewer bytes than
+/// `params` returns.
+struct interleaved_words {
+  static constexpr unsigned bits = 4;
+  static constexpr std::size_t dim_step = 8;
+
+  static std::string name() { return "interleaved_words"; }
+  static std::size_t param_bytes(std::size_t /*dim*/) { return 6; }
+
+  static void encode(std::span<const float> row, std::byte* codes, std::byte* params) {
+    const auto [low, high] = std::ranges::minmax(row);
+    const es::float16 scale(std::max(high - low, 0.01F) / 14);
+    es::store_unaligned(params, low);
+    es::store_unaligned(params + 4, scale);
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const long code = std::lround((row[column] - low) / static_cast<float>(scale));
+      codes[place_of(column) / 2] |= static_cast<std::byte>(code << place_of(column) % 2 * 4);
+    }
+  }
+
+  EMBSHARD_HOST_DEVICE static std::size_t place_of(std::size_t column) {
+    return column / 8 * 8 + column % 2 * 4 + column % 8 / 2;
+  }
+
+  EMBSHARD_HOST_DEVICE static float code(const std::byte* codes, std::size_t column) {
+    return static_cast<float>(static_cast<unsigned>(codes[place_of(column) / 2]) >> place_of(column) % 2 * 4 & 15);
+  }
+
+  EMBSHARD_HOST_DEVICE static void unpack_word(std::uint32_t word, float* codes) {
+    for (std::size_t column = 0; column < 8; ++column)
+      codes[column] = static_cast<float>(word >> 4 * place_of(column) & 15);
+  }
+
+  EMBSHARD_HOST_DEVICE static es::affine<float> params(const std::byte* params, std::size_t /*column*/) {
+    return {static_cast<float>(es::load_unaligned<es::float16>(params + 4)), es::load_unaligned<float>(params)};
+  }
+
+  static term parse(const std::byte* row, std::size_t dim, std::size_t column) {
+    return {code(row, column), stored_float("fp16", row + dim / 2, 2), stored_float("fp32", row + dim / 2, 0)};
+  }
+};
+
+/// Bytes that are scrambled by their column in the whole row. It inherits fast paths that know nothing of that.
+struct scrambled_bytes : es::int8 {
+  static std::string name() { return "scrambled_bytes"; }
+
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
+  static void encode(std::span<const float> row, std::byte* codes, std::byte* params) {
+    es::int8::encode(row, codes, params);
+    for (std::size_t column = 0; column < row.size(); ++column) codes[column] ^= static_cast<std::byte>(column % 251);
+  }
+
+  EMBSHARD_HOST_DEVICE static float code(const std::byte* codes, std::size_t column) {
+    return static_cast<float>(static_cast<std::size_t>(codes[column]) ^ column % 251);
+  }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+  static term parse(const std::byte* row, std::size_t dim, std::size_t column) {
+    return {code(row, column), stored_float("fp32", row + dim, 0), stored_float("fp32", row + dim, 1)};
   }
 };
 

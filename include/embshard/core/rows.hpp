@@ -109,6 +109,11 @@ inline void copy_row(row_ref from, row_size size, std::byte* codes, std::byte* p
   if (size.params != 0) std::memcpy(params, from.params, size.params);
 }
 
+inline void clear_row(row_size size, std::byte* codes, std::byte* params) {
+  std::memset(codes, 0, size.codes);
+  if (size.params != 0) std::memset(params, 0, size.params);
+}
+
 /// A `row_layout` worked out for a number of rows of one size.
 class row_geometry {
  public:

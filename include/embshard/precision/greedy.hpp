@@ -20,9 +20,6 @@ struct greedy : P {
     P::encode_over(best_range(row), row, codes, params);
   }
 
-  template <class V>
-  static bool try_encode(const plain_block&, const row_slots&) = delete;
-
  private:
   /// The range is cut into `bins` steps, and narrowed by a step at either end until `least_bins` are left.
   static constexpr float bins = 200;

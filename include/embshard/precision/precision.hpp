@@ -1,14 +1,17 @@
 // The precision policy: what the bytes of a row mean.
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <numeric>
 #include <span>
 #include <string>
 
 #include "embshard/core/half.hpp"
 #include "embshard/core/rows.hpp"
+#include "embshard/detail/base/row_probe.hpp"
 
 namespace embshard {
 
@@ -69,20 +72,26 @@ concept decodes = requires(const std::byte* bytes, std::size_t column) {
 }  // namespace detail
 
 /// A row format. A row is `bits` bits of code for each column, and `param_bytes(dim)` of scale and bias.
+/// `check_precision` tests a type against this contract.
 ///
 ///     static std::string name();                       // stored in files: one name, one format
 ///     static constexpr unsigned bits;
 ///     static std::size_t param_bytes(std::size_t dim);
-///     // `row` is finite and `codes` zeroed. Throws `error` with `errc::bad_value` if it cannot be stored.
+///     // `row` is finite, and the bytes zeroed. Throws `error` with `errc::bad_value` if it cannot be stored.
 ///     static void encode(std::span<const float> row, std::byte* codes, std::byte* params);
-///     // Mark these two EMBSHARD_HOST_DEVICE. Pointers have any alignment.
+///     // Mark these two EMBSHARD_HOST_DEVICE. They get the start of the row's codes or parameters, at any
+///     // alignment, and the column in the whole row. The bytes may be any, as in a damaged file.
 ///     static float code(const std::byte* codes, std::size_t column);
 ///     static unscaled | scaled<T> | affine<T> params(const std::byte* params, std::size_t column);
 ///
+/// The codes may lie in any order. When a dim is first used, the library tries `code` on made-up rows to learn where a
+/// row can be cut. It refuses a dim at which `code` would read past the row.
+///
 /// Optional members, of which all but the first only add speed and must not change a bit:
 ///
-///     static constexpr std::size_t scale_block;        // columns that share parameters; else the whole row
-///     // On CUDA: the 32 / bits codes of one word.
+///     // Columns that share parameters; else the whole row. Their codes fill whole bytes.
+///     static constexpr std::size_t scale_block;
+///     // For CUDA, marked EMBSHARD_HOST_DEVICE: the 32 / bits codes of one word.
 ///     static void unpack_word(std::uint32_t word, float* codes);
 ///     // On the CPU, over the vector interface `V` of detail/simd/portable.hpp. `load` decodes `vectors`
 ///     // registers of codes. If it leaves them out of order, or whole codes scaled by up to 2^30, the
@@ -90,6 +99,9 @@ concept decodes = requires(const std::byte* bytes, std::size_t column) {
 ///     template <class V> struct vector_decoder { vectors; load(codes, V::floats*); settle(V::floats*); };
 ///     // Encodes as `encode` does, or returns false to leave the rows to it. They may be non-finite.
 ///     template <class V> static bool try_encode(const plain_block& rows, const row_slots& out);
+///
+/// A type may derive from a standard precision. If it replaces `code`, no fast decoder is used, and if it replaces
+/// `encode`, `try_encode` is not.
 template <class P>
 concept precision = detail::states_its_size<P> && detail::encodes<P> && detail::decodes<P>;
 
@@ -97,7 +109,7 @@ namespace detail {
 
 /// Says in plain words what a type lacks to be a precision.
 template <class P>
-constexpr bool check_precision() {
+constexpr bool explain_precision() {
   static_assert(states_its_size<P>,
                 "a precision must state its size: static name(), static constexpr bits (1 to 32) and "
                 "static param_bytes(dim)");
@@ -126,7 +138,7 @@ inline constexpr std::size_t scale_block_of<P> = P::scale_block;
 template <class P>
 inline constexpr std::size_t byte_columns_of = 8 / std::gcd(std::size_t{P::bits}, std::size_t{8});
 
-/// A row can be cut at multiples of this many columns.
+/// A row can be cut only at multiples of this many columns. `granule_at` says at which of them.
 template <class P>
 inline constexpr std::size_t granule_of =
     scale_block_of<P> == 0 ? byte_columns_of<P> : lcm(byte_columns_of<P>, scale_block_of<P>);
@@ -136,12 +148,87 @@ constexpr row_size row_size_of(std::size_t dim) {
   return {ceil_div(dim * P::bits, 8), P::param_bytes(dim)};
 }
 
+/// Tells functions apart by type, since g++ cannot compare their addresses at compile time under a sanitizer.
+template <auto Function>
+struct function_tag {};
+
+// Each standard precision names itself as `builtin_rows`, which shows what a type that derives from it has replaced.
+template <class P>
+concept derives_from_builtin = requires { typename P::builtin_rows; };
+
+template <class P>
+concept has_builtin_code =
+    std::same_as<function_tag<&P::code>, function_tag<&P::builtin_rows::code>> && P::bits == P::builtin_rows::bits;
+
+template <class P>
+concept has_builtin_encode = std::same_as<function_tag<&P::encode>, function_tag<&P::builtin_rows::encode>>;
+
+template <class P>
+concept reads_as_builtin =
+    has_builtin_code<P> && std::same_as<function_tag<&P::params>, function_tag<&P::builtin_rows::params>> &&
+    std::same_as<function_tag<&P::param_bytes>, function_tag<&P::builtin_rows::param_bytes>> &&
+    scale_block_of<P> == scale_block_of<typename P::builtin_rows>;
+
+/// False where the fast decoders may have been inherited without the `code` that they stand for.
+template <class P>
+concept decoders_match_code = !derives_from_builtin<P> || has_builtin_code<P>;
+
+template <template <class> class Template>
+struct template_tag {};
+
+/// Whether `P` has a decoder that is not told which columns it decodes.
+template <class P>
+concept has_fast_decoder = decoders_match_code<P> && (requires { typename template_tag<P::template vector_decoder>; } ||
+                                                      requires(float* codes) { P::unpack_word(0U, codes); });
+
+/// The scale and bias of a column, which are 1 and 0 where `P` has none.
+template <class P>
+EMBSHARD_ALWAYS_INLINE affine<float> factors_of(const std::byte* params, std::size_t column) {
+  [[maybe_unused]] const auto stored = P::params(params, column);
+  affine<float> factors{1, 0};
+  if constexpr (has_scale<params_of<P>>) factors.scale = static_cast<float>(stored.scale);
+  if constexpr (has_bias<params_of<P>>) factors.bias = static_cast<float>(stored.bias);
+  return factors;
+}
+
+template <class P>
+row_probe probe_of(std::size_t dim) {
+  const auto code = [](const std::byte* codes, std::size_t column) { return P::code(codes, column); };
+  const auto params = [](const std::byte* bytes, std::size_t column) {
+    return bit_cast<std::uint64_t>(factors_of<P>(bytes, column));
+  };
+  return {P::name(), dim, P::bits, row_size_of<P>(dim), scale_block_of<P>, code, params};
+}
+
+/// Rows of `dim` columns can be cut at multiples of this many. Throws unless rows of `P` can have that dim.
+template <class P>
+std::size_t granule_at(std::size_t dim) {
+  check_dim(dim);
+  if constexpr (reads_as_builtin<P>) {
+    return granule_of<P>;
+  } else {
+    static std::atomic<std::uint32_t> by_dim[max_dim + 1];  // A view may be made anew for each lookup.
+    if (by_dim[dim] == 0) {
+      const row_probe probe = probe_of<P>(dim);
+      probe.check();
+      by_dim[dim] = static_cast<std::uint32_t>(probe.granule(granule_of<P>, has_fast_decoder<P>));
+    }
+    return by_dim[dim];
+  }
+}
+
+template <class P>
+void check_dim_of(std::size_t dim) {
+  granule_at<P>(dim);
+}
+
 }  // namespace detail
 
-/// The bytes that `rows` rows of `dim` columns take in precision `P`.
+/// The bytes that `rows` rows of `dim` columns take in precision `P`. Throws `errc::invalid_argument` if its rows
+/// cannot have that dim.
 template <precision P>
 std::size_t encoded_bytes(std::uint64_t rows, std::size_t dim, row_layout layout = {}) {
-  detail::check_dim(dim);
+  detail::check_dim_of<P>(dim);
   return detail::row_geometry(layout, detail::row_size_of<P>(dim), rows).bytes();
 }
 

@@ -28,10 +28,18 @@ float decode_value(row_ref row, std::size_t column) {
 struct row_format {
   std::string name;
   std::size_t bits = 0;
-  std::size_t granule = 1;  ///< Rows can be cut at multiples of this many columns.
+  std::size_t granule = 1;  ///< Rows can be cut only at multiples of this many columns. See `granule_at`.
   row_size (*size)(std::size_t dim) = nullptr;
   void (*decode)(row_ref row, std::span<float> values) = nullptr;
   void (*encode)(std::span<const float> values, std::byte* codes, std::byte* params) = nullptr;
+  std::size_t (*find_granule)(std::size_t dim) = nullptr;  ///< What `granule_at` calls, if it is set.
+
+  /// Returns the multiple of `granule` at whose multiples rows of `dim` columns can be cut. It is larger where a
+  /// precision interleaves its columns. Throws `errc::invalid_argument` if the rows cannot have that dim.
+  [[nodiscard]] std::size_t granule_at(std::size_t dim) const {
+    detail::check_dim(dim);
+    return find_granule != nullptr ? find_granule(dim) : granule;
+  }
 
   /// The bytes of codes that `columns` columns take.
   [[nodiscard]] std::size_t code_bytes(std::size_t columns) const { return detail::ceil_div(columns * bits, 8); }
@@ -46,7 +54,7 @@ row_format format_of() {
   const auto encode = [](std::span<const float> values, std::byte* codes, std::byte* params) {
     P::encode(values, codes, params);
   };
-  return {P::name(), P::bits, detail::granule_of<P>, detail::row_size_of<P>, decode, encode};
+  return {P::name(), P::bits, detail::granule_of<P>, detail::row_size_of<P>, decode, encode, detail::granule_at<P>};
 }
 
 }  // namespace embshard

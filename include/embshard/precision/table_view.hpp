@@ -23,7 +23,7 @@ class table_view {
 
   /// Views codes and parameters in two arrays. `params` has an entry for each row, or one that all rows share.
   table_view(std::span<const std::byte> codes, std::span<const std::byte> params, std::size_t dim) : dim_(dim) {
-    detail::check_dim(dim);
+    detail::check_dim_of<P>(dim);
     const row_size size = detail::row_size_of<P>(dim);
     const std::uint64_t count = whole_rows(codes.size(), size.codes);
     const bool is_shared = params.size() == size.params;
@@ -35,7 +35,7 @@ class table_view {
   }
 
   /// Rows at any strides. The caller vouches that all of them are readable.
-  table_view(const host_rows& rows, std::size_t dim) : rows_(rows), dim_(dim) { detail::check_dim(dim); }
+  table_view(const host_rows& rows, std::size_t dim) : rows_(rows), dim_(dim) { detail::check_dim_of<P>(dim); }
 
   /// Returns the addresses and strides of the rows.
   [[nodiscard]] const host_rows& rows() const { return rows_; }

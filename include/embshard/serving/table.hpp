@@ -21,7 +21,7 @@ namespace embshard {
 /// members of `lease`, and readers may outlive it.
 template <class P, class Sharding, class... Tiers>
 class table : public lease {
-  static_assert(detail::check_precision<P>());
+  static_assert(detail::explain_precision<P>());
   static_assert(sharding<Sharding>, "a sharding must have plan cut(const table_shape&) const");
   static_assert(sizeof...(Tiers) > 0, "a table needs at least one tier, such as embshard::cpu");
   static_assert((detail::check_tier<Tiers>() && ...));

@@ -7,9 +7,18 @@ BOOST_AUTO_TEST_SUITE(kernel_cuda_formats)
 using namespace testing;
 
 using formats = std::tuple<es::int8_half, es::fp8_e4m3<>, es::fp8_e4m3<es::ue8m0, 32>, es::fp8_e4m3<es::float16, 24>,
-                           es::fp8_fbgemm<5, 15>, three_bits>;
+                           es::fp8_fbgemm<5, 15>, three_bits, split_nibbles, interleaved_words>;
 
 BOOST_AUTO_TEST_CASE_TEMPLATE(any_layout_matches_the_reference, P, formats) { check_device_views<P>(10); }
+
+BOOST_AUTO_TEST_CASE(a_column_shard_is_decoded_by_its_columns_in_the_whole_row) {
+  dice random(1);
+  const random_table<scrambled_bytes> rows(random, 20, 300);
+  const es::table<scrambled_bytes, es::column_wise, es::hbm, es::hbm, es::cpu> table(
+      es::matrix("t", rows.view), es::column_wise::by_size({33, 200, 67}));
+  es::reader reader = es::gpu_reader(table, 0);
+  for (int round = 0; round < 4; ++round) random_lookup(random, rows.reference).check(on_reader(reader));
+}
 
 BOOST_AUTO_TEST_CASE(one_scale_can_serve_a_whole_table) {
   es::checked_stream stream(0);

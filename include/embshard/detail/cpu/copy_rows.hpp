@@ -33,8 +33,7 @@ inline void copy_band(index_span ids, const row_slots& out, const strip& band, s
         if (rows[i].is_live()) {
           copy_row(rows[i], size, codes, out.params_of(first + i));
         } else {
-          std::memset(codes, 0, size.codes);
-          std::memset(out.params_of(first + i), 0, size.params);
+          clear_row(size, codes, out.params_of(first + i));
         }
       }
     }

@@ -16,16 +16,16 @@
 namespace embshard::detail {
 
 /// The careful way, for rows that a precision's fast path turned down.
-inline void encode_checked(const encoder_set& encoders, std::span<const float> row, std::uint64_t number,
-                           std::span<std::byte> codes, std::byte* params) {
+inline void encode_checked(const encoder_set& encoders, std::span<const float> row, std::uint64_t number, row_size size,
+                           std::byte* codes, std::byte* params) {
   for (std::size_t column = 0; column < row.size(); ++column) {
     if (is_finite(row[column])) continue;
     const bool is_nan = bit_cast<std::uint32_t>(row[column]) << 9 != 0;
     fail(errc::bad_value, "row ", number, " holds ", is_nan ? "NaN" : "an infinity", " in column ", column);
   }
-  std::memset(codes.data(), 0, codes.size());
+  clear_row(size, codes, params);
   try {
-    encoders.encode(row, codes.data(), params);
+    encoders.encode(row, codes, params);
   } catch (const error& cause) {
     fail(cause.code(), "row ", number, " cannot be stored: ", cause.what());
   }
@@ -45,7 +45,7 @@ inline void encode_part(const encoder_set& encoders, const plain_rows& rows, ind
     if (!widened.empty()) encoders.rows.widen(rows.type, source, widened.data(), block.rows * block.dim);
     if (encoders.try_encode(block, out.from(first))) continue;
     for (std::size_t row = first; row < first + block.rows; ++row) {
-      encode_checked(encoders, block[row - first], rows.first_number + row, {out.codes_of(row), size.codes},
+      encode_checked(encoders, block[row - first], rows.first_number + row, size, out.codes_of(row),
                      out.params_of(row));
     }
   }

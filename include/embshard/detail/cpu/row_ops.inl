@@ -61,7 +61,10 @@ inline constexpr row_kernels plain_row_kernels = {widen_ids, widen, narrow, divi
 
 template <class P>
 [[gnu::flatten]] bool try_encode([[maybe_unused]] const plain_block& rows, [[maybe_unused]] const row_slots& out) {
-  if constexpr (V::lanes > 1 && requires { P::template try_encode<V>(rows, out); }) {
+  constexpr bool matches_encode = !derives_from_builtin<P> || has_builtin_encode<P>;
+  if constexpr (V::lanes > 1 && matches_encode && requires { P::template try_encode<V>(rows, out); }) {
+    for (std::size_t row = 0; !reads_as_builtin<P> && row < rows.rows; ++row)
+      clear_row(row_size_of<P>(rows.dim), out.codes_of(row), out.params_of(row));
     return P::template try_encode<V>(rows, out);
   } else {
     return false;

@@ -27,6 +27,8 @@
 #pragma nv_diag_suppress 1675
 #endif
 
+#include "embshard/detail/cpu/decoded_columns.hpp"
+
 // clang-format off
 namespace embshard::detail::on_portable {
 using V = simd::portable;

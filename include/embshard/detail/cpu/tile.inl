@@ -3,7 +3,8 @@
 
 using floats = V::floats;
 
-/// Decodes by `P::code`, for a precision or an instruction set with no vector decoder.
+/// Decodes by `P::code`, for a precision or an instruction set with no vector decoder. `load` takes a group for the
+/// start of a row, which suits only the standard precisions. Any other goes through `decoded_columns`.
 template <class P>
 struct scalar_decoder {
   static constexpr std::size_t vectors = lcm(V::lanes, byte_columns_of<P>) / V::lanes;
@@ -20,8 +21,13 @@ struct decoder_choice {
   using type = scalar_decoder<P>;
 };
 
+/// Tiles and strips start on groups, so a group must fill whole bytes and divide a strip.
+template <class P, class Decoder>
+concept has_usable_groups = (Decoder::vectors * V::lanes) % byte_columns_of<P> == 0 &&
+                            cpu_tuning::strip_columns % (Decoder::vectors * V::lanes) == 0;
+
 template <class P>
-  requires(V::lanes > 1) && requires { typename P::template vector_decoder<V>; }
+  requires(V::lanes > 1) && decoders_match_code<P> && has_usable_groups<P, typename P::template vector_decoder<V>>
 struct decoder_choice<P> {
   using type = typename P::template vector_decoder<V>;
 };
@@ -65,7 +71,8 @@ class tile {
 
   /// On AMD's cores, conversions share their ports with additions and not with FMAs. A narrow tile would only
   /// feel an FMA's longer latency.
-  static constexpr bool adds_by_fma = P::bits < 32 && vectors >= 4;
+  /// A user's decoder may end in a product, which the compiler would fuse with an addition.
+  static constexpr bool adds_by_fma = (P::bits < 32 && vectors >= 4) || !has_builtin_code<P>;
 
   /// A run of groups that share their parameters. Tiles of a blocked precision start at a multiple of their
   /// own width, so a block that is a power-of-two multiple of a group is never entered halfway.
@@ -74,6 +81,11 @@ class tile {
                                             : std::has_single_bit(block_groups) ? std::min(Groups, block_groups)
                                                                                 : 1;
   static constexpr std::size_t runs = Groups / run_groups;
+
+  static constexpr bool decodes_apart = std::same_as<decoder, scalar_decoder<P>> && !reads_as_builtin<P>;
+  using decoded = decoded_columns<P, Groups * group_columns, run_groups * group_columns, Ragged>;
+  /// What `factors_at` and `load_codes` read a row from.
+  using open_row = std::conditional_t<decodes_apart, decoded, row_ref>;
 
  public:
   template <class Rows, bool Weighted>
@@ -199,6 +211,25 @@ class tile {
     if constexpr (is_scaled) prefetch_line(row.params + sizeof(params_of<P>) - 1);
   }
 
+  static void open(const tile_job& /*job*/, const row_ref& row, row_ref& opened) { opened = row; }
+  static void open(const tile_job& job, const row_ref& row, decoded& opened) {
+    opened.template read<V::lanes>(row, job.column, job.columns);
+  }
+
+  static void factors_at(const tile_job& job, const row_ref& row, std::size_t group, row_factors& factors) {
+    load_factors(P::params(row.params, job.column + group * group_columns), factors);
+  }
+  static void factors_at(const tile_job& /*job*/, const decoded& row, std::size_t group, row_factors& factors) {
+    load_factors(row.factors[group / run_groups], factors);
+  }
+
+  template <bool Settled>
+  static void load_codes(const tile_job& /*job*/, const decoded& row, std::size_t group, floats* codes) {
+    EMBSHARD_UNROLL
+    for (std::size_t v = 0; v < group_vectors; ++v)
+      codes[v] = V::load<float>(row.codes + group * group_columns + v * V::lanes);
+  }
+
   /// `Settled` codes are their true values in column order. Others are as the decoder finds cheapest.
   template <bool Settled>
   static void load_codes(const tile_job& job, const row_ref& row, std::size_t group, floats* codes) {
@@ -222,11 +253,13 @@ class tile {
 
   template <bool Weighted>
   static void add_row(const tile_job& job, const row_ref& row, float weight, floats* sums, V::pair* biases) {
+    open_row opened;
+    open(job, row, opened);
     row_factors factors;
     EMBSHARD_UNROLL
     for (std::size_t group = 0; group < Groups; ++group) {
       if (group % run_groups == 0) {
-        load_factors(P::params(row.params, job.column + group * group_columns), factors);
+        factors_at(job, opened, group, factors);
         if constexpr (!is_scaled) factors.scale = V::splat(weight);
         if constexpr (is_scaled && Weighted) factors.scale = V::mul(V::splat(weight), factors.scale);
         if constexpr (is_biased) {
@@ -235,7 +268,7 @@ class tile {
         }
       }
       floats codes[group_vectors];
-      load_codes<false>(job, row, group, codes);
+      load_codes<false>(job, opened, group, codes);
       EMBSHARD_UNROLL
       for (std::size_t v = 0; v < group_vectors; ++v) {
         floats& total = sums[group * group_vectors + v];
@@ -253,13 +286,15 @@ class tile {
   template <bool MayBeSum>
   static void decode_row(const tile_job& job, const row_ref& row, floats* values) {
     const bool is_sum = MayBeSum && job.is_sum;
+    open_row opened;
+    open(job, row, opened);
     row_factors factors;
     floats fused = V::splat(is_sum ? 0.0F : -0.0F);
     [[maybe_unused]] floats after = V::splat(is_sum ? 0.0F : -0.0F);
     EMBSHARD_UNROLL
     for (std::size_t group = 0; group < Groups; ++group) {
       if (group % run_groups == 0) {
-        load_factors(P::params(row.params, job.column + group * group_columns), factors);
+        factors_at(job, opened, group, factors);
         if constexpr (is_biased) {
           if (is_sum) {
             after = V::second(V::add(factors.bias, V::splat_pair(0)));
@@ -269,7 +304,7 @@ class tile {
         }
       }
       floats* codes = values + group * group_vectors;
-      load_codes<true>(job, row, group, codes);
+      load_codes<true>(job, opened, group, codes);
       EMBSHARD_UNROLL
       for (std::size_t v = 0; v < group_vectors; ++v) {
         if constexpr (is_scaled) codes[v] = V::fma(factors.scale, codes[v], fused);
@@ -311,19 +346,22 @@ constexpr tile_kernels kernels_of_tile() {
   return made;
 }
 
-/// A decoder of wide groups may have one for half a group, since rows of 16 columns are common.
+/// A standard decoder of wide groups may have one for half a group, since rows of 16 columns are common. A user's may
+/// have inherited that.
 template <class P, class Decoder = typename decoder_choice<P>::type>
 constexpr tile_kernels kernels_of_half_tile() {
-  if constexpr (requires { typename Decoder::half; })
+  if constexpr (has_builtin_code<P> && requires { typename Decoder::half; })
     return kernels_of_tile<tile<P, 1, false, typename Decoder::half>>();
   return {};
 }
 
 template <class P, std::size_t... Size>
 constexpr kernel_set make_kernel_set(std::index_sequence<Size...> /*sizes*/) {
+  constexpr bool starts_anywhere =
+      has_builtin_code<P> || std::same_as<typename decoder_choice<P>::type, scalar_decoder<P>>;
   return {.bits = P::bits,
           .group_columns = group_columns_of<P>,
-          .start_step = scale_block_of<P> == 0 ? byte_columns_of<P> : 0,
+          .start_step = scale_block_of<P> == 0 && starts_anywhere ? byte_columns_of<P> : 0,
           .has_dense = V::lanes > 1,
           .tile_sizes = sizeof...(Size),
           .tiles = {kernels_of_tile<tile<P, std::size_t{1} << Size>>()...},

@@ -30,8 +30,8 @@ bool is_aligned_for_loads(const Rows& rows, row_size size) {
 }
 
 template <class P>
-concept unpacks_words = requires(float* values) { P::unpack_word(0U, values); } && 32 % P::bits == 0 &&
-                        scale_block_of<P> % (32 / P::bits) == 0;
+concept unpacks_words = requires(float* values) { P::unpack_word(0U, values); } && decoders_match_code<P> &&
+                        32 % P::bits == 0 && scale_block_of<P> % (32 / P::bits) == 0;
 
 /// Decodes whole words, by `P::unpack_word`.
 template <class P>
@@ -53,7 +53,7 @@ struct word_decoder {
   }
 
   /// Reads no byte past `count` columns.
-  __device__ static loaded load(const std::byte* codes, unsigned first, unsigned count) {
+  __device__ static loaded load(const std::byte* codes, unsigned /*band_start*/, unsigned first, unsigned count) {
     const auto* from = reinterpret_cast<const unsigned char*>(codes + first / word_columns * 4);
     const unsigned bytes = (count * P::bits + 7) / 8;
     loaded run = {};
@@ -96,10 +96,12 @@ struct column_decoder {
     float code[columns];
   };
 
-  __device__ static loaded load(const std::byte* codes, unsigned first, unsigned count) {
+  /// `codes` are those of the band, and `P::code` is given the whole row's.
+  __device__ static loaded load(const std::byte* codes, unsigned band_start, unsigned first, unsigned count) {
+    const std::byte* start = codes - band_start * P::bits / 8;
     loaded run;
 #pragma unroll
-    for (unsigned i = 0; i < columns; ++i) run.code[i] = i < count ? P::code(codes, first + i) : 0;
+    for (unsigned i = 0; i < columns; ++i) run.code[i] = i < count ? P::code(start, band_start + first + i) : 0;
     return run;
   }
 

@@ -100,8 +100,9 @@ class lane {
   }
 
   __device__ static loaded_row load_aligned(const row_ref row, const place& own) {
-    // Parameters of this size come in whole numbers, so `is_aligned_for_loads` has vouched for this much.
-    constexpr std::size_t alignment = sizeof(params) % 8 == 0   ? 8
+    // A standard precision stores its parameters as it returns them, so `is_aligned_for_loads` has vouched for this.
+    constexpr std::size_t alignment = !reads_as_builtin<P>      ? 1
+                                      : sizeof(params) % 8 == 0 ? 8
                                       : sizeof(params) % 4 == 0 ? 4
                                       : sizeof(params) % 2 == 0 ? 2
                                                                 : 1;
@@ -123,8 +124,8 @@ class lane {
     loaded_row loaded;
 #pragma unroll
     for (unsigned run = 0; run < runs; ++run) {
-      loaded.codes[run] =
-          decoder::load(row.codes, own.first[run], ::min(run_columns, own.band_columns - own.first[run]));
+      loaded.codes[run] = decoder::load(row.codes, own.band_start, own.first[run],
+                                        ::min(run_columns, own.band_columns - own.first[run]));
       loaded.factors[run] = P::params(row.params, own.band_start + own.first[run]);
     }
     return loaded;

@@ -19,11 +19,23 @@ inline std::optional<element_type> plain_type_of(const row_format& format) {
   return std::nullopt;
 }
 
+/// Throws unless both formats can have the source's dim, and are alike if they have one name.
+inline void check_formats(const matrix_source& source, const row_format& format) {
+  static_cast<void>(source.format.granule_at(source.dim));
+  static_cast<void>(format.granule_at(source.dim));
+  const row_size given = source.format.size(source.dim), wanted = format.size(source.dim);
+  if (source.format.name == format.name && (given.codes != wanted.codes || given.params != wanted.params)) {
+    fail(errc::invalid_argument, "two precisions are named '", format.name, "': rows of '", source.name, "' have ",
+         given.codes, " + ", given.params, " bytes in one, and ", wanted.codes, " + ", wanted.params, " in the other");
+  }
+}
+
 EMBSHARD_INLINE void encode_stream(const matrix_source& source, index_range wanted, const row_format& format,
                                    const encoder_set& encoders, executor_ref threads, row_sink sink) {
   constexpr std::size_t piece_values = std::size_t{1} << 20;
   check_readable(source);
   const std::size_t dim = source.dim;
+  check_formats(source, format);
   const std::size_t piece_rows = std::min<std::uint64_t>(piece_values / dim, wanted.size());
   const row_size source_size = source.format.size(dim);
   const row_size size = format.size(dim);

@@ -32,7 +32,7 @@ struct erased_precision {
 
 template <class P, class... Shards>
 erased_precision erase_precision() {
-  static_assert(check_precision<P>());
+  static_assert(explain_precision<P>());
   return {format_of<P>(), encoders_for<P>, kernels_of_table<P, Shards...>()};
 }
 

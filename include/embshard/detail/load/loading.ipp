@@ -18,9 +18,9 @@
 namespace embshard::detail {
 
 EMBSHARD_INLINE table_shape table_recipe::shape() const {
-  check_dim(source.dim);
-  if (source.ids == nullptr) return {source.rows, source.dim, format.granule, tier_names.size()};
-  return {source.ids->buckets.id_count, source.dim, format.granule, tier_names.size(), source.ids->buckets.count()};
+  const std::size_t granule = format.granule_at(source.dim);
+  if (source.ids == nullptr) return {source.rows, source.dim, granule, tier_names.size()};
+  return {source.ids->buckets.id_count, source.dim, granule, tier_names.size(), source.ids->buckets.count()};
 }
 
 EMBSHARD_INLINE snapshot table_recipe::blank(const plan& layout) const {

@@ -85,7 +85,8 @@ class tier_packer {
   void propose(const piece_to_place& piece, const device_list& allowed, Consider consider) const {
     using enum sharding_kind;
     const table_spec& spec = piece.table.spec;
-    const std::size_t width = column_block_width(spec.min_width, {spec.rows, spec.dim, spec.format.granule});
+    const std::size_t width =
+        column_block_width(spec.min_width, {spec.rows, spec.dim, spec.format.granule_at(spec.dim)});
     std::map<std::size_t, device_list> by_host;
     std::vector<device_list> singles, hosts;
     for (const std::size_t device : allowed) {

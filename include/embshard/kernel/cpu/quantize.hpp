@@ -21,6 +21,7 @@ table_view<P> quantize(const Range& values, std::size_t dim, std::span<std::byte
   const detail::plain_rows rows{reinterpret_cast<const std::byte*>(std::data(values)),
                                 detail::element_type_of<std::remove_const_t<detail::element_of<const Range>>>,
                                 detail::whole_plain_rows(std::size(values), dim), dim};
+  detail::check_dim_of<P>(dim);
   const row_size size = detail::row_size_of<P>(dim);
   const detail::row_geometry geometry(layout, size, rows.count);
   geometry.check_output(out.size());

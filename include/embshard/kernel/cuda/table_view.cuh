@@ -30,7 +30,7 @@ class device_table_view {
   /// next multiple of 16 bytes.
   device_table_view(const device_rows& rows, std::size_t dim, bool is_padded = false)
       : rows_(rows), dim_(dim), is_padded_(is_padded) {
-    detail::check_dim(dim);
+    detail::check_dim_of<P>(dim);
   }
 
   /// Returns the addresses and strides of the rows.

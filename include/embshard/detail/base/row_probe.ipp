@@ -1,0 +1,93 @@
+// The definitions for row_probe.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "embshard/detail/base/row_probe.hpp"
+
+namespace embshard::detail {
+
+/// A row of zeros, with room behind it for a decoder that reads too far.
+inline std::vector<std::byte> probe_bytes(std::size_t bytes) { return std::vector<std::byte>(2 * bytes + 4096); }
+
+/// A made-up byte has one bit set. A code is then a power of two, which even a decoder with a short list of levels has.
+inline std::byte probe_byte(std::size_t bit) { return std::byte{1} << bit % 8; }
+
+inline std::uint32_t probed_code(const row_probe& probe, const std::byte* codes, std::size_t column) {
+  return bit_cast<std::uint32_t>(probe.code(codes, column));
+}
+
+/// Whether each piece of `width` columns decodes alike, whatever the others hold. The pieces are taken from two rows
+/// by each bit of their number in turn, so that any two of them come from different rows at some time.
+inline bool pieces_stand_alone(const row_probe& probe, std::size_t width, bool must_repeat) {
+  const std::size_t piece_bytes = width * probe.bits / 8, pieces = ceil_div(probe.dim, width);
+  const std::vector<std::byte> zeros = probe_bytes(probe.size.codes);
+  std::vector<std::byte> marks = zeros, mixed = zeros;
+  for (std::size_t bit = 0; bit < 8; ++bit) {
+    std::fill_n(marks.data(), probe.size.codes, probe_byte(bit));
+    for (std::size_t round = 0; std::size_t{1} << round / 2 < pieces; ++round) {
+      const auto row_of = [&](std::size_t piece) -> const std::byte* {
+        return (piece >> round / 2) % 2 == round % 2 ? marks.data() : zeros.data();
+      };
+      for (std::size_t piece = 0; piece < pieces; ++piece)
+        std::copy_n(row_of(piece) + piece * piece_bytes, piece_bytes, &mixed[piece * piece_bytes]);
+      for (std::size_t column = 0; column < probe.dim; ++column) {
+        if (probed_code(probe, mixed.data(), column) != probed_code(probe, row_of(column / width), column))
+          return false;
+      }
+    }
+  }
+  for (std::size_t i = 0; i < probe.size.codes; ++i) mixed[i] = probe_byte(i * 0x9e3779b97f4a7c15ULL >> 61);
+  for (std::size_t column = width; must_repeat && column < probe.dim; ++column) {
+    const std::byte* piece = &mixed[column / width * piece_bytes];
+    if (probed_code(probe, piece, column % width) != probed_code(probe, mixed.data(), column)) return false;
+  }
+  return true;
+}
+
+[[gnu::cold]] EMBSHARD_INLINE bool row_probe::fits() const {
+  std::vector<std::byte> alone = probe_bytes(size.codes), followed = alone;
+  for (std::size_t bit = 0; bit < 8; ++bit) {
+    std::fill(followed.data() + size.codes, followed.data() + followed.size(), probe_byte(bit));
+    for (std::size_t column = 0; column < dim; ++column) {
+      if (probed_code(*this, alone.data(), column) != probed_code(*this, followed.data(), column)) return false;
+    }
+  }
+  return true;
+}
+
+[[gnu::cold]] EMBSHARD_INLINE void row_probe::check() const {
+  if (!fits()) {
+    fail(errc::invalid_argument, name, " rows cannot have dim ", dim, ": its code() would read past their ", size.codes,
+         " bytes of codes");
+  }
+  std::vector<std::byte> alone = probe_bytes(size.params);
+  for (std::size_t i = 0; i < size.params; ++i) alone[i] = probe_byte(i * 0x9e3779b97f4a7c15ULL >> 61);
+  std::vector<std::byte> followed = alone;
+  std::fill(followed.data() + size.params, followed.data() + followed.size(), probe_byte(5));
+  for (std::size_t column = 0; column < dim; ++column) {
+    const std::uint64_t own = params(alone.data(), column);
+    if (own != params(followed.data(), column)) {
+      fail(errc::invalid_argument, "the params() of ", name, " reads past the ", size.params,
+           " bytes that param_bytes() gives for dim ", dim);
+    }
+    const std::size_t first = scale_block == 0 ? 0 : column / scale_block * scale_block;
+    if (own != params(alone.data(), first)) {
+      fail(errc::invalid_argument, "the params() of ", name, " differ between columns ", first, " and ", column,
+           "; set scale_block to the number of columns that share them");
+    }
+  }
+}
+
+[[gnu::cold]] EMBSHARD_INLINE std::size_t row_probe::granule(std::size_t least, bool must_repeat) const {
+  constexpr std::size_t most_tries = 512;
+  for (std::size_t width = least; width < dim && width <= most_tries * least; width += least) {
+    if (pieces_stand_alone(*this, width, must_repeat)) return width;
+  }
+  return round_up(dim, least);
+}
+
+}  // namespace embshard::detail

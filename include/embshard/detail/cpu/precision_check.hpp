@@ -1,0 +1,28 @@
+// The work of `check_precision`, on a precision that is plain data.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "embshard/core/simd/target.hpp"
+#include "embshard/detail/cpu/kernel_set.hpp"
+#include "embshard/precision/row_format.hpp"
+
+namespace embshard::detail {
+
+struct tested_precision {
+  row_format format;
+  row_probe (*probe)(std::size_t dim);
+  const kernel_set& (*kernels)(instruction_set set);
+  encoder_set (*encoders)(instruction_set set);
+  void (*unpack_word)(std::uint32_t word, float* codes) = nullptr;
+};
+
+void check_contract(const tested_precision& tested, std::span<const std::size_t> dims);
+
+}  // namespace embshard::detail
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/detail/cpu/precision_check.ipp"
+#endif
