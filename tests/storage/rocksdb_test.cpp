@@ -93,7 +93,7 @@ BOOST_FIXTURE_TEST_CASE(every_version_of_rocksdb_writes_what_the_others_read, da
   BOOST_TEST(es::load_unaligned<std::uint32_t>(&file[file.size() - 12]) == 5U);
   for (const std::string& version : files_in(exchange)) {
     BOOST_TEST_INFO_SCOPE("written by RocksDB " << version);
-    path = exchange + "/" + version;
+    path = std::filesystem::path(exchange) / version;
     CHECK_BITS(rows(keys), numbered{2}.rows(keys));
   }
 }
