@@ -81,7 +81,7 @@ def lookup_case(precision, is_pooled, is_weighted=False, is_variable=False):
 
 
 def int8_case(dim):
-    """Rows from far below FP16's subnormals to near its top, off centre, constant and of zeros, and TorchRec's bytes."""
+    """TorchRec's bytes for rows of all sizes that FP16 can scale: centred or not, constant, and of zeros."""
     sizes = 10 ** torch.linspace(-9, 4, 500).unsqueeze(1)
     spread, centre = sizes * torch.randn(500, dim), sizes.flip(0) * torch.randn(500, 1) / 10
     signed_zeros = torch.randint(0, 2, (100, dim)) * torch.randn(100, dim).sign() * (torch.arange(100) % 2).unsqueeze(1)
