@@ -58,8 +58,11 @@ EMBSHARD_INLINE void file_session::submit(std::span<row_request> requests) {
     plan(run_of(files_.runs, row), index, 0);
     if (parts_per_row_ == 1) continue;
     const open_run& params = run_of(files_.param_runs, row);
-    if (params.shared.empty()) plan(params, index, 1);
-    std::copy(params.shared.begin(), params.shared.end(), requests[index].destination + files_.size.codes);
+    if (params.held == nullptr) {
+      plan(params, index, 1);
+    } else {
+      std::memcpy(requests[index].destination + files_.size.codes, params.held_entry(row), files_.size.params);
+    }
   }
   reader_->start(*this, {reads_, read_count_});
 }

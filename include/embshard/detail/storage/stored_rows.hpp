@@ -26,13 +26,17 @@ struct row_run {
   /// Null if the blocks have no checksums.
   bool (*is_sound)(std::span<const std::byte> block, std::uint64_t seed) = nullptr;
   std::uint64_t seed = 0;
-  /// Parameters that all its rows share, and which are therefore not read again.
-  std::vector<std::byte> shared = {};
+  /// Parameters in memory, which stand in for the file's bytes from `offset` on. The rows of a block share an entry.
+  std::shared_ptr<const std::vector<std::byte>> held = {};
 
   [[nodiscard]] std::uint64_t block_of(std::uint64_t row) const { return (row - rows.begin) / block_rows; }
   [[nodiscard]] std::uint64_t offset_of_block(std::uint64_t block) const { return offset + block * block_bytes; }
   [[nodiscard]] std::uint64_t offset_of_row(std::uint64_t row) const {
     return offset_of_block(block_of(row)) + (row - rows.begin) % block_rows * stride;
+  }
+
+  [[nodiscard]] const std::byte* held_entry(std::uint64_t row) const {
+    return held->data() + block_of(row) * block_bytes;
   }
 
   /// The part of the file to read for `bytes` of each of `wanted`.

@@ -24,6 +24,11 @@ EMBSHARD_INLINE const stored_rows& files_of_source(const shard_info& shard, cons
 
 EMBSHARD_INLINE void read_run(const row_run& run, index_range wanted, std::size_t bytes, std::byte* out,
                               std::size_t out_stride) {
+  if (run.held != nullptr) {
+    for (std::uint64_t row = wanted.begin; row < wanted.end; ++row, out += out_stride)
+      std::memcpy(out, run.held_entry(row), bytes);
+    return;
+  }
   if (run.block_rows == 1 && run.is_sound == nullptr && run.block_bytes == bytes && out_stride == bytes)
     return run.file->read(run.offset_of_row(wanted.begin), {out, wanted.size() * bytes});
 
