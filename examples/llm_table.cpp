@@ -1,5 +1,5 @@
 // An LLM's token table, gathered from its checkpoint where it lies. Each chunk of a prompt is read while the one before
-// it is being worked on. Usage: llm_table CHECKPOINT TENSOR TOKEN...
+// it is being worked on. Usage: llm_table CHECKPOINT TENSOR [--scale TENSOR|none] TOKEN...
 #include <algorithm>
 #include <cstdint>
 #include <exception>
@@ -20,9 +20,13 @@ constexpr std::size_t chunk_tokens = 2;  // Hundreds, in earnest.
 
 /// Nothing is converted or copied, so the table has the checkpoint's precision.
 es::lease open_in_place(const es::matrix_source& source) {
-  return es::with_precision(es::standard_precisions{}, source.format.name, [&]<class P>(P /*precision*/) -> es::lease {
-    return es::table<P, es::table_wise, es::cached<es::cpu, es::ssd<es::in_place>>>(source, {}, {.bytes = 64 << 20});
-  });
+  // The files do not hold the rows of an F64 or I8 tensor as any precision has them, so those are loaded.
+  if (source.stored == nullptr) return es::table<es::fp32, es::table_wise, es::cpu>(source);
+  return es::with_precision(es::checkpoint_precisions{}, source.format.name,
+                            [&]<class P>(P /*precision*/) -> es::lease {
+                              return es::table<P, es::table_wise, es::cached<es::cpu, es::ssd<es::in_place>>>(
+                                  source, {}, {.bytes = 64 << 20});
+                            });
 }
 
 /// Stands for the model's layers.
@@ -48,13 +52,15 @@ void prefill(const es::lease& table, std::span<const std::int64_t> prompt) {
 }  // namespace
 
 int main(int count, char** words) try {
-  if (count < 4) {
-    std::cerr << "Usage: llm_table CHECKPOINT TENSOR TOKEN...\n";
+  const bool has_scale = count > 3 && std::string(words[3]) == "--scale";
+  const int first_token = has_scale ? 5 : 3;
+  if (count <= first_token) {
+    std::cerr << "Usage: llm_table CHECKPOINT TENSOR [--scale TENSOR|none] TOKEN...\n";
     return 2;
   }
-  std::vector<std::int64_t> prompt(static_cast<std::size_t>(count - 3));
-  std::transform(words + 3, words + count, prompt.begin(), [](const char* token) { return std::stoll(token); });
-  prefill(open_in_place(es::checkpoint(words[1]).matrix(words[2])), prompt);
+  std::vector<std::int64_t> prompt;
+  for (int word = first_token; word < count; ++word) prompt.push_back(std::stoll(words[word]));
+  prefill(open_in_place(es::checkpoint(words[1]).matrix(words[2], has_scale ? words[4] : "")), prompt);
 } catch (const std::exception& failure) {
   std::cerr << failure.what() << "\n";
   return 1;

@@ -1,8 +1,11 @@
+#include <chrono>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/checkpoint.hpp"
+#include "embshard/io/state_dict.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/sources.hpp"
 
@@ -18,8 +21,9 @@ struct tensor {
 struct model_folder : es::tools::temporary_directory {
   nlohmann::json index;
 
-  void save(const std::string& file, const std::vector<tensor>& tensors) {
+  void save(const std::string& file, const std::vector<tensor>& tensors, const nlohmann::json& metadata = {}) {
     nlohmann::json header;
+    if (!metadata.is_null()) header["__metadata__"] = metadata;
     std::string data;
     for (const tensor& each : tensors) {
       header[each.name] = {{"dtype", each.dtype},
@@ -31,6 +35,19 @@ struct model_folder : es::tools::temporary_directory {
     std::filesystem::remove(*this / file);
     write_file(*this / file, safetensors_bytes(header.dump(), data));
     std::filesystem::permissions(*this / file, std::filesystem::perms::owner_read);
+  }
+
+  /// As torch.distributed.checkpoint saves one rank's piece.
+  void save_piece(const std::string& file, const tensor& piece, const std::vector<std::size_t>& start) {
+    nlohmann::json sharding;
+    sharding[piece.name]["saved_offsets"] = start;
+    save(file + ".safetensors", {piece}, {{"DCP_SHARDING_INFO", sharding.dump()}});
+  }
+
+  /// Replaces the model by one file.
+  es::checkpoint only(const std::vector<tensor>& tensors, const nlohmann::json& metadata = {}) {
+    save("model.safetensors", tensors, metadata);
+    return es::checkpoint(path());
   }
 
   void save_index(const std::string& start = {}) const {
@@ -158,6 +175,254 @@ BOOST_FIXTURE_TEST_CASE(a_bad_folder_or_index_is_explained, model_folder) {
   index = {1, 2};
   save_index();
   CHECK_FAILS(es::checkpoint(path()), bad_file, "no weight_map");
+}
+
+floats four_rows() { return {1, 10, 2, 20, 3, 30, 4, 40}; }
+
+tensor f32(const std::string& name, const std::vector<std::size_t>& shape, const floats& values) {
+  return {name, "F32", shape, raw(values)};
+}
+
+BOOST_FIXTURE_TEST_CASE(the_rows_that_ranks_saved_are_joined_and_one_piece_is_refused, model_folder) {
+  const std::string name = "embedding_bags.t.weight";
+  save_piece("rank0", f32(name, {2, 2}, {1, 10, 2, 20}), {0, 0});
+  save_piece("rank1", f32(name, {2, 2}, {3, 30, 4, 40}), {2, 0});
+  save_piece("rank2", f32(name, {0, 2}, {}), {4, 0});
+  es::checkpoint model(path());
+  CHECK_BITS(gathered(model.matrix(name), {0, 3}), {1, 10, 4, 40});
+  CHECK_BITS(model.floats(name), four_rows());
+  BOOST_TEST(model.info(name).shape[0] == 4U);
+  CHECK_BITS(values_of(es::open_state_dict(path())[0].source), four_rows());
+  CHECK_FAILS(model.file_of(name).floats(name), unsupported, "piece");
+  for (const char* file : {"rank0.safetensors", "rank1.safetensors"}) {
+    CHECK_FAILS(es::checkpoint(*this / file).matrix(name), unsupported, "piece", "DCP_SHARDING_INFO");
+    CHECK_FAILS(es::safetensors_file(*this / file).matrix(name), unsupported, "piece");
+    CHECK_FAILS(es::safetensors_file(*this / file).matrix<es::fp32>(name, 2), unsupported, "piece");
+    CHECK_FAILS(es::safetensors_file(*this / file).read(name), unsupported, "piece");
+    CHECK_FAILS(es::open_state_dict(*this / file), unsupported, "piece");
+  }
+  index["weight_map"][name] = "rank0.safetensors";
+  save_index();
+  CHECK_FAILS(es::checkpoint(path()).matrix(name), unsupported, "piece");
+}
+
+BOOST_FIXTURE_TEST_CASE(the_pieces_of_ranks_must_fill_their_tensor_once, model_folder) {
+  const auto opened = [this] { return values_of(es::checkpoint(path()).matrix("t")); };
+  save_piece("b", f32("t", {2, 2}, {3, 30, 4, 40}), {2, 0});
+  CHECK_FAILS(opened(), not_found, "gap", "[4, 2]");
+  save_piece("a", f32("t", {3, 2}, {1, 10, 2, 20, 3, 30}), {0, 0});
+  CHECK_FAILS(opened(), bad_file, "overlap", "a.safetensors", "b.safetensors");
+  save_piece("a", {"t", "F16", {2, 2}, "12345678"}, {0, 0});
+  CHECK_FAILS(opened(), bad_file, "differ", "F16");
+  save_piece("a", f32("t", {2, 2}, {1, 10, 2, 20}), {0});
+  CHECK_FAILS(opened(), bad_file, "saved_offsets");
+  save_piece("a", f32("t", {2, 1}, {1, 2}), {0, 0});
+  CHECK_FAILS(opened(), not_found, "gap");
+  save_piece("c", f32("t", {2, 1}, {10, 20}), {0, 1});
+  CHECK_BITS(opened(), four_rows());
+  save_piece("d", f32("t", {2, 1}, {10, 20}), {0, 1});
+  CHECK_BITS(opened(), four_rows());
+  save_piece("d", f32("t", {2, 1}, {10, 21}), {0, 1});
+  CHECK_FAILS(opened(), bad_file, "different values");
+}
+
+BOOST_FIXTURE_TEST_CASE(ranks_may_cut_every_axis, model_folder) {
+  // Each element of the [4, 4, 6] tensor is its own position.
+  for (std::size_t rank = 0; rank < 8; ++rank) {
+    const std::vector<std::size_t> start{rank % 2 * 2, rank / 2 % 2 * 2, rank / 4 * 3};
+    floats values;
+    for (std::size_t i = 0; i < 12; ++i) {
+      const std::size_t position = (start[0] + i / 6) * 24 + (start[1] + i / 3 % 2) * 6 + start[2] + i % 3;
+      values.push_back(static_cast<float>(position));
+    }
+    save_piece("rank" + std::to_string(rank), f32("t", {2, 2, 3}, values), start);
+  }
+  floats expected(72);
+  std::iota(expected.begin(), expected.end(), 24.0F);
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("t"), 1), expected);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_first_piece_is_told_from_a_whole_tensor_by_its_name_or_its_index, model_folder) {
+  const std::string file = "model-00001-of-00001";
+  save_piece(file, f32("t", {4, 2}, four_rows()), {0, 0});
+  CHECK_BITS(values_of(es::safetensors_file(*this / (file + ".safetensors")).matrix("t")), four_rows());
+  index["metadata"]["total_size"] = 32;
+  save_index();
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("t")), four_rows());
+  index["metadata"]["total_size"] = 64;
+  save_index();
+  CHECK_FAILS(es::checkpoint(path()).matrix("t"), bad_file, "save_distributed");
+  save_piece("shard-00001-" + file, f32("t", {4, 2}, four_rows()), {0, 0});
+  CHECK_FAILS(es::checkpoint(*this / ("shard-00001-" + file + ".safetensors")).matrix("t"), unsupported, "piece");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_tied_name_stands_for_the_tensor_that_was_saved, model_folder) {
+  const std::string first = "embedding_bags.a.weight", second = "embedding_bags.b.weight";
+  es::checkpoint model = only({f32(first, {4, 2}, four_rows())}, {{second, first}, {"note", "text"}});
+  CHECK_BITS(values_of(model.matrix(second)), four_rows());
+  CHECK_BITS(values_of(model.file_of(second).matrix(second)), four_rows());
+  BOOST_TEST(model.tables() == std::vector{first});
+  BOOST_TEST(es::open_state_dict(path()).size() == 2U);
+  CHECK_FAILS(model.matrix("note"), not_found, "no tensor");
+
+  only({{"a.weight", "I8", {1, 1}, "\x03"}, f32("a.weight_scale", {}, {2})});
+  index = {{"weight_map", {{"a.weight", "model.safetensors"}, {"a.weight_scale", "model.safetensors"}}},
+           {"metadata", {{"b.weight", "a.weight"}}}};
+  save_index();
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("b.weight")), {6});
+}
+
+BOOST_FIXTURE_TEST_CASE(tie_word_embeddings_ties_the_head_to_the_tokens, model_folder) {
+  const std::string tokens = "model.embed_tokens.weight", head = "lm_head.weight";
+  write_file(*this / "config.json", R"({"tie_word_embeddings": false})");
+  CHECK_FAILS(only({f32(tokens, {4, 2}, four_rows())}).matrix(head), not_found, tokens);
+  write_file(*this / "config.json", R"({"limit": Infinity, "text_config": {"tie_word_embeddings": true}})");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix(head)), four_rows());
+  CHECK_FAILS(es::checkpoint(path()).matrix("vision.embed_tokens.weight"), not_found, tokens);
+  CHECK_BITS(values_of(only({f32(head, {4, 2}, four_rows())}).matrix(tokens)), four_rows());
+  CHECK_BITS(values_of(only({f32(head, {1, 1}, {7}), f32(tokens, {1, 1}, {8})}).matrix(head)), {7});
+}
+
+BOOST_FIXTURE_TEST_CASE(the_weights_and_the_mapping_of_model2vec_are_applied, model_folder) {
+  const tensor table = f32("embeddings", {4, 2}, four_rows()),
+               weights{"weights", "F64", {4}, raw(std::vector<double>{2, 1, 1, 0.5})};
+  const auto mapping = [](const ids& rows) { return tensor{"mapping", "I64", {rows.size()}, raw(rows)}; };
+  es::checkpoint model = only({table, weights});
+  BOOST_TEST(model.tables() == std::vector<std::string>{"embeddings"});
+  CHECK_BITS(values_of(model.matrix("embeddings")), {2, 20, 2, 20, 3, 30, 2, 20});
+  CHECK_BITS(values_of(model.file_of("embeddings").matrix("embeddings"), 2), {3, 30, 2, 20});
+  CHECK_BITS(values_of(model.matrix("embeddings", es::no_scale)), four_rows());
+  CHECK_FAILS(model.matrix<es::fp32>("embeddings", 2), unsupported, "'weights'");
+  CHECK_BITS(values_of(only({table, mapping({3, 3, 0, 1, 2})}).matrix("embeddings"), 1), {4, 40, 1, 10, 2, 20, 3, 30});
+  CHECK_BITS(values_of(only({table, weights, mapping({3, 0, 0, 1})}).matrix("embeddings")),
+             {8, 80, 1, 10, 1, 10, 1, 10});
+  CHECK_FAILS(only({table, mapping({4})}).matrix("embeddings"), bad_value, "row 4");
+  CHECK_FAILS(only({table, weights, mapping({0})}).matrix("embeddings"), size_mismatch, "'weights'");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_companion_that_cannot_be_applied_is_refused, model_folder) {
+  const tensor plain = f32("e.weight", {2, 1}, {1, 2}), codes{"e.weight", "I8", {2, 1}, "\x01\x02"};
+  for (const char* name : {"e.weight_scale", "e.scales", "e.weights", "e.weight.absmax"}) {
+    CHECK_FAILS(only({plain, f32(name, {2}, {3, 4})}).matrix("e.weight"), unsupported, name, "--scale none");
+    CHECK_BITS(values_of(es::checkpoint(path()).matrix("e.weight", "none")), {1, 2});
+  }
+  for (const char* name : {"e.zeros", "e.absmax", "e.biases", "e.weight_scale_2"})
+    CHECK_FAILS(only({codes, f32("e.scales", {}, {2}), f32(name, {2}, {3, 4})}).matrix("e.weight"), unsupported, name);
+  CHECK_FAILS(only({plain, {"e.mapping", "I64", {1}, raw(ids{1})}}).matrix("e.weight"), unsupported, "e.mapping");
+  CHECK_FAILS(only({codes, f32("e.row_scale", {2}, {3, 4})}).matrix("e.weight"), invalid_argument, "e.row_scale");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("e.weight", "e.row_scale")), {3, 8});
+  CHECK_FAILS(only({f32("e.base_layer.weight", {1, 1}, {1}), f32("e.lora_embedding_A", {1, 1}, {1})})
+                  .matrix("e.base_layer.weight"),
+              unsupported, "lora_embedding_A");
+  // These are about something else.
+  CHECK_BITS(values_of(only({plain, f32("e.bias", {2}, {3, 4}), f32("e.input_scale", {}, {3}), f32("scale", {}, {3})})
+                           .matrix("e.weight")),
+             {1, 2});
+}
+
+BOOST_FIXTURE_TEST_CASE(signed_bytes_are_read_with_or_without_scales, model_folder) {
+  const tensor codes{"e.weight", "I8", {2, 2}, "\x80\x7f\xff\x02"};
+  const auto opened = [&, this](std::vector<tensor> more) {
+    more.push_back(codes);
+    return values_of(only(more).matrix("e.weight"));
+  };
+  CHECK_BITS(opened({}), {-128, 127, -1, 2});
+  CHECK_BITS(opened({f32("e.weight_scale", {}, {0.1F})}), {-128 * 0.1F, 127 * 0.1F, -0.1F, 2 * 0.1F});
+  CHECK_BITS(opened({f32("e.scales", {2}, {1, 3})}), {-128, 127, -3, 6});
+  CHECK_BITS(opened({f32("e.SCB", {2}, {127, 254})}), {-128, 127, -2, 4});
+  CHECK_BITS(opened({f32("e.weight_scale", {1, 2}, {1, 3})}), {-128, 381, -1, 6});
+  CHECK_BITS(opened({f32("e.weight_scale", {2, 1}, {1, 3}), {"e.weight_zero_point", "I8", {2, 1}, "\x01\xfe"}}),
+             {-129, 126, 3, 12});
+  CHECK_FAILS(opened({{"e.scale", "F8_E8M0", {2, 1}, "\x7f\x7f"}}), unsupported, "F8_E8M0");
+  CHECK_FAILS(opened({f32("e.scale", {}, {1}), f32("e.weight_scale", {}, {2})}), invalid_argument, "both");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_table_may_be_f64_or_have_three_dimensions, model_folder) {
+  es::checkpoint model = only({{"wide", "F64", {2, 1}, raw(std::vector<double>{0.1, -2})},
+                               {"huge", "F64", {2, 1}, raw(std::vector<double>{1, 1e300})},
+                               f32("deep", {2, 2, 2}, four_rows()),
+                               f32("deeper", {2, 2, 2, 1}, four_rows()),
+                               {"fp8", "F8_E4M3", {2, 2, 2}, "88888888"},
+                               f32("fp8_scale", {2, 2, 1}, {1, 2, 3, 4}),
+                               {"e5m2", "F8_E5M2", {1, 2}, "\x3c\xc2"},
+                               f32("e5m2_scale", {1}, {2})});
+  CHECK_BITS(values_of(model.matrix("wide")), {0.1F, -2});
+  CHECK_FAILS(values_of(model.matrix("huge")), bad_value, "row 1");
+  CHECK_BITS(gathered(model.matrix("deep"), {1}), {3, 30, 4, 40});
+  CHECK_FAILS(model.matrix("deeper"), size_mismatch, "[2, 2, 2, 1]");
+  CHECK_BITS(values_of(model.matrix("fp8")), {1, 1, 2, 2, 3, 3, 4, 4});
+  CHECK_BITS(values_of(model.matrix("e5m2")), {2, -6});
+}
+
+BOOST_FIXTURE_TEST_CASE(fp8_blocks_are_served_in_place_and_their_edges_may_be_ragged, model_folder) {
+  // Every code is 1.0, and the scales count up from 1.
+  const auto check = [this](std::size_t rows, std::size_t dim, std::size_t height, std::size_t width,
+                            const std::string& precision) {
+    const std::size_t down = (rows + height - 1) / height, across = (dim + width - 1) / width;
+    floats scales(down * across), expected;
+    std::iota(scales.begin(), scales.end(), 1.0F);
+    for (std::size_t i = 0; i < rows * dim; ++i)
+      expected.push_back(scales[i / dim / height * across + i % dim / width]);
+    const std::vector<es::bfloat16> halves(scales.begin(), scales.end());
+    for (const tensor& scale :
+         {f32("w_scale_inv", {down, across}, scales), tensor{"w_scale_inv", "BF16", {down, across}, raw(halves)}}) {
+      es::checkpoint model = only({{"w", "F8_E4M3", {rows, dim}, std::string(rows * dim, '8')}, scale});
+      const es::matrix_source source = model.matrix("w");
+      BOOST_TEST(model.tables() == std::vector<std::string>{"w"});
+      BOOST_TEST(source.format.name.starts_with(precision), source.format.name);
+      CHECK_BITS(values_of(source, 1), floats(expected.begin() + static_cast<std::ptrdiff_t>(dim), expected.end()));
+      if (precision != "fp32") CHECK_BITS(gathered(source, run_of(0, static_cast<std::int64_t>(rows))), expected);
+    }
+  };
+  check(2, 256, 1, 128, "fp8_e4m3_fp32_128");
+  check(300, 200, 128, 128, "fp8_e4m3_fp32_128");
+  check(130, 100, 128, 128, "fp8_e4m3_");
+  check(3, 700, 4, 256, "fp8_e4m3_fp32_128");
+  check(5, 131, 2, 64, "fp8_e4m3_fp32_32");
+  check(4, 8, 2, 4, "fp32");
+  CHECK_FAILS(check(6, 48, 4, 32, ""), size_mismatch, "weight_block_size");
+  write_file(*this / "config.json", R"({"quantization_config": {"weight_block_size": [4, 96]}})");
+  check(6, 192, 4, 96, "fp8_e4m3_fp32_32");
+}
+
+BOOST_FIXTURE_TEST_CASE(fp8_without_a_scale_must_be_said_to_have_none, model_folder) {
+  es::checkpoint model = only({{"w", "F8_E4M3", {2, 1}, "\x38\xc0"}});
+  CHECK_FAILS(model.matrix("w"), not_found, "--scale none");
+  CHECK_BITS(gathered(model.matrix("w", es::no_scale), {1, 0}), {-2, 1});
+  CHECK_BITS(gathered(model.matrix<es::fp8_e4m3<es::ue8m0, 32>>("w", es::no_scale), {1, 0}), {-2, 1});
+}
+
+BOOST_FIXTURE_TEST_CASE(an_index_that_no_longer_matches_its_folder_is_not_believed, model_folder) {
+  const auto opened = [this](const std::string& name) { return values_of(es::checkpoint(path()).matrix(name)); };
+  const std::string shard = "model-00001-of-00001.safetensors", newer = "model-00001-of-00002.safetensors";
+  save(shard, {f32("t.0", {1, 1}, {1})});
+  write_file(*this / "upper.JSON", index.dump());
+  CHECK_BITS(values_of(es::checkpoint(*this / "upper.JSON").matrix("t.0")), {1});
+  save_index();
+  save(shard, {f32("other", {1, 1}, {1})});
+  CHECK_FAILS(opened("t.0"), bad_file, "out of date", "no tensor 't.0'");
+  save(shard, {{"t.0", "I8", {1, 1}, "\x01"}, f32("t.0_scale", {}, {2})});
+  CHECK_FAILS(opened("t.0"), bad_file, "out of date", "t.0_scale");
+  save(shard, {f32("t.0", {1, 1}, {1})});
+  save("more.safetensors", {f32("t.1", {1, 1}, {2})});
+  CHECK_FAILS(opened("t.{}"), bad_file, "out of date", "'t.1'");
+
+  save(newer, {f32("t.0", {1, 1}, {9})});
+  const auto indexed = std::filesystem::last_write_time(*this / "model.safetensors.index.json");
+  std::filesystem::last_write_time(*this / newer, indexed + std::chrono::hours(1));
+  CHECK_FAILS(opened("t.0"), bad_file, "out of date", newer);
+  std::filesystem::last_write_time(*this / newer, indexed - std::chrono::hours(1));
+  CHECK_BITS(opened("t.0"), {1});
+
+  save("model.safetensors", {f32("t.0", {1, 1}, {9})});
+  CHECK_FAILS(opened("t.0"), bad_file, "out of date", "model.safetensors'");
+  std::filesystem::remove(*this / shard);
+  CHECK_BITS(opened("t.0"), {9});
+}
+
+BOOST_FIXTURE_TEST_CASE(a_state_dict_applies_the_scales_of_its_tables, model_folder) {
+  only({{"embedding_bags.t.weight", "I8", {2, 1}, "\x01\xfe"}, f32("embedding_bags.t.weight_scale", {2, 1}, {3, 4})});
+  CHECK_BITS(values_of(es::open_state_dict(path())[0].source), {3, -8});
 }
 
 BOOST_AUTO_TEST_SUITE_END()

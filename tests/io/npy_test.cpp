@@ -32,6 +32,14 @@ BOOST_FIXTURE_TEST_CASE(every_way_of_saving_gives_the_same_values, npy_file) {
   BOOST_TEST(open("<f4", "(0, 2)", "").name == "items");
 }
 
+BOOST_FIXTURE_TEST_CASE(an_array_may_hold_signed_bytes_or_have_three_dimensions, npy_file) {
+  const floats values = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
+  CHECK_BITS(values_of(open("|i1", "(2, 2)", "\x80\x7f\xff\x02")), {-128, 127, -1, 2});
+  CHECK_BITS(values_of(open("<f4", "(2, 2, 3)", raw(values)), 1), {7, 8, 9, 10, 11, 12});
+  CHECK_BITS(values_of(open("<f4", "(2, 2, 3)", raw(floats{1, 7, 4, 10, 2, 8, 5, 11, 3, 9, 6, 12}), "True")), values);
+  CHECK_BITS(values_of(open("<f4", "(1, 2, 2)", raw(floats{1, 3, 2, 4}), "True")), {1, 2, 3, 4});
+}
+
 BOOST_FIXTURE_TEST_CASE(what_cannot_be_read_is_named, npy_file) {
   CHECK_FAILS(open("<i8", "(1, 1)", "12345678"), unsupported, "<i8");
   CHECK_FAILS(open("<f4", "(2,)", "12345678"), size_mismatch, "[2]");

@@ -1,5 +1,6 @@
 #include "common/temporary_directory.hpp"
 #include "embshard/io/safetensors.hpp"
+#include "embshard/precision/integer.hpp"
 #include "support/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(io_safetensors)
@@ -38,6 +39,39 @@ BOOST_FIXTURE_TEST_CASE(a_wrong_tensor_is_named, checkpoint) {
   CHECK_FAILS(file.matrix("flat"), size_mismatch, "'flat'", "[0]");
   CHECK_FAILS(file.matrix("packed"), unsupported, "'packed'", "U8");
   CHECK_FAILS(file.matrix<es::fp16>("packed", 2), size_mismatch, "take 4 bytes");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_dtype_is_not_read_as_another_precision, checkpoint) {
+  const es::safetensors_file file = open(contents);
+  CHECK_FAILS(file.matrix<es::fp16>("brain", 1), size_mismatch, "BF16", "fp16");
+  CHECK_FAILS(file.matrix<es::bf16>("half", 2), size_mismatch, "F16", "bf16");
+  CHECK_FAILS(file.matrix<es::fp16>("a.weight", 4), size_mismatch, "F32", "fp16");
+  CHECK_FAILS(file.matrix<es::int4>("a.weight", 8), size_mismatch, "F32", "int4");
+  CHECK_BITS(values_of(file.matrix<es::bf16>("brain", 1)), {1, -2});
+  CHECK_BITS(values_of(file.matrix<es::int4>("packed", 2)), {3, 5});
+  contents[contents.size() - 3] = '\xc0';
+  CHECK_FAILS(open(contents).matrix<es::int4>("packed", 2), bad_value, "negative scale");
+}
+
+BOOST_FIXTURE_TEST_CASE(integers_may_have_any_type_and_two_dimensions, checkpoint) {
+  const auto read = [this](const std::string& dtype, const auto& values) {
+    const std::string data = raw(values);
+    return open(safetensors_bytes(R"({"i":{"dtype":")" + dtype + R"(","shape":[1,2],"data_offsets":[0,)" +
+                                      std::to_string(data.size()) + "]}}",
+                                  data))
+        .integers("i");
+  };
+  BOOST_TEST(read("I8", std::vector<std::int8_t>{-1, 2}) == ids({-1, 2}));
+  BOOST_TEST(read("U8", std::vector<std::uint8_t>{255, 2}) == ids({255, 2}));
+  BOOST_TEST(read("I16", std::vector<std::int16_t>{-1, 2}) == ids({-1, 2}));
+  BOOST_TEST(read("U16", std::vector<std::uint16_t>{65535, 2}) == ids({65535, 2}));
+  BOOST_TEST(read("I32", std::vector<std::int32_t>{-1, 2}) == ids({-1, 2}));
+  BOOST_TEST(read("U32", std::vector<std::uint32_t>{4294967295, 2}) == ids({4294967295, 2}));
+  BOOST_TEST(read("I64", ids{INT64_MIN, 2}) == ids({INT64_MIN, 2}));
+  BOOST_TEST(read("U64", std::vector<std::uint64_t>{INT64_MAX, 2}) == ids({INT64_MAX, 2}));
+  CHECK_FAILS(read("U64", std::vector<std::uint64_t>{2, UINT64_MAX}), bad_value, "18446744073709551615", "position 1");
+  CHECK_FAILS(read("F32", floats{1, 2}), unsupported, "F32");
+  CHECK_BITS(open(contents).floats("a.weight"), {1, 2, 3, 4});
 }
 
 BOOST_FIXTURE_TEST_CASE(every_truncation_is_noticed, checkpoint) {

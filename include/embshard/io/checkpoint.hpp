@@ -1,28 +1,21 @@
-// A model's safetensors files as one: tables that come in numbered pieces, and FP8 tables with their scales.
+// A model's safetensors files as one: tables in pieces, and tables with scales or other companions.
 // Needs nlohmann/json, as safetensors.hpp does.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
+#include "embshard/detail/io/fp8_layout.hpp"
 #include "embshard/io/safetensors.hpp"
 #include "embshard/precision/fp8.hpp"
 
 namespace embshard {
 namespace detail {
 
-template <class Scale>
-inline constexpr std::string_view scale_dtype = std::same_as<Scale, float>      ? "F32"
-                                                : std::same_as<Scale, bfloat16> ? "BF16"
-                                                : std::same_as<Scale, float16>  ? "F16"
-                                                                                : "F8_E8M0";
+class tensor_rows;
 
 }  // namespace detail
 
@@ -30,97 +23,91 @@ inline constexpr std::string_view scale_dtype = std::same_as<Scale, float>      
 /// may outlive it. It opens a file of an index when it first needs it, so use it on one thread.
 ///
 /// In a tensor's name, `{}` stands for a number: `ngram.shard_{}.weight` is the rows of pieces 0, 1, 2 and so on, in
-/// numeric order. A gap is an error.
+/// numeric order. A gap is an error. The pieces that the ranks of `torch.distributed.checkpoint` saved are one tensor,
+/// and a name that was left out because it is tied to another stands for that one.
 class checkpoint {
  public:
   /// Opens a checkpoint. `path` is a safetensors file, an index (`*.json`), or a folder: then its
   /// `model.safetensors.index.json` or, if it has none, all its `*.safetensors`.
+  /// Throws `errc::bad_file` if the folder also has a save of the model that its index does not name.
   explicit checkpoint(const std::string& path);
 
-  /// Returns the path of each tensor's file, by the tensor's name.
+  /// Returns the path of each tensor's file, by the tensor's name. For one that several ranks saved, it is the first's.
   [[nodiscard]] const std::map<std::string, std::string>& tensors() const { return file_of_; }
+
+  /// Returns the names of the tensors that could be tables: those of two or three dimensions, but for the companions
+  /// of others, and with one name for tensors that are tied.
+  std::vector<std::string> tables();
 
   /// Returns the file that holds `tensor`. Throws `errc::not_found`, listing the names that there are.
   const safetensors_file& file_of(const std::string& tensor);
 
-  /// A matrix of F32, F16 or BF16; or of F8_E4M3, with one scale for each row, for each piece or for all.
-  /// Without `scale`, its name is the tensor's plus `_scale` or `_scale_inv`, or `weight_scale` beside the pieces.
+  /// Returns the dtype, shape and size of a whole tensor, and the offset of its first piece.
+  tensor_info info(const std::string& tensor);
+
+  /// Returns the tensors that scale, weigh or remap the rows of `tensor`. `matrix` applies them or throws.
+  std::vector<std::string> companions(const std::string& tensor);
+
+  /// As `safetensors_file::floats`, for a tensor in any number of files.
+  std::vector<float> floats(const std::string& tensor);
+
+  /// As `safetensors_file::integers`, for a tensor in any number of files.
+  std::vector<std::int64_t> integers(const std::string& tensor);
+
+  /// A table of shape `[rows, dim]` or `[rows, layers, width]`, in one of `checkpoint_precisions`. The tensor is F64,
+  /// F32, F16 or BF16; or it is F8_E4M3, F8_E5M2 or I8, with a scale for all, or for each piece, row or block.
+  /// `scale` names that tensor if its name is not a usual one, or is `no_scale`.
+  /// Throws if a companion cannot be applied, or if an FP8 tensor's scale is not found.
   matrix_source matrix(const std::string& name, const std::string& scale = {});
 
-  /// An F8_E4M3 matrix whose scales are those of `P`, an `fp8_e4m3`. This is the way to scales for blocks of columns.
+  /// An F8_E4M3 matrix whose scales have the type and the blocks of columns of `P`, an `fp8_e4m3`.
   template <precision P>
   matrix_source matrix(const std::string& name, const std::string& scale = {}) {
-    return join(name, [&, this](const piece& part) { return scaled<P>(part, scale_of(part, scale)); });
+    return scaled(name, scale, detail::fp8_layout_of<P>());
   }
 
   /// Tensors whose rows are already rows of `P`, each its codes and then its parameters.
+  /// Throws `errc::size_mismatch` if their dtype or their size says otherwise.
   template <precision P>
   matrix_source matrix(const std::string& name, std::size_t dim) {
-    return join(name, [&, this](const piece& part) { return file_of(part.tensor).matrix<P>(part.tensor, dim); });
+    return packed(name, format_of<P>(), dim);
   }
 
  private:
-  struct piece {
-    std::string tensor;
-    std::string number;  ///< As its name spells it.
-    std::string parent;  ///< Of the part of the name that has the number.
-    std::uint64_t index = 0, pieces = 1;
-    std::uint64_t first_row = 0, table_rows = 0;
-  };
+  friend class detail::tensor_rows;
+  class contents;
 
-  struct scale_tensor {
-    std::string name;
-    bool serves_all_pieces;
-  };
+  void open_folder();
 
-  void add_file(const std::string& path);
+  void add_file(const std::string& path, safetensors_file file);
 
-  void add_folder();
+  void use_index(const std::string& index);
 
-  [[noreturn]] void refuse_name(const std::string& name, const std::string& like) const;
+  safetensors_file& open_listed(const std::string& path);
 
-  [[nodiscard]] std::vector<piece> pieces_of(const std::string& name) const;
+  void check_total_size();
 
-  matrix_source join(const std::string& name, detail::function_ref<matrix_source(const piece&)> open);
+  /// Opens the files that could have more pieces of `name` than the index lists.
+  void look_for_unlisted_pieces(const std::string& name);
 
-  [[nodiscard]] scale_tensor scale_of(const piece& part, std::string given) const;
+  [[nodiscard]] std::string saved_name(const std::string& tensor) const;
 
-  /// The entries of a scale tensor that are a piece's, if it has the right number of them.
-  static std::optional<index_range> entries_for(const piece& part, std::uint64_t rows, const scale_tensor& scale,
-                                                std::uint64_t entries);
+  detail::stored_tensor whole(const std::string& tensor);
 
-  template <precision P>
-  matrix_source scaled(const piece& part, const scale_tensor& its_scale) {
-    const std::string &name = part.tensor, &scale = its_scale.name;
-    const safetensors_file& file = file_of(name);
-    const safetensors_file& scale_file = file_of(scale);
-    const tensor_info& codes = file.two_dimensional(name);
-    const tensor_info& scales = scale_file.tensor(scale);
-    if (codes.dtype != "F8_E4M3" || !P::name().starts_with("fp8_e4m3"))
-      detail::fail(errc::unsupported, file.place_of(name), " is ", codes.dtype, " and read as ", P::name(),
-                   ", but only F8_E4M3 as fp8_e4m3 has a scale tensor");
-    detail::check_dim(codes.shape[1]);
+  /// Its elements, with no companion applied, in a format that only decodes.
+  matrix_source elements(const std::string& tensor);
 
-    constexpr std::string_view type = detail::scale_dtype<decltype(detail::params_of<P>::scale)>;
-    detail::stored_rows stored{detail::row_size_of<P>(codes.shape[1])};
-    const std::uint64_t entries = scales.bytes / stored.size.params;
-    const bool has_whole_entries = scales.bytes % stored.size.params == 0 &&
-                                   (entries == 1 || (!scales.shape.empty() && scales.shape[0] == entries));
-    const std::optional<index_range> own = entries_for(part, codes.shape[0], its_scale, entries);
-    if ((scales.dtype != type && (scales.dtype != "U8" || type != "F8_E8M0")) || !has_whole_entries || !own) {
-      detail::fail(errc::size_mismatch, scale_file.place_of(scale), " is ", scales.dtype, " ",
-                   detail::shape_text(scales.shape), ", but ", P::name(), " takes ", stored.size.params, " bytes of ",
-                   type, " for each of the ", its_scale.serves_all_pieces ? part.table_rows : codes.shape[0],
-                   " rows that it serves, for each piece, or once for all");
-    }
-    file.add_rows(stored.runs, name, {0, codes.shape[0]}, stored.size.codes);
-    scale_file.add_rows(stored.param_runs, scale, *own, stored.size.params);
-    detail::match_params(stored);
-    return detail::stored_matrix(name, codes.shape[1], format_of<P>(), std::move(stored));
-  }
+  matrix_source scaled(const std::string& name, const std::string& scale, const detail::fp8_layout& layout);
 
-  std::string path_;
+  matrix_source packed(const std::string& name, const row_format& format, std::size_t dim);
+
+  std::string path_, folder_;
+  std::string index_;              ///< Empty if there is none.
+  std::uint64_t total_bytes_ = 0;  ///< Of the tensors, if the index says.
   std::map<std::string, std::string> file_of_;
+  std::map<std::string, std::string> ties_;                   ///< The tensor that each left-out name stands for.
+  std::map<std::string, std::vector<std::string>> ranks_of_;  ///< The files of each tensor that ranks saved.
+  std::map<std::string, std::string> unlisted_;               ///< The file of each tensor that the index lacks.
   std::map<std::string, safetensors_file> files_;
 };
 

@@ -1,143 +1,221 @@
 // The definitions for checkpoint.hpp.
 #pragma once
 
-#include <charconv>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/tensor_tables.hpp"
 #include "embshard/io/checkpoint.hpp"
 
 namespace embshard {
 
-EMBSHARD_INLINE checkpoint::checkpoint(const std::string& path) : path_(path) {
-  const std::string index = path.ends_with(".json") ? path : path + "/model.safetensors.index.json";
-  if (!detail::is_folder_or_index(path)) {
-    add_file(path);
-  } else if (index == path || detail::system::exists(index)) {
-    file_of_ = detail::read_index(index);
-  } else {
-    add_folder();
+/// It also has the tensors that an index lacks, so that a table which needs one is refused.
+class checkpoint::contents final : public detail::tensor_set {
+ public:
+  explicit contents(checkpoint& model) : model_(model) {}
+
+  [[nodiscard]] bool has(const std::string& name) const override {
+    return model_.file_of_.contains(name) || model_.unlisted_.contains(name);
   }
+
+  [[nodiscard]] detail::stored_tensor open(const std::string& name) const override { return model_.whole(name); }
+
+  [[nodiscard]] std::vector<std::string> names_from(const std::string& prefix) const override {
+    std::vector<std::string> names;
+    detail::add_keys_from(names, model_.file_of_, prefix);
+    detail::add_keys_from(names, model_.unlisted_, prefix);
+    return names;
+  }
+
+ private:
+  checkpoint& model_;
+};
+
+EMBSHARD_INLINE checkpoint::checkpoint(const std::string& path)
+    : path_(path),
+      folder_(detail::system::directory_of(detail::is_folder(path) && !path.ends_with('/') ? path + "/" : path)) {
+  if (detail::is_folder(path)) {
+    open_folder();
+  } else if (detail::is_folder_or_index(path)) {
+    use_index(path);
+  } else {
+    add_file(path, safetensors_file(path));
+  }
+  for (const auto& [name, saved] : ties_) file_of_.emplace(name, file_of_.at(saved));
+}
+
+EMBSHARD_INLINE std::vector<std::string> checkpoint::tables() {
+  std::vector<std::string> names;
+  std::set<std::string> taken;
+  for (const auto& [name, file] : file_of_) {
+    if (saved_name(name) != name) continue;
+    if (const std::size_t axes = file_of(name).tensor(name).shape.size(); axes != 2 && axes != 3) continue;
+    names.push_back(name);
+    for (const std::string& companion : companions(name)) taken.insert(companion);
+  }
+  std::erase_if(names, [&](const std::string& name) { return taken.contains(name); });
+  return names;
 }
 
 EMBSHARD_INLINE const safetensors_file& checkpoint::file_of(const std::string& tensor) {
-  const auto found = file_of_.find(tensor);
-  if (found == file_of_.end()) refuse_name(tensor, tensor);
-  return files_.try_emplace(found->second, found->second).first->second;
+  const std::string saved = saved_name(tensor);
+  safetensors_file& file = open_listed(file_of_.at(saved));
+  if (!file.has(saved))
+    detail::fail(errc::bad_file, "the index '", index_, "' is out of date: '", file_of_.at(saved), "' has no tensor '",
+                 saved, "'");
+  if (saved != tensor && !file.has(tensor)) file.ties_[tensor] = file.piece(saved).name;
+  return file;
+}
+
+EMBSHARD_INLINE tensor_info checkpoint::info(const std::string& tensor) {
+  const detail::stored_tensor found = whole(tensor);
+  return {found.dtype, found.shape, found.parts[0].offset, found.bytes};
+}
+
+EMBSHARD_INLINE std::vector<std::string> checkpoint::companions(const std::string& tensor) {
+  return detail::companion_search(contents(*this), whole(tensor), std::nullopt).find(tensor).all();
+}
+
+EMBSHARD_INLINE std::vector<float> checkpoint::floats(const std::string& tensor) {
+  return detail::floats_in(whole(tensor));
+}
+
+EMBSHARD_INLINE std::vector<std::int64_t> checkpoint::integers(const std::string& tensor) {
+  return detail::integers_in(whole(tensor));
 }
 
 EMBSHARD_INLINE matrix_source checkpoint::matrix(const std::string& name, const std::string& scale) {
-  return join(name, [&, this](const piece& part) {
-    const safetensors_file& file = file_of(part.tensor);
-    if (file.tensor(part.tensor).dtype != "F8_E4M3" && scale.empty()) return file.matrix(part.tensor);
-    const scale_tensor scales = scale_of(part, scale);
-    const std::string& type = file_of(scales.name).tensor(scales.name).dtype;
-    if (type == "BF16") return scaled<fp8_e4m3<bfloat16>>(part, scales);
-    if (type == "F16") return scaled<fp8_e4m3<float16>>(part, scales);
-    return type == "F8_E8M0" || type == "U8" ? scaled<fp8_e4m3<ue8m0>>(part, scales) : scaled<fp8_e4m3<>>(part, scales);
-  });
+  look_for_unlisted_pieces(name);
+  return detail::tensor_table(contents(*this), name, scale, scale != no_scale).values();
 }
 
-EMBSHARD_INLINE void checkpoint::add_file(const std::string& path) {
-  for (const auto& [name, info] : files_.try_emplace(path, path).first->second.tensors()) {
-    if (const auto [held, is_new] = file_of_.emplace(name, path); !is_new) {
+EMBSHARD_INLINE matrix_source checkpoint::scaled(const std::string& name, const std::string& scale,
+                                                 const detail::fp8_layout& layout) {
+  look_for_unlisted_pieces(name);
+  return detail::tensor_table(contents(*this), name, scale, scale != no_scale).values(layout);
+}
+
+EMBSHARD_INLINE matrix_source checkpoint::packed(const std::string& name, const row_format& format, std::size_t dim) {
+  look_for_unlisted_pieces(name);
+  return detail::tensor_table(contents(*this), name, {}, true).packed(format, dim);
+}
+
+EMBSHARD_INLINE matrix_source checkpoint::elements(const std::string& tensor) {
+  return detail::elements_of(whole(tensor));
+}
+
+EMBSHARD_INLINE void checkpoint::open_folder() {
+  std::vector<std::string> files = detail::files_ending_in(folder_, ".safetensors");
+  const std::vector<std::string> indexes = detail::files_ending_in(folder_, "/model.safetensors.index.json");
+  if (!indexes.empty()) {
+    // Of several spellings, the one in lower case sorts last.
+    if (detail::is_current(indexes.back(), files)) return use_index(indexes.back());
+    files = {folder_ + "model.safetensors"};
+  }
+  if (files.empty())
+    detail::fail(errc::not_found, "the folder '", path_,
+                 "' has no *.safetensors file; load a .bin or .pt in Python, and save it as one");
+  for (const std::string& path : files) add_file(path, {path, safetensors_file::header_only{}});
+  for (const auto& [name, paths] : ranks_of_) {
+    if (paths.size() == 1) continue;
+    for (const std::string& path : paths) files_.at(path).pieces_.insert(name);
+  }
+}
+
+EMBSHARD_INLINE void checkpoint::add_file(const std::string& path, safetensors_file file) {
+  for (const auto& [name, info] : file.tensors()) {
+    const bool is_by_rank = file.starts_.contains(name) && path != path_;
+    const auto [held, is_new] = file_of_.emplace(name, path);
+    if (!is_new && !(is_by_rank && ranks_of_.contains(name))) {
       detail::fail(errc::bad_file, "both '", held->second, "' and '", path, "' have a tensor '", name,
                    "': name one file, or an index");
     }
+    if (is_by_rank) ranks_of_[name].push_back(path);
+    ties_.erase(name);
+  }
+  for (const auto& [name, saved] : file.ties_) {
+    if (!file_of_.contains(name)) ties_.emplace(name, saved);
+  }
+  files_.emplace(path, std::move(file));
+}
+
+EMBSHARD_INLINE void checkpoint::use_index(const std::string& index) {
+  detail::checkpoint_index read = detail::read_index(index);
+  index_ = index;
+  file_of_ = std::move(read.files);
+  ties_ = std::move(read.ties);
+  total_bytes_ = read.total_bytes;
+}
+
+EMBSHARD_INLINE safetensors_file& checkpoint::open_listed(const std::string& path) {
+  if (const auto found = files_.find(path); found != files_.end()) return found->second;
+  if (!detail::system::exists(path))
+    detail::fail(errc::not_found, "the index '", index_, "' names '", path,
+                 "', which is missing: fetch that file, or remove the index if it is out of date");
+  safetensors_file file(path);
+  if (!file.starts_.empty()) check_total_size();
+  for (const auto& [name, info] : file.tensors()) {
+    if (!file_of_.contains(name)) unlisted_.emplace(name, path);
+  }
+  return files_.emplace(path, std::move(file)).first->second;
+}
+
+// Without save_distributed, all ranks write files of one name, and what is left may be the first rank's piece.
+EMBSHARD_INLINE void checkpoint::check_total_size() {
+  if (total_bytes_ == 0) return;
+  std::set<std::string> paths;
+  for (const auto& [name, path] : file_of_) paths.insert(path);
+  if (!std::all_of(paths.begin(), paths.end(), detail::system::exists)) return;
+  std::uint64_t bytes = 0;
+  for (const std::string& path : paths) {
+    const safetensors_file file(path, safetensors_file::header_only{});
+    for (const auto& [name, info] : file.tensors()) bytes += info.bytes;
+  }
+  if (bytes < total_bytes_)
+    detail::fail(errc::bad_file, "the index '", index_, "' counts ", total_bytes_,
+                 " bytes of tensors, but its files have ", bytes,
+                 ": if several ranks wrote them, save again with save_distributed=True");
+  total_bytes_ = 0;
+}
+
+EMBSHARD_INLINE void checkpoint::look_for_unlisted_pieces(const std::string& name) {
+  if (index_.empty() || name.find("{}") == std::string::npos) return;
+  for (const std::string& path : detail::files_ending_in(folder_, ".safetensors")) {
+    if (detail::is_safetensors(path)) open_listed(path);
   }
 }
 
-EMBSHARD_INLINE void checkpoint::add_folder() {
-  std::error_code failure;
-  for (std::filesystem::directory_iterator next(path_, failure), end; !failure && next != end;
-       next.increment(failure)) {
-    // macOS leaves a "._" twin beside each file that it copies.
-    if (next->path().extension() == ".safetensors" && !next->path().filename().string().starts_with('.'))
-      add_file(next->path());
-  }
-  if (failure) detail::system::fail_with(failure.value(), "list", path_);
-  if (files_.empty())
-    detail::fail(errc::not_found, "the folder '", path_,
-                 "' has no *.safetensors file; load a .bin or .pt in Python, and save it as one");
-}
-
-EMBSHARD_INLINE void checkpoint::refuse_name(const std::string& name, const std::string& like) const {
+EMBSHARD_INLINE std::string checkpoint::saved_name(const std::string& tensor) const {
+  if (ties_.contains(tensor)) return ties_.at(tensor);
+  if (file_of_.contains(tensor)) return tensor;
+  if (unlisted_.contains(tensor))
+    detail::fail(errc::bad_file, "the index '", index_, "' is out of date: it does not list the tensor '", tensor,
+                 "' of '", unlisted_.at(tensor), "'");
+  if (const std::optional<std::string> tied = detail::tied_word_embeddings(tensor, file_of_, folder_))
+    return saved_name(*tied);
   std::map<std::string, std::uint64_t> names;
-  for (const auto& [tensor, file] : file_of_) names[tensor] = 0;
-  detail::fail(errc::not_found, "'", path_, "' has no tensor '", name, "'; it has ", detail::names_like(like, names));
+  for (const auto& [name, file] : file_of_) names[name] = 0;
+  detail::fail(errc::not_found, "'", path_, "' has no tensor '", tensor, "'; it has ",
+               detail::names_like(tensor.substr(0, tensor.find("{}")), names));
 }
 
-EMBSHARD_INLINE std::vector<checkpoint::piece> checkpoint::pieces_of(const std::string& name) const {
-  const std::size_t mark = name.find("{}");
-  if (mark == std::string::npos || file_of_.contains(name)) return {{name, {}, {}}};
-  const std::string before = name.substr(0, mark), after = name.substr(mark + 2);
-  std::multimap<std::uint64_t, piece> numbered;
-  for (const auto& [tensor, file] : file_of_) {
-    if (tensor.size() <= before.size() + after.size() || !tensor.starts_with(before) || !tensor.ends_with(after))
-      continue;
-    const std::string digits = tensor.substr(mark, tensor.size() - mark - after.size());
-    std::uint64_t number = 0;
-    const auto [end, status] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-    if (status == std::errc{} && end == digits.data() + digits.size())
-      numbered.emplace(number, piece{tensor, digits, before.substr(0, before.rfind('.') + 1)});
-  }
-  if (numbered.empty()) refuse_name(name, before);
-  std::vector<piece> pieces;
-  for (const auto& [number, part] : numbered) {
-    if (number > pieces.size())
-      detail::fail(errc::not_found, "'", path_, "' has no piece ", pieces.size(), " of '", name, "', though it has '",
-                   part.tensor, "'");
-    if (number < pieces.size())
-      detail::fail(errc::bad_file, "'", path_, "' has piece ", number, " twice: '", pieces.back().tensor, "' and '",
-                   part.tensor, "'");
-    pieces.push_back(part);
-  }
-  return pieces;
-}
-
-EMBSHARD_INLINE matrix_source checkpoint::join(const std::string& name,
-                                               detail::function_ref<matrix_source(const piece&)> open) {
-  std::vector<piece> pieces = pieces_of(name);
-  std::uint64_t rows = 0;
-  for (piece& part : pieces)
-    part.first_row = std::exchange(rows, rows + file_of(part.tensor).two_dimensional(part.tensor).shape[0]);
-  std::vector<matrix_source> sources;
-  for (piece& part : pieces) {
-    part.index = sources.size();
-    part.pieces = pieces.size();
-    part.table_rows = rows;
-    sources.push_back(open(part));
-  }
-  return stacked(name, std::move(sources));
-}
-
-EMBSHARD_INLINE checkpoint::scale_tensor checkpoint::scale_of(const piece& part, std::string given) const {
-  if (const std::size_t mark = given.find("{}"); mark != std::string::npos)
-    return {given.replace(mark, 2, part.number), false};
-  if (!given.empty()) return {given, true};
-  for (const char* ending : {"_scale", "_scale_inv"}) {
-    if (file_of_.contains(part.tensor + ending)) return {part.tensor + ending, false};
-  }
-  if (!part.number.empty() && file_of_.contains(part.parent + "weight_scale"))
-    return {part.parent + "weight_scale", true};
-  detail::fail(errc::not_found, "'", path_, "' has no scale for the FP8 tensor '", part.tensor, "', such as '",
-               part.tensor, "_scale'");
-}
-
-EMBSHARD_INLINE std::optional<index_range> checkpoint::entries_for(const piece& part, std::uint64_t rows,
-                                                                   const scale_tensor& scale, std::uint64_t entries) {
-  if (entries == 1) return index_range{0, 1};
-  if (!scale.serves_all_pieces) return entries == rows ? std::optional(index_range{0, rows}) : std::nullopt;
-  if (entries == part.table_rows) return index_range{part.first_row, part.first_row + rows};
-  return entries == part.pieces ? std::optional(index_range{part.index, part.index + 1}) : std::nullopt;
+EMBSHARD_INLINE detail::stored_tensor checkpoint::whole(const std::string& tensor) {
+  const std::string saved = saved_name(tensor);
+  const auto ranks = ranks_of_.find(saved);
+  if (ranks == ranks_of_.end()) return file_of(saved).whole(saved);
+  std::vector<detail::stored_tensor> pieces;
+  pieces.reserve(ranks->second.size());
+  for (const std::string& path : ranks->second) pieces.push_back(files_.at(path).piece(saved));
+  return detail::joined_pieces(pieces, path_);
 }
 
 }  // namespace embshard

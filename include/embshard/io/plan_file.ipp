@@ -41,12 +41,12 @@ inline std::vector<std::int64_t> read_sample(const json_field& field, const std:
 }
 
 inline table_spec read_table(const json_field& field, const std::string& model_path) {
-  const std::vector<std::string> known = names_of(standard_precisions{});
+  const std::vector<std::string> known = names_of(checkpoint_precisions{});
   const std::vector<std::string_view> names(known.begin(), known.end());
   field.expect_keys({"name", "rows", "dim", "precision", "pooling_factor", "sample", "id_count", "buckets", "shardings",
                      "devices", "min_width", "may_cache"});
   table_spec table{field["name"].text(), field["rows"].count(), field["dim"].count(),
-                   formats_of(standard_precisions{})[field["precision"].one_of(names)]};
+                   formats_of(checkpoint_precisions{})[field["precision"].one_of(names)]};
   field.take("pooling_factor", table.pooling_factor, &json_field::number);
   field.take("id_count", table.id_count, &json_field::count);
   field.take("buckets", table.buckets, &json_field::count);

@@ -7,7 +7,7 @@
 #include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <span>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,9 +20,13 @@
 namespace embshard {
 namespace detail {
 
-class tensor_rows;
+struct stored_tensor;
 
 }  // namespace detail
+
+/// As the name of a scale, this says that a tensor has none. Its values are then taken as they are stored, whatever
+/// tensors lie beside it.
+inline constexpr const char* no_scale = "none";
 
 /// An entry in the header of a safetensors file.
 struct tensor_info {
@@ -33,7 +37,7 @@ struct tensor_info {
 };
 
 /// An open safetensors file. Any number of threads may use it, and its sources may outlive it.
-/// Errors name the file and the tensor.
+/// Errors name the file and the tensor. It refuses to read one rank's piece of a tensor: a `checkpoint` joins those.
 class safetensors_file {
  public:
   /// The largest header that the safetensors format allows.
@@ -47,62 +51,51 @@ class safetensors_file {
   /// The entries of the header's `__metadata__` that are text.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
-  /// Returns the header's entry for one tensor. Throws `errc::not_found`, listing the names that there are.
+  /// Returns the header's entry for one tensor, or for the one that the metadata ties this name to.
+  /// Throws `errc::not_found`, listing the names that there are.
   [[nodiscard]] const tensor_info& tensor(const std::string& name) const;
 
-  /// A two-dimensional F32, F16 or BF16 tensor, as a source that reads it piece by piece.
-  [[nodiscard]] matrix_source matrix(const std::string& name) const;
+  /// A table, as a source that reads it piece by piece. It is what `checkpoint::matrix` makes of this one file.
+  [[nodiscard]] matrix_source matrix(const std::string& name, const std::string& scale = {}) const;
 
   /// A tensor whose rows are already rows of `P`, each its codes and then its parameters, such as the U8
-  /// output of PyTorch's prepack.
+  /// output of PyTorch's prepack. Throws `errc::size_mismatch` if its dtype or its size says otherwise.
   template <precision P>
   [[nodiscard]] matrix_source matrix(const std::string& name, std::size_t dim) const {
-    const tensor_info& info = two_dimensional(name);
-    if (dim == 0 || dim > max_dim)
-      detail::fail(errc::unsupported, place_of(name), " has dim ", dim, ", not 1 to ", max_dim);
-    const std::size_t row_bytes = encoded_bytes<P>(1, dim);
-    if (detail::array_bytes(std::span(info.shape).first(1), row_bytes) != info.bytes) {
-      detail::fail(errc::size_mismatch, place_of(name), " is ", info.dtype, " ", detail::shape_text(info.shape),
-                   ", but ", P::name(), " rows of dim ", dim, " take ", row_bytes, " bytes");
-    }
-    detail::stored_rows stored{detail::row_size_of<P>(dim)};
-    add_rows(stored.runs, name, {0, info.shape[0]}, row_bytes);
-    return detail::stored_matrix(name, dim, format_of<P>(), std::move(stored));
+    return packed(name, format_of<P>(), dim);
   }
 
-  /// An F64, F32, F16 or BF16 tensor that is flat or one column, as FP32.
+  /// An F64, F32, F16 or BF16 tensor of one or two dimensions, row after row, as FP32.
   [[nodiscard]] std::vector<float> floats(const std::string& name) const;
 
   /// A whole tensor, as the bytes that the file holds.
   [[nodiscard]] std::vector<std::byte> read(const std::string& name) const;
 
-  /// An I32 or I64 tensor that is flat or one column.
+  /// A tensor of any type of integer and of one or two dimensions, row after row.
+  /// Throws `errc::bad_value` for a number from 2^63 on.
   [[nodiscard]] std::vector<std::int64_t> integers(const std::string& name) const;
 
  private:
   friend class checkpoint;
-  friend class detail::tensor_rows;
+  class contents;
 
-  [[nodiscard]] const tensor_info& flat(const std::string& name) const;
+  /// Without looking at the other files of its folder.
+  struct header_only {};
+  safetensors_file(const std::string& path, header_only /*tag*/);
 
-  template <class To, class From>
-  [[nodiscard]] std::vector<To> values_of(const std::string& name) const {
-    const std::vector<std::byte> bytes = read(name);
-    std::vector<To> values(bytes.size() / sizeof(From));
-    for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] = static_cast<To>(load_unaligned<From>(&bytes[i * sizeof(From)]));
-    return values;
-  }
+  [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name) || ties_.contains(name); }
 
-  /// Appends some of a tensor's rows of `row_bytes`.
-  void add_rows(std::vector<detail::row_run>& runs, const std::string& name, index_range rows,
-                std::size_t row_bytes) const;
+  [[nodiscard]] matrix_source packed(const std::string& name, const row_format& format, std::size_t dim) const;
 
-  [[nodiscard]] std::string names_like(const std::string& wanted) const;
+  /// As much of a tensor as this file has.
+  [[nodiscard]] detail::stored_tensor piece(const std::string& name) const;
 
-  [[nodiscard]] std::string place_of(const std::string& name) const;
+  /// Throws if the file has only a piece of it.
+  [[nodiscard]] detail::stored_tensor whole(const std::string& name) const;
 
-  [[nodiscard]] const tensor_info& two_dimensional(const std::string& name) const;
+  void read_starts(const std::string& text);
+
+  void find_other_pieces();
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
@@ -123,6 +116,10 @@ class safetensors_file {
   std::shared_ptr<const detail::system::file> file_;
   std::map<std::string, tensor_info> tensors_;
   std::map<std::string, std::string> metadata_;
+  std::map<std::string, std::string> ties_;  ///< The tensor that each name which was left out stands for.
+  /// Where each tensor starts within the whole one, if torch.distributed.checkpoint wrote the file.
+  std::map<std::string, std::vector<std::uint64_t>> starts_;
+  std::set<std::string> pieces_;  ///< The tensors that other files have more of.
 };
 
 }  // namespace embshard

@@ -13,12 +13,36 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/tensor_tables.hpp"
 #include "embshard/io/safetensors.hpp"
 
 namespace embshard {
 
-EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path)
+class safetensors_file::contents final : public detail::tensor_set {
+ public:
+  explicit contents(const safetensors_file& file) : file_(file) {}
+
+  [[nodiscard]] bool has(const std::string& name) const override { return file_.has(name); }
+  [[nodiscard]] detail::stored_tensor open(const std::string& name) const override { return file_.whole(name); }
+
+  [[nodiscard]] std::vector<std::string> names_from(const std::string& prefix) const override {
+    std::vector<std::string> names;
+    detail::add_keys_from(names, file_.tensors_, prefix);
+    detail::add_keys_from(names, file_.ties_, prefix);
+    return names;
+  }
+
+ private:
+  const safetensors_file& file_;
+};
+
+EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path) : safetensors_file(path, header_only{}) {
+  if (!starts_.empty()) find_other_pieces();
+}
+
+EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path, header_only /*tag*/)
     : file_(std::make_shared<detail::system::file>(detail::system::file::open(path))) {
   if (detail::kind_of(*file_) != detail::file_kind::safetensors) refuse("is not a safetensors file");
   std::uint64_t header_bytes = 0;
@@ -33,72 +57,90 @@ EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path)
 }
 
 EMBSHARD_INLINE const tensor_info& safetensors_file::tensor(const std::string& name) const {
-  if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
-  detail::fail(errc::not_found, "'", file_->path(), "' has no tensor '", name, "'; it has ", names_like(name));
+  if (has(name)) return tensors_.at(ties_.contains(name) ? ties_.at(name) : name);
+  std::map<std::string, std::uint64_t> sizes;
+  for (const auto& [other, info] : tensors_) sizes[other] = info.bytes;
+  detail::fail(errc::not_found, "'", file_->path(), "' has no tensor '", name, "'; it has ",
+               detail::names_like(name, sizes));
 }
 
-EMBSHARD_INLINE matrix_source safetensors_file::matrix(const std::string& name) const {
-  const tensor_info& info = two_dimensional(name);
-  if (info.dtype == "F32") return matrix<fp32>(name, info.shape[1]);
-  if (info.dtype == "F16") return matrix<fp16>(name, info.shape[1]);
-  if (info.dtype == "BF16") return matrix<bf16>(name, info.shape[1]);
-  detail::fail(errc::unsupported, place_of(name), " is ", info.dtype, ", not F32, F16 or BF16");
+EMBSHARD_INLINE matrix_source safetensors_file::matrix(const std::string& name, const std::string& scale) const {
+  return detail::tensor_table(contents(*this), name, scale, scale != no_scale).values();
+}
+
+EMBSHARD_INLINE matrix_source safetensors_file::packed(const std::string& name, const row_format& format,
+                                                       std::size_t dim) const {
+  return detail::tensor_table(contents(*this), name, {}, true).packed(format, dim);
 }
 
 EMBSHARD_INLINE std::vector<float> safetensors_file::floats(const std::string& name) const {
-  const std::string& type = flat(name).dtype;
-  if (type == "F32") return values_of<float, float>(name);
-  if (type == "F64") return values_of<float, double>(name);
-  if (type == "F16") return values_of<float, float16>(name);
-  if (type == "BF16") return values_of<float, bfloat16>(name);
-  detail::fail(errc::unsupported, place_of(name), " is ", type, ", not F32, F64, F16 or BF16");
+  return detail::floats_in(whole(name));
 }
 
 EMBSHARD_INLINE std::vector<std::byte> safetensors_file::read(const std::string& name) const {
-  const tensor_info& info = tensor(name);
-  std::vector<std::byte> bytes(info.bytes);
-  file_->read(info.offset, bytes);
+  const detail::stored_tensor found = whole(name);
+  std::vector<std::byte> bytes(found.bytes);
+  file_->read(found.parts[0].offset, bytes);
   return bytes;
 }
 
 EMBSHARD_INLINE std::vector<std::int64_t> safetensors_file::integers(const std::string& name) const {
-  const tensor_info& info = flat(name);
-  if (info.dtype != "I32" && info.dtype != "I64")
-    detail::fail(errc::unsupported, place_of(name), " is ", info.dtype, ", not I32 or I64");
-  return info.dtype == "I64" ? values_of<std::int64_t, std::int64_t>(name)
-                             : values_of<std::int64_t, std::int32_t>(name);
+  return detail::integers_in(whole(name));
 }
 
-EMBSHARD_INLINE const tensor_info& safetensors_file::flat(const std::string& name) const {
+EMBSHARD_INLINE detail::stored_tensor safetensors_file::piece(const std::string& name) const {
   const tensor_info& info = tensor(name);
-  if (info.shape.size() != 1 && (info.shape.size() != 2 || info.shape[1] != 1))
-    detail::fail(errc::size_mismatch, place_of(name), " has shape ", detail::shape_text(info.shape),
-                 ", but must be flat");
-  return info;
+  const std::string& saved = ties_.contains(name) ? ties_.at(name) : name;
+  const detail::tensor_part part{
+      file_, info.offset, info.bytes, info.shape,
+      starts_.contains(saved) ? starts_.at(saved) : std::vector<std::uint64_t>(info.shape.size())};
+  return {saved, file_->path(), info.dtype, info.shape, info.bytes, {part}};
 }
 
-EMBSHARD_INLINE void safetensors_file::add_rows(std::vector<detail::row_run>& runs, const std::string& name,
-                                                index_range rows, std::size_t row_bytes) const {
-  detail::add_run(runs, file_, tensor(name).offset + rows.begin * row_bytes, rows.size(), row_bytes);
+EMBSHARD_INLINE detail::stored_tensor safetensors_file::whole(const std::string& name) const {
+  detail::stored_tensor found = piece(name);
+  if (pieces_.contains(found.name))
+    detail::fail(errc::unsupported, found.place(), " is one rank's piece, from index ",
+                 detail::shape_text(found.parts[0].start),
+                 " on (DCP_SHARDING_INFO): open the folder that has every rank's file, and no index, as a checkpoint");
+  return found;
 }
 
-EMBSHARD_INLINE std::string safetensors_file::names_like(const std::string& wanted) const {
-  std::map<std::string, std::uint64_t> sizes;
-  for (const auto& [name, info] : tensors_) sizes[name] = info.bytes;
-  return detail::names_like(wanted, sizes);
-}
-
-EMBSHARD_INLINE std::string safetensors_file::place_of(const std::string& name) const {
-  return detail::concat("tensor '", name, "' of '", file_->path(), "'");
-}
-
-EMBSHARD_INLINE const tensor_info& safetensors_file::two_dimensional(const std::string& name) const {
-  const tensor_info& info = tensor(name);
-  if (info.shape.size() != 2) {
-    detail::fail(errc::size_mismatch, place_of(name), " has shape ", detail::shape_text(info.shape),
-                 ", not [rows, dim]");
+EMBSHARD_INLINE void safetensors_file::read_starts(const std::string& text) {
+  const nlohmann::json sharding = nlohmann::json::parse(text, nullptr, false);
+  if (!sharding.is_object()) refuse("is damaged: its DCP_SHARDING_INFO is not a JSON object");
+  for (const auto& [name, info] : tensors_) {
+    if (!sharding.contains(name)) continue;
+    const nlohmann::json& entry = sharding[name];
+    const auto is_index = [](const nlohmann::json& value) {
+      return value.is_number_unsigned() && value.get<std::uint64_t>() >> 63 == 0;
+    };
+    const auto offsets = entry.find("saved_offsets");
+    if (offsets == entry.end() || !offsets->is_array() || offsets->size() != info.shape.size() ||
+        !std::all_of(offsets->begin(), offsets->end(), is_index))
+      refuse("is damaged: its DCP_SHARDING_INFO has no saved_offsets for each dimension of tensor '", name, "'");
+    const std::vector<std::uint64_t>& start = starts_[name] = offsets->get<std::vector<std::uint64_t>>();
+    if (start != std::vector<std::uint64_t>(start.size())) pieces_.insert(name);
   }
-  return info;
+}
+
+// Nothing in the first rank's file tells its piece from a whole tensor. Only its name does, or the files beside it.
+EMBSHARD_INLINE void safetensors_file::find_other_pieces() {
+  const std::string& path = file_->path();
+  if (detail::file_name_of(path).starts_with("shard-")) {
+    for (const auto& [name, start] : starts_) pieces_.insert(name);
+    return;
+  }
+  for (const std::string& neighbour : detail::files_ending_in(detail::system::directory_of(path), ".safetensors")) {
+    if (!detail::is_safetensors(neighbour)) continue;
+    const safetensors_file other(neighbour, header_only{});
+    for (const std::string& name : other.pieces_) {
+      if (!starts_.contains(name) || other.tensor(name).bytes == 0 ||
+          starts_[name].size() != other.starts_.at(name).size())
+        continue;
+      if (!piece(name).parts[0].overlaps(other.piece(name).parts[0])) pieces_.insert(name);
+    }
+  }
 }
 
 EMBSHARD_INLINE std::uint64_t safetensors_file::element_bytes(std::string_view dtype) {
@@ -122,6 +164,11 @@ EMBSHARD_INLINE void safetensors_file::parse(const std::string& text, std::uint6
     }
   }
   check_tiling(data_offset, file_bytes);
+  // Of the names that share their memory, safetensors' save_model keeps one, and notes the others here.
+  for (const auto& [key, value] : metadata_) {
+    if (key != "format" && !tensors_.contains(key) && tensors_.contains(value)) ties_[key] = value;
+  }
+  if (metadata_.contains("DCP_SHARDING_INFO")) read_starts(metadata_["DCP_SHARDING_INFO"]);
 }
 
 EMBSHARD_INLINE void safetensors_file::check_tiling(std::uint64_t data_offset, std::uint64_t file_bytes) const {

@@ -34,7 +34,7 @@ EMBSHARD_INLINE table_file::table_file(const std::string& path)
       header_(detail::read_header(*file_)) {}
 
 EMBSHARD_INLINE matrix_source table_file::matrix() const {
-  return with_precision(standard_precisions{}, info().precision,
+  return with_precision(checkpoint_precisions{}, info().precision,
                         [&, this]<class P>(P /*precision*/) { return matrix<P>(); });
 }
 

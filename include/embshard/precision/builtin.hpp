@@ -28,6 +28,9 @@ using basic_precisions = precision_list<fp32, fp16, bf16, int8, int8_half, int4,
 using standard_precisions =
     basic_precisions::with<fp8_e4m3<float>, fp8_e4m3<bfloat16>, fp8_e4m3<float16>, fp8_e4m3<ue8m0>, fp8_fbgemm<>>;
 
+/// Every precision that a `checkpoint` can give a matrix: the standard ones, and FP8 with scales for blocks of columns.
+using checkpoint_precisions = standard_precisions::with<fp8_e4m3<float, 128>, fp8_e4m3<float, 32>>;
+
 namespace detail {
 
 template <class P, class List>

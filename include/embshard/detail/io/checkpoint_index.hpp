@@ -1,37 +1,104 @@
-// The index of a model that is saved in several files. Needs nlohmann/json.
+// The index of a model that is saved in several files, and the files of its folder. Needs nlohmann/json.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
 
 #include "embshard/detail/io/json_fields.hpp"
 
 namespace embshard::detail {
 
-/// The file of each tensor, by the `weight_map` of a `model.safetensors.index.json`.
-inline std::map<std::string, std::string> read_index(const std::string& path) {
-  const std::string name = concat("the index '", path, "'");
-  const nlohmann::json index = read_json(path);
-  if (!index.contains("weight_map") || !index["weight_map"].is_object())
-    fail(errc::bad_file, name, " has no weight_map");
+struct checkpoint_index {
+  std::map<std::string, std::string> files;  ///< The path for each tensor.
+  std::map<std::string, std::string> ties;   ///< The tensor that each name which was left out stands for.
+  std::uint64_t total_bytes = 0;             ///< Of the tensors, if it says.
+};
 
-  std::map<std::string, std::string> files;
-  for (const auto& [tensor, value] : index["weight_map"].items()) {
+/// Reads a `model.safetensors.index.json`.
+inline checkpoint_index read_index(const std::string& path) {
+  const std::string name = concat("the index '", path, "'");
+  const nlohmann::json json = read_json(path);
+  if (!json.contains("weight_map") || !json["weight_map"].is_object()) fail(errc::bad_file, name, " has no weight_map");
+
+  checkpoint_index index;
+  for (const auto& [tensor, value] : json["weight_map"].items()) {
     const std::string relative = value.is_string() ? value.get<std::string>() : "";
     if (relative.empty() || relative[0] == '/' || concat("/", relative, "/").find("/../") != std::string::npos ||
         relative.find('\0') != std::string::npos) {
       fail(errc::bad_file, name, " does not name a file within its own folder for tensor '", tensor, "'");
     }
-    files[tensor] = system::directory_of(path) + relative;
+    index.files[tensor] = system::directory_of(path) + std::filesystem::path(relative).lexically_normal().string();
   }
-  return files;
+  if (!json.contains("metadata") || !json["metadata"].is_object()) return index;
+  for (const auto& [key, value] : json["metadata"].items()) {
+    if (key == "total_size" && value.is_number_unsigned()) index.total_bytes = value.get<std::uint64_t>();
+    if (key != "format" && value.is_string() && !index.files.contains(key) &&
+        index.files.contains(value.get<std::string>()))
+      index.ties[key] = value.get<std::string>();
+  }
+  return index;
+}
+
+/// `ending` is in lower case, and `path` in any.
+inline bool has_ending(std::string_view path, std::string_view ending) {
+  const auto is_same = [](char wanted, char letter) {
+    return wanted == (letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+  };
+  return path.size() >= ending.size() && std::equal(ending.rbegin(), ending.rend(), path.rbegin(), is_same);
+}
+
+inline std::string file_name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+/// The paths with that ending, in order. `folder` ends in a slash.
+inline std::vector<std::string> files_ending_in(const std::string& folder, std::string_view ending) {
+  std::vector<std::string> paths;
+  for (const std::string& name : system::names_in(folder)) {
+    // macOS leaves a "._" twin beside each file that it copies.
+    if (!name.starts_with('.') && has_ending("/" + name, ending)) paths.push_back(folder + name);
+  }
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+/// It is not if it has yet to be fetched, and is a Git LFS pointer or a broken link.
+inline bool is_safetensors(const std::string& path) {
+  return system::exists(path) && starts_as_safetensors(start_of(system::file::open(path)));
+}
+
+/// Whether an index describes the model among `files`, which are those of its folder. If not, `model.safetensors` is
+/// the model: transformers leaves the index behind when it replaces shards by that. Throws if either could be.
+inline bool is_current(const std::string& index, const std::vector<std::string>& files) {
+  std::set<std::string> listed;
+  for (const auto& [tensor, path] : read_index(index).files) listed.insert(path);
+  for (const std::string& path : files) {
+    if (listed.contains(path)) continue;
+    const std::string name = file_name_of(path);
+    const bool is_single = name == "model.safetensors",
+               is_shard =
+                   (name.starts_with("model-") || name.starts_with("shard-")) && name.find("-of-") != std::string::npos;
+    if (is_single && std::none_of(listed.begin(), listed.end(), system::exists)) return false;
+    // An index is written last, so a shard that is older is only left over from an earlier save.
+    if (is_single ||
+        (is_shard && system::file::open(path).stamp().modified_ns > system::file::open(index).stamp().modified_ns))
+      fail(errc::bad_file, "the index '", index, "' does not name '", path,
+           "', so one of them is out of date: remove that one, or open the other by its name");
+  }
+  return true;
+}
+
+inline bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
 }
 
 /// Whether a path is a folder or JSON, and so can only be meant as a checkpoint of several files.
-inline bool is_folder_or_index(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored) || path.ends_with(".json");
-}
+inline bool is_folder_or_index(const std::string& path) { return is_folder(path) || has_ending(path, ".json"); }
 
 }  // namespace embshard::detail

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "embshard/core/bits.hpp"
 #include "embshard/detail/os/system.hpp"
 
 namespace embshard::detail {
@@ -18,16 +19,23 @@ inline void refuse_lfs_pointer(std::string_view start, const std::string& path) 
     fail(errc::bad_file, "'", path, "' is a Git LFS pointer, not the data: run `git lfs pull` in its repository");
 }
 
-/// Throws for anything else, and for the usual mistakes says what to do.
-inline file_kind kind_of(const system::file& file) {
+inline std::string start_of(const system::file& file) {
   std::string start(std::min<std::uint64_t>(file.size(), 32), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
+  return start;
+}
+
+/// The length of the header may look like any signature, but its upper half is zero.
+inline bool starts_as_safetensors(const std::string& start) {
+  return start.size() > 8 && start.compare(4, 4, std::string(4, '\0')) == 0 && start.find_first_of("{ \t\r\n", 8) == 8;
+}
+
+/// Throws for anything else, and for the usual mistakes says what to do.
+inline file_kind kind_of(const system::file& file) {
+  const std::string start = start_of(file);
   if (start.starts_with("\x93NUMPY")) return file_kind::npy;
   if (start.starts_with("EMBSHARD")) return file_kind::table;
-  // The length of a safetensors header may look like any signature, but its upper half is zero.
-  if (start.size() > 8 && start.compare(4, 4, std::string(4, '\0')) == 0 && start.find_first_of("{ \t\r\n", 8) == 8) {
-    return file_kind::safetensors;
-  }
+  if (starts_as_safetensors(start)) return file_kind::safetensors;
 
   const std::string name = concat("'", file.path(), "'");
   refuse_lfs_pointer(start, file.path());
@@ -48,6 +56,11 @@ inline std::uint64_t array_bytes(std::span<const std::uint64_t> shape, std::uint
     if (__builtin_mul_overflow(bytes, extent, &bytes)) return ~std::uint64_t{0};
   }
   return bytes;
+}
+
+inline bool overflows_fp32(double wide) {
+  const bool is_wide_finite = (bit_cast<std::uint64_t>(wide) >> 52 & 0x7ffU) != 0x7ffU;
+  return is_wide_finite && !is_finite(static_cast<float>(wide));
 }
 
 inline std::string shape_text(std::span<const std::uint64_t> shape) {

@@ -14,11 +14,12 @@
 #include <vector>
 
 #include "embshard/detail/io/file_kind.hpp"
+#include "embshard/detail/io/signed_bytes.hpp"
 #include "embshard/detail/load/stored_matrix.hpp"
 
 namespace embshard::detail {
 
-/// A two-dimensional array of floats in an npy file.
+/// An array of floats or signed bytes in an npy file. The axes after the first make up a row.
 class npy_array {
  public:
   static constexpr std::size_t max_header_bytes = 65535;
@@ -36,38 +37,61 @@ class npy_array {
   }
 
   [[nodiscard]] std::uint64_t rows() const { return shape_[0]; }
-  [[nodiscard]] std::size_t dim() const { return shape_[1]; }
+  [[nodiscard]] std::size_t dim() const { return array_bytes(std::span(shape_).subspan(1), 1); }
+  [[nodiscard]] const std::vector<std::uint64_t>& shape() const { return shape_; }
   [[nodiscard]] std::size_t element_bytes() const { return element_bytes_; }
-  [[nodiscard]] bool is_half() const { return element_bytes_ == 2; }
+  [[nodiscard]] std::string type_name() const {
+    return concat(element_bytes_ == 1 ? "int" : "float", 8 * element_bytes_);
+  }
+
+  [[nodiscard]] row_format format() const {
+    return element_bytes_ == 1 ? format_of<int8>() : element_bytes_ == 2 ? format_of<fp16>() : format_of<fp32>();
+  }
 
   /// Where its rows lie, if they are little-endian FP16 or FP32 as they are.
   [[nodiscard]] std::optional<stored_rows> rows_in_place() const {
-    if ((is_column_major_ && rows() > 1 && dim() > 1) || is_big_endian_ || element_bytes_ == 8) return std::nullopt;
-    stored_rows stored{{dim() * element_bytes_, 0}};
-    add_run(stored.runs, file_, data_offset_, rows(), stored.size.codes);
-    return stored;
+    const auto long_axes = std::count_if(shape_.begin(), shape_.end(), [](std::uint64_t extent) { return extent > 1; });
+    if ((is_column_major_ && long_axes > 1) || is_big_endian_ || element_bytes_ == 8 || element_bytes_ == 1)
+      return std::nullopt;
+    return stored_rows{{dim() * element_bytes_, 0}, data()};
   }
 
-  /// Fills `out` with little-endian rows of FP16, or else of FP32.
+  /// All the array's bytes, whatever their order.
+  [[nodiscard]] std::vector<row_run> data() const {
+    std::vector<row_run> runs;
+    add_run(runs, file_, data_offset_, rows(), dim() * element_bytes_);
+    return runs;
+  }
+
+  /// All that `read` goes by.
+  [[nodiscard]] std::string method() const {
+    return concat("npy ", type_name(), shape_text(shape_), is_big_endian_ ? ">" : "<", is_column_major_ ? "F" : "C");
+  }
+
+  /// Fills `out` with rows of `format()`.
   void read(std::uint64_t first, std::span<std::byte> out) const {
-    const std::size_t out_bytes = is_half() ? 2 : 4;
-    const std::size_t count = out.size() / out_bytes / dim();
-    std::vector<std::byte> stored(count * dim() * element_bytes_);
+    const std::size_t columns = dim(), value_bytes = std::min<std::size_t>(element_bytes_, 4),
+                      row_bytes = format().size(columns).total(), count = out.size() / row_bytes;
+    std::vector<std::byte> stored(count * columns * element_bytes_);
     if (is_column_major_) {
-      for (std::size_t column = 0; column < dim(); ++column) {
-        file_->read(data_offset_ + (column * rows() + first) * element_bytes_,
+      for (std::size_t column = 0; column < columns; ++column) {
+        // In Fortran's order, the layers count faster than the columns within one.
+        const std::size_t place = column % shape_.back() * (columns / shape_.back()) + column / shape_.back();
+        file_->read(data_offset_ + (place * rows() + first) * element_bytes_,
                     std::span(stored).subspan(column * count * element_bytes_, count * element_bytes_));
       }
     } else {
-      file_->read(data_offset_ + first * dim() * element_bytes_, stored);
+      file_->read(data_offset_ + first * columns * element_bytes_, stored);
     }
     for (std::size_t row = 0; row < count; ++row) {
-      for (std::size_t column = 0; column < dim(); ++column) {
-        std::byte* value = &stored[(is_column_major_ ? column * count + row : row * dim() + column) * element_bytes_];
+      const std::span<std::byte> codes = out.subspan(row * row_bytes, columns * value_bytes);
+      for (std::size_t column = 0; column < columns; ++column) {
+        std::byte* value = &stored[(is_column_major_ ? column * count + row : row * columns + column) * element_bytes_];
         if (is_big_endian_) std::reverse(value, value + element_bytes_);
         if (element_bytes_ == 8) store_unaligned(value, narrowed(load_unaligned<double>(value), first + row));
-        std::memcpy(&out[(row * dim() + column) * out_bytes], value, out_bytes);
+        std::memcpy(&codes[column * value_bytes], value, value_bytes);
       }
+      if (element_bytes_ == 1) store_signed_bytes(codes, 1, codes.data());
     }
   }
 
@@ -78,10 +102,8 @@ class npy_array {
   }
 
   [[nodiscard]] float narrowed(double wide, std::uint64_t row) const {
-    const auto value = static_cast<float>(wide);
-    const bool was_finite = (bit_cast<std::uint64_t>(wide) >> 52 & 0x7ffU) != 0x7ffU;
-    if (was_finite && !is_finite(value)) refuse(errc::bad_value, "has a value in row ", row, " that overflows FP32");
-    return value;
+    if (overflows_fp32(wide)) refuse(errc::bad_value, "has a value in row ", row, " that overflows FP32");
+    return static_cast<float>(wide);
   }
 
   std::string read_header() {
@@ -115,8 +137,9 @@ class npy_array {
       if (type.starts_with(concat("'<f", bytes, "'")) || type.starts_with(concat("'>f", bytes, "'")))
         element_bytes_ = bytes;
     }
+    if (type.starts_with("'|i1'") || type.starts_with("'<i1'")) element_bytes_ = 1;
     if (element_bytes_ == 0)
-      refuse(errc::unsupported, "holds ", type.substr(0, 20), ", not float16, float32 or float64");
+      refuse(errc::unsupported, "holds ", type.substr(0, 20), ", not float16, float32 or float64, nor int8");
     is_big_endian_ = type[1] == '>';
   }
 
@@ -134,7 +157,8 @@ class npy_array {
       skip('L');  // Python 2 marked long integers.
       skip(',');
     }
-    if (shape_.size() != 2) refuse(errc::size_mismatch, "has shape ", shape_text(shape_), ", not [rows, dim]");
+    if (shape_.size() != 2 && shape_.size() != 3)
+      refuse(errc::size_mismatch, "has shape ", shape_text(shape_), ", not [rows, dim] or [rows, layers, width]");
     if (dim() == 0 || dim() > max_dim) refuse(errc::unsupported, "has dim ", dim(), ", not 1 to ", max_dim);
   }
 

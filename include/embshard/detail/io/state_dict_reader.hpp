@@ -75,7 +75,7 @@ class state_dict_reader {
     return keys.size() > most ? concat(text, " and ", keys.size() - most, " more") : text;
   }
 
-  [[nodiscard]] const tensor_info& info_of(const std::string& key) { return files_.file_of(key).tensor(key); }
+  [[nodiscard]] tensor_info info_of(const std::string& key) { return files_.info(key); }
 
   std::vector<table_config> configured(const nlohmann::json& json, const std::string& place) {
     const json_field top(json, place);
@@ -137,7 +137,7 @@ class state_dict_reader {
     }
     std::vector<std::string> matrices;
     for (const auto& [key, file] : files_.tensors()) {
-      const tensor_info& info = info_of(key);
+      const tensor_info info = info_of(key);
       if (accounted_.contains(key) || info.bytes == 0) continue;
       refuse_if_companion(key);
       if (info.shape.size() >= 2) matrices.push_back(key);
@@ -164,19 +164,29 @@ class state_dict_reader {
 
   /// A companion's name continues that of a table's tensor, or of its module.
   void refuse_if_companion(const std::string& key) const {
+    const auto refuse = [&, this](const std::string& table) {
+      fail(errc::unsupported, "table '", table, "': '", key, "' of '", path_,
+           "' seems to remap, scale or weigh its rows, and embshard does not apply it", ignoring_hint);
+    };
+    if (const auto table = unapplied_.find(key); table != unapplied_.end()) refuse(table->second);
     const std::string path = "." + key;
     for (std::size_t end = 0; end != std::string::npos; end = path.find_first_of("._", end + 1)) {
       const auto table = companion_prefixes_.find(path.substr(0, end + 1));
       const std::string_view rest = std::string_view(path).substr(end + 1);
-      if (table != companion_prefixes_.end() && changes_rows(rest.substr(0, rest.find('.'))))
-        fail(errc::unsupported, "table '", table->second, "': '", key, "' of '", path_,
-             "' seems to remap, scale or weigh its rows, and embshard does not apply it", ignoring_hint);
+      if (table != companion_prefixes_.end() && changes_rows(rest.substr(0, rest.find('.')))) refuse(table->second);
     }
   }
 
   /// Notes that `tensor` holds rows of `table`.
   void account_for(const std::string& table, const std::string& tensor) {
     accounted_.insert(tensor);
+    for (const std::string& companion : files_.companions(tensor)) {
+      if (is_code_dtype(info_of(tensor).dtype)) {
+        accounted_.insert(companion);
+      } else {
+        unapplied_.emplace(companion, table);
+      }
+    }
     if (info_of(tensor).dtype == "U8") accounted_.insert({tensor + "_qscale", tensor + "_qbias"});
     const std::string path = "." + tensor;
     companion_prefixes_.emplace(path + "_", table);
@@ -226,7 +236,7 @@ class state_dict_reader {
     constexpr std::string_view types[] = {"FP32", "FP16", "BF16", "INT8", "INT4", "INT2"},
                                precisions[] = {"fp32", "fp16", "bf16", "int8_half", "int4", "int2"},
                                positions[] = {"FRONT", "BACK"};
-    const tensor_info& info = info_of(tensor);
+    const tensor_info info = info_of(tensor);
     const bool is_packed = info.dtype == "U8";
     packed_layout layout = is_packed ? packed_ : packed_layout();
     if (exports_.contains(files_.tensors().at(tensor))) layout.position = scale_bias_position::front;
@@ -285,7 +295,7 @@ class state_dict_reader {
 
   std::vector<float> floats(const std::string& tensor) {
     accounted_.insert(tensor);
-    return files_.file_of(tensor).floats(tensor);
+    return files_.floats(tensor);
   }
 
   void read_weights(const json_field& entry, const std::string& tensor, table_config& table) {
@@ -323,7 +333,7 @@ class state_dict_reader {
       fail(errc::invalid_argument, "it is virtual, so it needs its num_embeddings in a configuration");
     const auto append = [&, this](std::vector<std::int64_t>& all, const std::string& tensor) {
       accounted_.insert(tensor);
-      const std::vector<std::int64_t> more = files_.file_of(tensor).integers(tensor);
+      const std::vector<std::int64_t> more = files_.integers(tensor);
       all.insert(all.end(), more.begin(), more.end());
     };
     std::vector<std::int64_t> ids, counts;
@@ -354,6 +364,7 @@ class state_dict_reader {
   std::map<std::string, std::string> exports_;             ///< The configuration that the export script left, by file.
   std::set<std::string> accounted_;                        ///< The tensors that were used, or are to be ignored.
   std::map<std::string, std::string> companion_prefixes_;  ///< Each with a leading dot, and its table.
+  std::map<std::string, std::string> unapplied_;  ///< The table of each companion that the checkpoint has found.
 };
 
 }  // namespace embshard::detail

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "embshard/detail/io/sampled_scales.hpp"
+#include "embshard/detail/io/tensor_companions.hpp"
 #include "embshard/detail/load/file_read.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/packed_layout.hpp"
@@ -37,7 +38,7 @@ class tensor_rows {
   [[nodiscard]] matrix_source joined(const std::string& name, const std::vector<tensor_piece>& pieces) const {
     std::map<std::uint64_t, std::multimap<std::uint64_t, std::string>> by_place;
     for (const tensor_piece& piece : pieces) {
-      const std::vector<std::uint64_t>& shape = info_of(piece.tensor).shape;
+      const std::vector<std::uint64_t> shape = info_of(piece.tensor).shape;
       if (shape.empty() || shape[0] != 0) by_place[piece.first_column].emplace(piece.first_row, piece.tensor);
     }
     if (by_place.empty()) by_place[0].emplace(0, pieces[0].tensor);
@@ -66,22 +67,22 @@ class tensor_rows {
       R"(set "scale_bias_position" in a configuration, or --scale-bias-position: to BACK for the rows of PyTorch's )"
       "prepack, and to FRONT for those of TorchRec and FBGEMM's table-batched embeddings";
 
-  [[nodiscard]] const tensor_info& info_of(const std::string& tensor) const {
-    return files_.file_of(tensor).tensor(tensor);
-  }
+  [[nodiscard]] tensor_info info_of(const std::string& tensor) const { return files_.info(tensor); }
 
   [[nodiscard]] std::string described(const std::string& tensor) const {
-    const tensor_info& info = info_of(tensor);
-    return concat(files_.file_of(tensor).place_of(tensor), " is ", info.dtype, " ", shape_text(info.shape));
+    const tensor_info info = info_of(tensor);
+    return concat("tensor '", tensor, "' of '", files_.tensors().at(files_.saved_name(tensor)), "' is ", info.dtype,
+                  " ", shape_text(info.shape));
   }
 
   /// `bytes` of each row of a tensor, from `offset` on.
   [[nodiscard]] std::vector<row_run> column_of(const std::string& tensor, std::size_t offset, std::size_t bytes) const {
-    const tensor_info& info = info_of(tensor);
+    const matrix_source elements = files_.elements(tensor);
+    if (elements.stored == nullptr)
+      fail(errc::unsupported, described(tensor), " and its ranks saved pieces of its columns, which cannot be joined");
     std::vector<row_run> runs;
-    if (info.bytes != 0)
-      add_run(runs, files_.file_of(tensor).file_, info.offset + offset, info.shape[0], bytes,
-              info.bytes / info.shape[0]);
+    for (const row_run& run : elements.stored->runs)
+      add_run(runs, run.file, run.offset + offset, run.rows.size(), bytes, run.block_bytes);
     return runs;
   }
 
@@ -101,7 +102,8 @@ class tensor_rows {
   }
 
   [[nodiscard]] matrix_source typed(const std::string& tensor, std::size_t columns) const {
-    matrix_source whole = files_.matrix(tensor);
+    // The reader of a state dict refuses the companions of a float tensor itself, unless it is told to ignore them.
+    matrix_source whole = files_.matrix(tensor, is_code_dtype(info_of(tensor).dtype) ? "" : no_scale);
     if (columns != 0 ? skipped_columns_ + columns != whole.dim : skipped_columns_ >= whole.dim)
       fail(errc::size_mismatch, described(tensor), ", but its rows should have ", skipped_columns_ + columns,
            " columns");
@@ -180,7 +182,7 @@ class tensor_rows {
     const row_size size = format.size(columns);
     const std::size_t half = size.params / 2;
     const auto half_of = [&, this](const std::string& name) {
-      const tensor_info& info = info_of(name);
+      const tensor_info info = info_of(name);
       const char* type = half == 2 ? "F16" : "F32";
       if ((info.dtype != type && info.dtype != "U8") || info.shape.empty() || info.shape[0] != rows ||
           info.bytes != half * rows)

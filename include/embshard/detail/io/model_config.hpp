@@ -1,0 +1,98 @@
+// What the config.json beside a checkpoint of transformers says about its tensors. Needs nlohmann/json.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "embshard/detail/io/json_fields.hpp"
+
+namespace embshard::detail {
+
+/// The settings that apply to the text model, or null if `folder`, which ends in a slash, has no file.
+inline nlohmann::json read_model_config(const std::string& folder) {
+  const std::string path = folder + "config.json";
+  if (!system::exists(path)) return {};
+  const system::file file = system::file::open(path);
+  std::string text(std::min(file.size(), max_json_bytes), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  // Python writes these numbers, which JSON lacks.
+  for (const std::string_view word : {"Infinity", "NaN"}) {
+    for (std::size_t at = text.find(word); at != std::string::npos; at = text.find(word, at))
+      text.replace(at, word.size(), word.size(), '9');
+  }
+  nlohmann::json config = parse_json(text, path);
+  if (!config.contains("text_config") || !config["text_config"].is_object()) return config;
+  nlohmann::json merged = config["text_config"];
+  merged.update(config);
+  return merged;
+}
+
+/// The rows and columns that share a scale, or 0 where that is not known.
+struct block_shape {
+  std::uint64_t rows = 0, columns = 0;
+};
+
+/// The blocks that the quantizers of transformers and of compressed-tensors say that they used.
+inline std::vector<block_shape> configured_blocks(const std::string& folder) {
+  std::vector<block_shape> blocks;
+  const auto add = [&](const nlohmann::json& settings, const char* key) {
+    const nlohmann::json size = settings.contains(key) ? settings[key] : nlohmann::json();
+    if (size.is_number_unsigned()) blocks.push_back({1, size.get<std::uint64_t>()});
+    if (size.is_array() && size.size() == 2 && size[0].is_number_unsigned() && size[1].is_number_unsigned())
+      blocks.push_back({size[0].get<std::uint64_t>(), size[1].get<std::uint64_t>()});
+  };
+  const nlohmann::json config = read_model_config(folder);
+  if (!config.contains("quantization_config")) return blocks;
+  const nlohmann::json& settings = config["quantization_config"];
+  add(settings, "weight_block_size");
+  add(settings, "group_size");
+  if (!settings.contains("config_groups")) return blocks;
+  for (const nlohmann::json& group : settings["config_groups"]) {
+    if (!group.contains("weights")) continue;
+    add(group["weights"], "block_structure");
+    add(group["weights"], "group_size");
+  }
+  return blocks;
+}
+
+/// A model with `tie_word_embeddings` saves one tensor for its tokens and its head. Returns that one, if `name` is
+/// another name of it.
+inline std::optional<std::string> tied_word_embeddings(const std::string& name,
+                                                       const std::map<std::string, std::string>& tensors,
+                                                       const std::string& folder) {
+  constexpr std::string_view head = "lm_head.weight";
+  const auto is_tokens = [](const std::string& tensor) {
+    constexpr std::string_view endings[] = {".embed_tokens.weight",   ".wte.weight",    ".word_embeddings.weight",
+                                            ".tok_embeddings.weight", ".shared.weight", ".backbone.embeddings.weight"};
+    return std::any_of(std::begin(endings), std::end(endings),
+                       [path = "." + tensor](std::string_view ending) { return path.ends_with(ending); });
+  };
+  if (!name.ends_with(head) && !is_tokens(name)) return std::nullopt;
+  std::vector<std::string> tokens, heads;
+  for (const auto& [tensor, file] : tensors) {
+    if (is_tokens(tensor)) tokens.push_back(tensor);
+    if (tensor.ends_with(head)) heads.push_back(tensor);
+  }
+  const std::vector<std::string>& saved = tokens.empty() ? heads : tokens;
+  if (saved.size() != 1) return std::nullopt;
+  const auto has_prefix_of = [](const std::string& tensor, const std::string& other, std::string_view ending) {
+    return other.ends_with(ending) && tensor.starts_with(other.substr(0, other.size() - ending.size()));
+  };
+  const bool is_pair = name.ends_with(head)
+                           ? heads.empty() && has_prefix_of(saved[0], name, head)
+                           : has_prefix_of(name, saved[0], head) || (name.ends_with("coder.embed_tokens.weight") &&
+                                                                     has_prefix_of(name, saved[0], "shared.weight"));
+  if (!is_pair) return std::nullopt;
+  const nlohmann::json config = read_model_config(folder);
+  return config.contains("tie_word_embeddings") && config["tie_word_embeddings"] == true ? std::optional(saved[0])
+                                                                                         : std::nullopt;
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,169 @@
+// The tensors beside a table that change what its rows mean, by the names that their writers give them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/io/stored_tensor.hpp"
+
+namespace embshard::detail {
+
+/// Whether a tensor's elements are codes, which a scale usually turns into values.
+inline bool is_code_dtype(std::string_view dtype) { return dtype == "I8" || dtype == "F8_E4M3" || dtype == "F8_E5M2"; }
+
+inline bool has_codes(const stored_tensor& tensor) { return is_code_dtype(tensor.dtype); }
+
+/// `a.b.` for `a.b.weight`.
+inline std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
+
+struct companions {
+  std::vector<std::string> scales, zero_points;
+  std::string weights, mapping;     ///< Of a model2vec table, or empty.
+  std::vector<std::string> others;  ///< Those that embshard cannot apply.
+
+  [[nodiscard]] std::vector<std::string> all() const {
+    std::vector<std::string> names = scales;
+    names.insert(names.end(), zero_points.begin(), zero_points.end());
+    names.insert(names.end(), others.begin(), others.end());
+    for (const std::string& name : {weights, mapping}) {
+      if (!name.empty()) names.push_back(name);
+    }
+    return names;
+  }
+};
+
+class companion_search {
+ public:
+  /// `outer` is the module of all the pieces, if the table is a numbered piece.
+  companion_search(const tensor_set& tensors, const stored_tensor& table, std::optional<std::string> outer)
+      : tensors_(tensors), table_(table), outer_(std::move(outer)) {}
+
+  /// Looks under `name` and, for a tied tensor that has none there, under the name that it was saved by.
+  companions find(const std::string& name) && {
+    look_around(name);
+    if (name != table_.name && found_.all().empty()) look_around(table_.name);
+    return std::move(found_);
+  }
+
+ private:
+  enum class role : std::uint8_t { scale, zero_point, weights, mapping, other, other_of_codes };
+
+  static constexpr std::pair<std::string_view, role> words[] = {
+      {"scale", role::scale},
+      {"scales", role::scale},
+      {"scale_inv", role::scale},
+      {"SCB", role::scale},
+      {"zero_point", role::zero_point},
+      {"zero_points", role::zero_point},
+      {"weights", role::weights},
+      {"row_weights", role::weights},
+      {"token_weights", role::weights},
+      {"mapping", role::mapping},
+      {"token_mapping", role::mapping},
+      {"remap", role::mapping},
+      {"remapping", role::mapping},
+      {"index_remapping", role::mapping},
+      {"compressed_indices_mapping", role::mapping},
+      {"absmax", role::other},
+      {"quant_map", role::other},
+      {"zeros", role::other_of_codes},
+      {"qzeros", role::other_of_codes},
+      {"zp", role::other_of_codes},
+      {"offset", role::other_of_codes},
+      {"biases", role::other_of_codes},
+      {"min", role::other_of_codes},
+      {"mins", role::other_of_codes},
+      {"ranges", role::other_of_codes},
+      {"qscale", role::other_of_codes},
+      {"qbias", role::other_of_codes},
+      {"scale_2", role::other_of_codes},
+      {"global_scale", role::other_of_codes},
+      {"g_idx", role::other_of_codes},
+      {"codebook", role::other_of_codes},
+      {"codebooks", role::other_of_codes},
+  };
+
+  /// What LoRA, pruning and weight normalization call the table, and the start of what they add to it.
+  static constexpr std::pair<std::string_view, std::string_view> wrappers[] = {{"base_layer.weight", "lora_"},
+                                                                               {"weight_orig", "weight_mask"},
+                                                                               {"weight_v", "weight_g"},
+                                                                               {"original1", "original0"}};
+
+  void look_around(const std::string& name) {
+    const std::string module = module_of(name);
+    if (name == module + "embeddings" || name == "embedding.weight")
+      find_model2vec(name == "embedding.weight" ? "" : module);
+    for (const char* separator : {"_", "."}) {
+      look_under(name + separator, true);
+      if (has_codes(table_) && tensors_.has(name + separator + "bias")) add(found_.others, name + separator + "bias");
+    }
+    // What a module holds belongs to its weight, if it has one.
+    const bool is_weight = name == module + "weight", lacks_scale = has_codes(table_) && found_.scales.empty();
+    if (is_weight || !tensors_.has(module + "weight")) {
+      look_under(module, is_weight || lacks_scale);
+      if (lacks_scale) look_under(module + "weight_", true);
+    }
+    if (is_weight && !module.empty()) look_under(module.substr(0, module.size() - 1) + "_", lacks_scale);
+    if (outer_ && found_.scales.empty()) {
+      look_under(*outer_ + "weight_", true);
+      look_under(*outer_, lacks_scale);
+    }
+    for (const auto& [ending, added] : wrappers) {
+      if (!name.ends_with(ending)) continue;
+      for (const std::string& other : tensors_.names_from(concat(name.substr(0, name.size() - ending.size()), added)))
+        add(found_.others, other);
+    }
+  }
+
+  void find_model2vec(const std::string& module) {
+    if (tensors_.has(module + "weights") && tensors_.open(module + "weights").is_flat())
+      found_.weights = module + "weights";
+    if (tensors_.has(module + "mapping")) found_.mapping = module + "mapping";
+  }
+
+  /// Unless `is_its_own`, the names may be about something else, and only a tensor with an entry for each row counts.
+  void look_under(const std::string& prefix, bool is_its_own) {
+    for (const auto& [word, kind] : words) {
+      const std::string name = prefix + std::string(word);
+      if (!tensors_.has(name) || (kind == role::other_of_codes && !has_codes(table_))) continue;
+      const stored_tensor other = tensors_.open(name);
+      if (other.name == table_.name) continue;
+      const bool is_for_each_row = other.is_flat() && other.rows() == table_.rows();
+      const bool counts = kind == role::mapping   ? other.is_flat() && other.has_integers()
+                          : kind == role::weights ? is_for_each_row
+                                                  : is_its_own || (is_for_each_row && found_.scales.empty());
+      if (counts)
+        add(kind == role::scale ? found_.scales : kind == role::zero_point ? found_.zero_points : found_.others, name);
+    }
+  }
+
+  void add(std::vector<std::string>& names, const std::string& name) const {
+    const std::vector<std::string> known = found_.all();
+    if (std::find(known.begin(), known.end(), name) == known.end()) names.push_back(name);
+  }
+
+  const tensor_set& tensors_;
+  const stored_tensor& table_;
+  std::optional<std::string> outer_;
+  companions found_;
+};
+
+/// A tensor near `name` that is called a scale, though not in a usual way, and is no other tensor's.
+inline std::optional<std::string> stray_scale(const tensor_set& tensors, const std::string& name) {
+  for (const std::string& other : tensors.names_from(module_of(name))) {
+    const std::size_t word = other.rfind("scale");
+    if (word == std::string::npos || word < module_of(other).size() || other == name) continue;
+    const std::string owner = other.substr(0, std::max<std::size_t>(word, 1) - 1);
+    const bool is_of_activations = owner.ends_with("input") || owner.ends_with("output");
+    if (!is_of_activations && (owner == name || !tensors.has(owner))) return other;
+  }
+  return std::nullopt;
+}
+
+}  // namespace embshard::detail

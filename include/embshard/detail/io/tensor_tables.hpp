@@ -1,0 +1,300 @@
+// Makes a table of a tensor, or of numbered tensors, and of their companions. Needs nlohmann/json.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/io/sampled_scales.hpp"
+#include "embshard/detail/io/tensor_companions.hpp"
+#include "embshard/detail/io/tensor_values.hpp"
+#include "embshard/precision/builtin.hpp"
+#include "embshard/serving/file_matrix.hpp"
+
+namespace embshard::detail {
+
+class tensor_table {
+ public:
+  /// `scale` is the name of a tensor, or empty for the usual ones. It is not used without `heeds_companions`.
+  tensor_table(const tensor_set& tensors, std::string name, const std::string& scale, bool heeds_companions)
+      : tensors_(tensors), name_(std::move(name)), heeds_companions_(heeds_companions) {
+    for (const auto& [tensor, number] : numbered_tensors()) {
+      piece& added = pieces_.emplace_back(piece{tensors_.open(tensor), {}});
+      const std::vector<std::uint64_t>& shape = added.tensor.shape;
+      if (shape.size() != 2 && shape.size() != 3)
+        fail(errc::size_mismatch, added.tensor.place(), " has shape ", shape_text(shape),
+             ", not [rows, dim] or [rows, layers, width]");
+      if (!heeds_companions) continue;
+      const std::optional<std::string> outer =
+          number.empty() ? std::nullopt : std::optional(module_of(name_.substr(0, name_.find("{}"))));
+      added.found = companion_search(tensors_, added.tensor, outer).find(tensor);
+      if (scale.empty()) continue;
+      if (!has_codes(added.tensor))
+        fail(errc::unsupported, added.tensor.described(), ", but only F8_E4M3, F8_E5M2 and I8 have a scale tensor");
+      std::string& given = (added.found.scales = {scale})[0];
+      if (const std::size_t mark = given.find("{}"); mark != std::string::npos) given.replace(mark, 2, number);
+    }
+  }
+
+  /// In the precision that loses nothing or, for FP8 codes, in `wanted`.
+  [[nodiscard]] matrix_source values(const std::optional<fp8_layout>& wanted = {}) const {
+    for (const piece& part : pieces_) check_usable(part, wanted);
+    const companions& found = pieces_[0].found;
+    matrix_source table = scaled_pieces(wanted);
+    if (found.mapping.empty() && found.weights.empty()) return table;
+    const auto open = [this](const std::string& name) {
+      return name.empty() ? std::nullopt : std::optional(tensors_.open(name));
+    };
+    return mapped_and_weighed(table, open(found.mapping), open(found.weights));
+  }
+
+  /// For tensors whose bytes are already rows of `format`.
+  [[nodiscard]] matrix_source packed(const row_format& format, std::size_t dim) const {
+    std::vector<matrix_source> sources;
+    for (const auto& [tensor, found] : pieces_) {
+      check_width(tensor, dim);
+      if (!may_hold(tensor.dtype, format.name))
+        fail(errc::size_mismatch, tensor.place(), " is ", tensor.dtype, ", so its bytes are not ", format.name,
+             " rows: open it without a precision, and the table converts it");
+      const std::size_t row_bytes = format.size(dim).total();
+      if (array_bytes(std::span(tensor.shape).first(1), row_bytes) != tensor.bytes)
+        fail(errc::size_mismatch, tensor.described(), ", but ", format.name, " rows of dim ", dim, " take ", row_bytes,
+             " bytes");
+      if (const std::vector<std::string> names = found.all(); !names.empty()) refuse_companion(tensor, names[0]);
+      sources.push_back(reinterpreted(elements_of(tensor), format, dim));
+      check_scales(tensor, sources.back());
+    }
+    return joined(std::move(sources));
+  }
+
+ private:
+  struct piece {
+    stored_tensor tensor;
+    companions found;
+  };
+
+  static constexpr const char* none_hint = R"(give "none" as its scale (--scale none))";
+
+  /// Each tensor, with its number as its name spells it.
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> numbered_tensors() const {
+    const std::size_t mark = name_.find("{}");
+    if (mark == std::string::npos || tensors_.has(name_)) return {{name_, ""}};
+    const std::string after = name_.substr(mark + 2);
+    std::multimap<std::uint64_t, std::pair<std::string, std::string>> numbered;
+    for (const std::string& tensor : tensors_.names_from(name_.substr(0, mark))) {
+      if (tensor.size() <= mark + after.size() || !tensor.ends_with(after)) continue;
+      const std::string digits = tensor.substr(mark, tensor.size() - mark - after.size());
+      std::uint64_t number = 0;
+      const auto [end, status] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+      if (status == std::errc{} && end == digits.data() + digits.size())
+        numbered.emplace(number, std::pair(tensor, digits));
+    }
+    if (numbered.empty()) return {{name_, ""}};
+    std::vector<std::pair<std::string, std::string>> listed;
+    for (const auto& [number, entry] : numbered) {
+      if (number > listed.size())
+        fail(errc::not_found, "there is no piece ", listed.size(), " of '", name_, "', though there is ",
+             tensors_.open(entry.first).place());
+      if (number < listed.size())
+        fail(errc::bad_file, "'", name_, "' has piece ", number, " twice: ", tensors_.open(listed.back().first).place(),
+             " and '", entry.first, "'");
+      listed.push_back(entry);
+    }
+    return listed;
+  }
+
+  /// Bytes say nothing about their meaning, NumPy has no BF16, and only its author knows a precision of a user's.
+  static bool may_hold(const std::string& dtype, const std::string& precision) {
+    constexpr std::pair<std::string_view, std::string_view> pairs[] = {{"F32", "fp32"},
+                                                                       {"F16", "fp16"},
+                                                                       {"BF16", "bf16"},
+                                                                       {"U16", "bf16"},
+                                                                       {"F8_E4M3", "fp8_fbgemm_4_7"},
+                                                                       {"F8_E5M2", "fp8_fbgemm_5_15"}};
+    const std::vector<std::string> ours = names_of(basic_precisions{});
+    const bool is_ours = std::find(ours.begin(), ours.end(), precision) != ours.end() ||
+                         precision.starts_with("fp8_e4m3_") || precision.starts_with("fp8_fbgemm_");
+    return dtype == "U8" || !is_ours || std::any_of(std::begin(pairs), std::end(pairs), [&](const auto& pair) {
+             return pair.first == dtype && pair.second == precision;
+           });
+  }
+
+  static void check_scales(const stored_tensor& tensor, const matrix_source& source) {
+    const std::vector<std::string> integers = names_of(precision_list<int8, int8_half, int4, int2>{});
+    if (std::find(integers.begin(), integers.end(), source.format.name) == integers.end()) return;
+    if (const std::optional<std::uint64_t> row = impossible_row(source))
+      fail(errc::bad_value, tensor.described(), ", and read as ", source.format.name, " its row ", *row,
+           " has a negative scale, or a scale or bias that is not finite. If its rows begin with those, as TorchRec's "
+           "do, open it as a state dict");
+  }
+
+  static void check_width(const stored_tensor& tensor, std::uint64_t dim) {
+    if (dim == 0 || dim > max_dim) fail(errc::unsupported, tensor.place(), " has dim ", dim, ", not 1 to ", max_dim);
+  }
+
+  [[noreturn]] static void refuse_companion(const stored_tensor& tensor, const std::string& companion) {
+    fail(errc::unsupported, tensor.place(), " is ", tensor.dtype, ", and '", companion,
+         "' seems to scale, weigh or remap its rows in a way that is not applied here. Save the rows with it applied "
+         "or, to take the values as they are stored, ",
+         none_hint);
+  }
+
+  void check_usable(const piece& part, const std::optional<fp8_layout>& wanted) const {
+    const auto& [tensor, found] = part;
+    const std::string& type = tensor.dtype;
+    if (wanted && (type != "F8_E4M3" || !wanted->format.name.starts_with("fp8_e4m3")))
+      fail(errc::unsupported, tensor.place(), " is ", type, " and read as ", wanted->format.name,
+           ", but only F8_E4M3 as fp8_e4m3 has a scale tensor");
+    if (!has_codes(tensor) && type != "F32" && type != "F16" && type != "BF16" && type != "F64")
+      fail(errc::unsupported, tensor.place(), " is ", type, ", not F32, F16 or BF16, nor F64, I8, F8_E4M3 or F8_E5M2");
+    check_width(tensor, tensor.columns());
+    if (!heeds_companions_) return;
+
+    if (!found.others.empty()) refuse_companion(tensor, found.others[0]);
+    if (wanted && !(found.mapping + found.weights).empty()) refuse_companion(tensor, found.all().back());
+    // Training with fake quantization leaves scales beside values that already have them applied.
+    if (!has_codes(tensor) && !found.scales.empty()) refuse_companion(tensor, found.scales[0]);
+    if (found.zero_points.size() > (found.scales.empty() ? 0U : 1U)) refuse_companion(tensor, found.zero_points.back());
+    if (found.scales.size() > 1)
+      fail(errc::invalid_argument, "both '", found.scales[0], "' and '", found.scales[1], "' may be the scale of ",
+           tensor.place(), ": name one (--scale)");
+    if (!has_codes(tensor) || !found.scales.empty()) return;
+    if (type != "I8")
+      fail(errc::not_found, "'", tensor.path, "' has no scale for the FP8 tensor '", tensor.name, "', such as '",
+           tensor.name, "_scale'. Name its scale or, if it has none, ", none_hint);
+    if (const std::optional<std::string> stray = stray_scale(tensors_, tensor.name))
+      fail(errc::invalid_argument, tensor.place(), " is I8, and '", *stray,
+           "' may be its scale. Name its scale or, if it has none, ", none_hint);
+  }
+
+  [[nodiscard]] matrix_source joined(std::vector<matrix_source> sources) const {
+    matrix_source whole = sources.size() == 1 ? std::move(sources[0]) : stacked(name_, std::move(sources));
+    whole.name = name_;
+    return whole;
+  }
+
+  /// A scale tensor that several pieces share has entries for the whole table, or a row for each piece.
+  [[nodiscard]] matrix_source scaled_pieces(const std::optional<fp8_layout>& wanted) const {
+    std::map<std::vector<std::string>, std::size_t> uses;
+    piece whole = pieces_[0];
+    whole.tensor.name = name_;
+    whole.tensor.shape[0] = 0;
+    std::vector<matrix_source> sources;
+    for (const piece& part : pieces_) {
+      ++uses[part.found.all()];
+      whole.tensor.shape[0] += sources.emplace_back(elements_of(part.tensor)).rows;
+    }
+    const auto shared_rows = [&, this](const piece& part) -> std::uint64_t {
+      return part.found.scales.empty() || uses[part.found.all()] == 1 ? 1 : tensors_.open(part.found.scales[0]).rows();
+    };
+    if (const std::uint64_t rows = shared_rows(whole);
+        uses.size() == 1 && (rows != pieces_.size() || rows == whole.tensor.rows()))
+      return joined({scaled(whole, joined(std::move(sources)), std::nullopt, wanted)});
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      const std::uint64_t rows = shared_rows(pieces_[i]);
+      if (rows != 1 && rows != pieces_.size())
+        fail(errc::size_mismatch, "'", pieces_[i].found.scales[0], "' serves only some pieces of '", name_,
+             "', so it needs one entry, or one for each piece");
+      sources[i] = scaled(pieces_[i], sources[i], rows == 1 ? std::nullopt : std::optional(i), wanted);
+    }
+    return joined(std::move(sources));
+  }
+
+  /// `own_row` is the only row of the tensor that serves these codes, if there is one such.
+  static scale_grid grid_of(const stored_tensor& codes, stored_tensor scales, std::optional<std::size_t> own_row,
+                            const std::optional<fp8_layout>& wanted) {
+    const std::uint64_t columns = !wanted ? 0 : wanted->block == 0 ? codes.columns() : wanted->block;
+    // A flat tensor has the scales of one row's blocks, which serve every row.
+    if (scales.shape.size() == 1 && columns != 0 && columns < codes.columns()) scales = as_one_row(std::move(scales));
+    scale_grid grid{elements_of(scales), {}, own_row.value_or(0), scales.name.ends_with("SCB") ? 127U : 1U};
+    if (own_row) scales.shape[0] = 1;
+    grid.block = blocks_of(codes, scales, columns);
+    return grid;
+  }
+
+  static stored_tensor as_one_row(stored_tensor tensor) {
+    tensor.shape.insert(tensor.shape.begin(), 1);
+    for (tensor_part& part : tensor.parts) {
+      part.shape.insert(part.shape.begin(), 1);
+      part.start.insert(part.start.begin(), 0);
+    }
+    return tensor;
+  }
+
+  /// With its dtype checked. A byte is an exponent, as in the MX formats.
+  [[nodiscard]] stored_tensor open_scale(const piece& part, const std::optional<fp8_layout>& wanted) const {
+    stored_tensor scales = tensors_.open(part.found.scales[0]);
+    if (scales.dtype == "U8") scales.dtype = "F8_E8M0";
+    if (wanted && scales.dtype != wanted->scale_dtype)
+      fail(errc::size_mismatch, scales.described(), ", but ", wanted->format.name, " takes ", wanted->scale_dtype);
+    // Beside I8, such scales mean that each byte holds two FP4 codes.
+    if (scales.has_integers() || (part.tensor.dtype == "I8" && scales.dtype.starts_with("F8_")) ||
+        (part.tensor.dtype != "I8" && scales.name.ends_with("SCB")))
+      fail(errc::unsupported, scales.described(), ", which is no scale for the ", part.tensor.dtype, " codes of '",
+           part.tensor.name, "'");
+    return scales;
+  }
+
+  /// Nothing if they are all zero.
+  [[nodiscard]] std::optional<scale_grid> zero_points_of(const piece& part, const scale_grid& scales) const {
+    if (part.found.zero_points.empty()) return std::nullopt;
+    const stored_tensor tensor = tensors_.open(part.found.zero_points[0]);
+    const matrix_source entries = elements_of(tensor);
+    const std::vector<float> values = floats_of_rows(entries, {0, entries.rows});
+    if (std::all_of(values.begin(), values.end(), [](float value) { return value == 0; })) return std::nullopt;
+    if (values.size() == 1) return scale_grid{entries, {part.tensor.rows(), part.tensor.columns()}};
+    if (entries.rows != scales.entries.rows || entries.dim != scales.entries.dim)
+      fail(errc::size_mismatch, tensor.described(), ", but needs one entry, or one for each of '", scales.entries.name,
+           "'");
+    return scale_grid{entries, scales.block, scales.first_entry};
+  }
+
+  /// The one of `checkpoint_precisions` that holds FP8 codes with these scales.
+  static std::optional<fp8_layout> layout_for(const std::optional<scale_grid>& scales) {
+    if (scales && scales->entries.dim != 1) {
+      if (scales->block.columns % 128 == 0) return fp8_layout_of<fp8_e4m3<float, 128>>();
+      return scales->block.columns % 32 == 0 ? std::optional(fp8_layout_of<fp8_e4m3<float, 32>>()) : std::nullopt;
+    }
+    const std::string type = scales ? scales->entries.format.name : "F32";
+    if (type == "BF16") return fp8_layout_of<fp8_e4m3<bfloat16>>();
+    if (type == "F16") return fp8_layout_of<fp8_e4m3<float16>>();
+    return type == "F8_E8M0" ? fp8_layout_of<fp8_e4m3<ue8m0>>() : fp8_layout_of<fp8_e4m3<>>();
+  }
+
+  [[nodiscard]] matrix_source scaled(const piece& part, const matrix_source& elements,
+                                     std::optional<std::size_t> own_row,
+                                     const std::optional<fp8_layout>& wanted) const {
+    const std::string& type = part.tensor.dtype;
+    if (type == "F32") return reinterpreted(elements, format_of<fp32>(), elements.dim);
+    if (type == "F16") return reinterpreted(elements, format_of<fp16>(), elements.dim);
+    if (type == "BF16") return reinterpreted(elements, format_of<bf16>(), elements.dim);
+
+    std::optional<scale_grid> scales, zero_points;
+    if (!part.found.scales.empty() && elements.rows != 0) {
+      scales = grid_of(part.tensor, open_scale(part, wanted), own_row, wanted);
+      zero_points = zero_points_of(part, *scales);
+    }
+    if (type == "I8" && !zero_points && (!scales || scales->entries.dim == 1)) return int8_of_signed(elements, scales);
+    const std::optional<fp8_layout> layout = wanted ? wanted : layout_for(scales);
+    if (type == "F8_E4M3" && layout && !zero_points && elements.stored != nullptr)
+      return fp8_in_place(elements, scales, *layout);
+    if (wanted)
+      fail(errc::unsupported, part.tensor.place(), " has zero points or was saved in pieces of columns, so it is not ",
+           wanted->format.name, ": open it without a precision");
+    return widened(elements, scales, zero_points);
+  }
+
+  const tensor_set& tensors_;
+  std::string name_;
+  bool heeds_companions_;
+  std::vector<piece> pieces_;
+};
+
+}  // namespace embshard::detail
