@@ -5,19 +5,21 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "embshard/core/error.hpp"
 #include "embshard/core/executor.hpp"
+#include "embshard/detail/os/fork.hpp"
 
 namespace embshard {
 
 /// Runs tasks on the calling thread and `threads - 1` workers.
 ///
 /// Any number of threads may share a pool. One of them has the workers at a time; the others do not
-/// queue behind it, but run their own tasks themselves.
+/// queue behind it, but run their own tasks themselves. So does the child of a `fork`, which has no workers.
 class thread_pool {
  public:
   static constexpr std::size_t max_threads = 1024;
@@ -55,15 +57,21 @@ class thread_pool {
 
   void stop();
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  /// The child of a `fork` leaves this alone, since even destroying it would wait for threads that are not there.
+  struct crew {
+    std::mutex mutex;
+    std::condition_variable wake;
+    std::vector<std::thread> workers;
+  };
+
+  detail::system::process_mark owner_;
+  std::unique_ptr<crew> crew_ = std::make_unique<crew>();
   std::atomic<std::uint64_t> announcements_ = 0;
   std::atomic<const task_ref*> task_ = nullptr;
   std::atomic<std::size_t> visitors_ = 0;
   std::atomic<bool> is_taken_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::vector<share> shares_;
-  std::vector<std::thread> workers_;
 };
 
 }  // namespace embshard

@@ -18,7 +18,7 @@ EMBSHARD_INLINE thread_pool::thread_pool(std::size_t threads) {
   }
   shares_ = std::vector<share>(threads);
   try {
-    for (std::size_t own = 1; own < threads; ++own) workers_.emplace_back([this, own] { work(own); });
+    for (std::size_t own = 1; own < threads; ++own) crew_->workers.emplace_back([this, own] { work(own); });
   } catch (...) {
     stop();
     throw;
@@ -26,7 +26,7 @@ EMBSHARD_INLINE thread_pool::thread_pool(std::size_t threads) {
 }
 
 EMBSHARD_INLINE void thread_pool::run(std::size_t count, task_ref task) {
-  if (is_taken_.exchange(true)) return executor_ref().run(count, task);
+  if (owner_.is_inherited() || is_taken_.exchange(true)) return executor_ref().run(count, task);
   for (std::size_t own = 0; own < shares_.size(); ++own) {
     shares_[own].next.store(count * own / shares_.size(), std::memory_order_relaxed);
     shares_[own].end = count * (own + 1) / shares_.size();
@@ -57,18 +57,18 @@ EMBSHARD_INLINE void thread_pool::drain(task_ref task, std::size_t own) {
 
 EMBSHARD_INLINE void thread_pool::announce() {
   {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(crew_->mutex);
     ++announcements_;
   }
-  wake_.notify_all();
+  crew_->wake.notify_all();
 }
 
 EMBSHARD_INLINE void thread_pool::work(std::size_t own) {
   for (std::uint64_t seen = 0; !is_stopping_;) {
     for (int poll = 0; poll < polls_before_sleep && announcements_ == seen; ++poll) rest(poll);
     if (announcements_ == seen) {
-      std::unique_lock lock(mutex_);
-      wake_.wait(lock, [&, this] { return announcements_ != seen; });
+      std::unique_lock lock(crew_->mutex);
+      crew_->wake.wait(lock, [&, this] { return announcements_ != seen; });
     }
     seen = announcements_;
     // Counted before the task is read, so that its owner cannot leave while it is in use.
@@ -79,9 +79,10 @@ EMBSHARD_INLINE void thread_pool::work(std::size_t own) {
 }
 
 EMBSHARD_INLINE void thread_pool::stop() {
+  if (owner_.is_inherited()) return static_cast<void>(crew_.release());  // NOLINT(bugprone-unused-return-value)
   is_stopping_ = true;
   announce();
-  for (std::thread& worker : workers_) worker.join();
+  for (std::thread& worker : crew_->workers) worker.join();
 }
 
 }  // namespace embshard

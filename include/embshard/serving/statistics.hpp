@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "embshard/core/error.hpp"
+#include "embshard/detail/os/fork.hpp"
 
 namespace embshard {
 namespace detail {
@@ -166,7 +167,7 @@ class counter_registry {
  private:
   static void add_to(statistics_report& report, const reader_counters& counters);
 
-  mutable std::mutex mutex_;
+  mutable detail::system::fork_safe_mutex mutex_;
   std::list<std::shared_ptr<reader_counters>> open_;
   statistics_report closed_;
 };

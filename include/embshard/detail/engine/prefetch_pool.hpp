@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "embshard/detail/engine/staged_batch.hpp"
+#include "embshard/detail/os/fork.hpp"
 
 namespace embshard::detail {
 
@@ -54,7 +55,7 @@ class prefetch_pool {
 
   staging_options options_;
   std::shared_ptr<version_registry> registry_;
-  std::mutex mutex_;
+  system::fork_safe_mutex mutex_;
   shared_features list_;
   std::size_t room_ = 8;
   bool has_dropped_ = false;

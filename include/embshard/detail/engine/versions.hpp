@@ -6,10 +6,13 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "embshard/core/error.hpp"
 #include "embshard/detail/engine/row_layer.hpp"
+#include "embshard/detail/os/fork.hpp"
 
 namespace embshard::detail {
 
@@ -31,7 +34,7 @@ struct model_version {
 /// One reader's place, which holds the version that it uses: a hazard pointer.
 struct alignas(64) hazard_slot {
   std::atomic<const model_version*> held = nullptr;
-  std::mutex mutex;                   ///< Guards `finish_work`, and what it refers to.
+  system::fork_safe_mutex mutex;                   ///< Guards `finish_work`, and what it refers to.
   std::function<void()> finish_work;  ///< Waits for the reader's work on GPUs, which outlasts its calls.
 };
 
@@ -40,8 +43,16 @@ class version_registry {
   /// The updater keeps each version until it is neither current nor held.
   std::atomic<const model_version*> current = nullptr;
   std::shared_ptr<void> keeper;  ///< Of the versions, once the updater is gone.
+  std::optional<system::process_mark> owner;  ///< Set if the updater writes to files that readers read.
+
+  /// A child shares those files with its parent, but not the versions that say which of their rows may be read.
+  void check_process() const {
+    if (owner && owner->is_inherited())
+      fail(errc::unsupported, "a live collection with a directory cannot be used in the child of a fork: build it after the fork");
+  }
 
   std::shared_ptr<hazard_slot> take_slot() {
+    check_process();
     auto slot = std::make_shared<hazard_slot>();
     const std::scoped_lock lock(mutex_);
     std::erase_if(slots_, [](const auto& other) { return other.expired(); });
@@ -59,7 +70,7 @@ class version_registry {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable system::fork_safe_mutex mutex_;
   std::vector<std::weak_ptr<hazard_slot>> slots_;
 };
 
@@ -74,6 +85,7 @@ class version_pin {
 
   /// Holds the current version in place of any other.
   const model_version& hold() {
+    registry_->check_process();
     for (const model_version* seen = registry_->current;;) {
       slot_->held = seen;
       const model_version* again = registry_->current;
@@ -89,7 +101,7 @@ class version_pin {
     const std::scoped_lock lock(slot_->mutex);
     slot_->finish_work = std::move(finish_work);
   }
-  [[nodiscard]] std::mutex& watch_mutex() const { return slot_->mutex; }
+  [[nodiscard]] system::fork_safe_mutex& watch_mutex() const { return slot_->mutex; }
 
   /// Waits in the updater's place, since the reader is about to go.
   void leave() noexcept {

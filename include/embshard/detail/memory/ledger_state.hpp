@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "embshard/core/error.hpp"
+#include "embshard/detail/os/fork.hpp"
 #include "embshard/core/memory_blocks.hpp"
 
 namespace embshard::detail {
@@ -108,7 +109,7 @@ class ledger_state {
     if (!history_.empty()) history_[events_++ % history_.size()] = {what, block, std::chrono::system_clock::now()};
   }
 
-  mutable std::mutex mutex_;
+  mutable system::fork_safe_mutex mutex_;
   std::map<std::pair<std::uintptr_t, const memory_holder*>, memory_block> blocks_;
   std::vector<memory_event> history_;  ///< A ring.
   std::size_t events_ = 0;

@@ -16,6 +16,7 @@
 #include "embshard/core/config.hpp"
 #include "embshard/detail/os/calls.hpp"
 #include "embshard/detail/os/file_stamp.hpp"
+#include "embshard/detail/os/fork.hpp"
 #include "embshard/detail/os/inode_anchor.hpp"
 
 namespace embshard::detail::system {
@@ -120,14 +121,14 @@ class descriptor_pool {
   friend class pooled_file;
   friend class held_descriptor;
 
-  descriptor_pool();
+  descriptor_pool() = default;
 
   int reopen(pooled_file& file, bool may_overfill);
   void install(pooled_file& file, owned_descriptor opened);
   bool shrink_to(std::size_t count);
   void unlist(pooled_file& file);
 
-  std::mutex mutex_;
+  fork_safe_mutex mutex_;
   std::map<pooled_file::key, pooled_file*> files_;
   std::vector<pooled_file*> open_;  ///< It has room for all, so that reopening allocates nothing.
   std::size_t hand_ = 0;

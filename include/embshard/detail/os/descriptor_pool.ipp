@@ -2,7 +2,6 @@
 #pragma once
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -106,12 +105,6 @@ EMBSHARD_INLINE descriptor_pool& descriptor_pool::of_process() {
   alignas(descriptor_pool) static std::byte room[sizeof(descriptor_pool)];
   static auto* const pool = new (room) descriptor_pool;
   return *pool;
-}
-
-EMBSHARD_INLINE descriptor_pool::descriptor_pool() {
-  // A child must not inherit the lock from a thread that it lacks.
-  constexpr auto unlock = [] { of_process().mutex_.unlock(); };
-  ::pthread_atfork([] { of_process().mutex_.lock(); }, unlock, unlock);
 }
 
 EMBSHARD_INLINE owned_descriptor descriptor_pool::open(const char* path, int flags) {

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "embshard/core/memory.hpp"
+#include "embshard/detail/os/fork.hpp"
 #include "embshard/detail/storage/read_job.hpp"
 #include "embshard/detail/storage/read_queue.hpp"
 
@@ -63,6 +64,7 @@ class block_reader {
   /// Makes the queue and the buffers for what has been announced, unless those that it has will do. The queue of a
   /// prefetch grows with its batches.
   void prepare() {
+    leave_parents_queue();
     const std::size_t slot_bytes = round_up(most_bytes_, alignment_);
     const std::size_t wanted = std::min({most_reads_, std::max(std::bit_ceil(batch_reads_), context_.io.queue_depth),
                                          ceil_div(most_buffer_bytes, slot_bytes)});
@@ -120,6 +122,7 @@ class block_reader {
     std::size_t read = 0;
     unsigned attempts = 0;
     system::held_descriptor descriptor = system::held_descriptor();
+    std::uint32_t fork_steps = 0;  ///< When the read was started.
   };
 
   [[nodiscard]] std::size_t deepest() const {
@@ -139,6 +142,28 @@ class block_reader {
     for (std::size_t tag = slots_.size(); tag-- > 0;) idle_.push_back(tag);
     slot_bytes_ = slot_bytes;
     asked_depth_ = depth;
+  }
+
+  /// In the child of a `fork`, the ring is still the parent's, and so are the results of the reads in flight. They are
+  /// repeated the plain way, until `prepare` finds the queue idle and makes another.
+  void leave_parents_queue() {
+    if (!owner_.is_inherited()) [[likely]] return;
+    if (queue_ != nullptr) {
+      auto plain = std::make_unique<pread_queue>(slots_.size(), context_.threads);
+      std::vector<bool> is_idle(slots_.size());
+      for (const std::size_t tag : idle_) is_idle[tag] = true;
+      for (std::size_t tag = 0; tag < slots_.size(); ++tag) {
+        if (!is_idle[tag]) plain->finish(tag, -ECANCELED);
+      }
+      queue_ = std::move(plain);
+    }
+    asked_depth_ = 0, is_prepared_ = false, owner_ = {};
+  }
+
+  /// Before Linux 6.5, a direct read that is in flight at a `fork` may land in the child's copy of its buffer alone.
+  [[nodiscard]] bool has_met_fork(slot& held) const {
+    const std::uint32_t now = forks_.steps();
+    return std::exchange(held.fork_steps, now) != now || now % 2 != 0;
   }
 
   void report_path() noexcept {
@@ -178,7 +203,7 @@ class block_reader {
       // The reads in flight will give descriptors back.
       if (descriptor.error() == EAGAIN && wanted_in_flight_ != 0) break;
       if (descriptor.error() == 0) {
-        slots_[idle_.back()] = {&job, job.started_++, 1, std::move(descriptor)};
+        slots_[idle_.back()] = {&job, job.started_++, 1, std::move(descriptor), forks_.steps()};
         starting_.push_back(queued(idle_.back()));
       } else {
         // `is_whole` will read it the plain way, or say why it cannot.
@@ -196,6 +221,7 @@ class block_reader {
   }
 
   void reap(std::size_t least, deadline limit) {
+    leave_parents_queue();
     queue_->reap(idle_.size() == slots_.size() ? 0 : least, limit,
                  [&, this](const finished_read& read) { take(read); });
     start_queued(false);
@@ -230,7 +256,7 @@ class block_reader {
     const auto is_passing = [](std::int64_t result) {
       return result == -EAGAIN || result == -EINTR || result == -ECANCELED || result == -EFAULT;
     };
-    std::int64_t result = read.result;
+    std::int64_t result = has_met_fork(held) ? -ECANCELED : read.result;
     if (result >= plan.needed) return true;
     if ((result >= 0 || is_passing(result)) && held.attempts++ < most_attempts) return false;
     for (std::size_t done = 0, misses = 0; result > 0 || (is_passing(result) && misses++ < 100);) {
@@ -251,6 +277,8 @@ class block_reader {
   }
 
   read_context& context_;
+  const system::fork_gate& forks_ = system::fork_gate::of_process();
+  system::process_mark owner_;
   std::size_t shards_ = 0, buffered_shards_ = 0, most_reads_ = 0, batch_reads_ = 0, most_bytes_ = 1, alignment_ = 64;
   bool is_prepared_ = false;
 

@@ -108,19 +108,21 @@ class host_cache {
   /// Gives a row its new value, if it is here. No reader is using it, but one may be evicting it.
   void refresh(std::uint64_t row, row_ref value) {
     const std::size_t set = shape_.set_of(row);
-    with_locked(set, [&, this](unsigned way, std::size_t slot) {
+    while (!history_[set].try_lock()) std::this_thread::yield();
+    visit_and_unlock(set, [&, this](unsigned way, std::size_t slot) {
       if (!index_[set][way].holds(shape_.tag_of(row)) || (shape_.needs_keys && keys_[slot] != row)) return;
       copy_row(value, size_, rows_ + slot * size_.total(), rows_ + slot * size_.total() + size_.codes);
     });
   }
 
-  /// Calls `visit(row, uses)` for each row that it holds.
+  /// Calls `visit(row, uses)` for each row that it holds. It passes over a locked set, which after a `fork` may stay so.
   template <class Visit>
   void for_each_row(Visit visit) {
     for (std::size_t set = 0; set < shape_.sets; ++set) {
       std::pair<std::uint64_t, unsigned> found[set_index::most_ways];
       std::size_t count = 0;
-      with_locked(set, [&, this](unsigned way, std::size_t slot) {
+      if (!history_[set].try_lock()) continue;
+      visit_and_unlock(set, [&, this](unsigned way, std::size_t slot) {
         const way_word word = index_[set][way];
         if (word.is_live())
           found[count++] = {shape_.needs_keys ? keys_[slot] : shape_.row_of(set, word.tag()), word.uses()};
@@ -132,8 +134,7 @@ class host_cache {
  private:
   /// Calls `visit(way, slot)`, which does not throw, for each way of a set.
   template <class Visit>
-  void with_locked(std::size_t set, Visit visit) {
-    while (!history_[set].try_lock()) std::this_thread::yield();
+  void visit_and_unlock(std::size_t set, Visit visit) {
     for (unsigned way = 0; way < shape_.ways; ++way) visit(way, set * shape_.ways + way);
     history_[set].unlock();
   }
