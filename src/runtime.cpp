@@ -14,6 +14,7 @@
 #include "embshard/detail/load/load_tables.ipp"
 #include "embshard/detail/load/loading.ipp"
 #include "embshard/detail/load/snapshot.ipp"
+#include "embshard/detail/load/source_stamp.ipp"
 #include "embshard/detail/load/stored_matrix.ipp"
 #include "embshard/detail/load/virtual_index.ipp"
 #include "embshard/detail/os/descriptor_pool.ipp"

@@ -1,4 +1,5 @@
 #include <future>
+#include <set>
 
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
@@ -103,32 +104,31 @@ BOOST_AUTO_TEST_CASE(the_committed_version_1_file_is_served) {
   CHECK_BITS(result_of(on_reader(reader), 16, {ids{99}, ids{0, 1}}, es::sum), expected);
 }
 
-BOOST_AUTO_TEST_CASE(a_tag_reopens_shards_on_several_drives_and_only_the_rest_is_read) {
+BOOST_AUTO_TEST_CASE(a_tag_reopens_shards_on_several_drives_and_only_the_rest_is_written) {
   using spread = es::table<es::fp32, es::row_wise, es::ssd<es::direct_file>, es::cpu, es::ssd<es::direct_file>>;
   const es::tools::temporary_directory first, second;
-  std::size_t rows_read = 0;
-  const auto rows_read_for = [&](numbered table, const std::string& tag, std::uint64_t rows = 300) {
-    es::matrix_source source = table.source(rows);
-    source.read = [&, read = source.read](std::uint64_t from, std::span<std::byte> out) {
-      if (out.size() > 16) rows_read += out.size() / 16;  // Single rows are samples.
-      read(from, out);
-    };
-    es::reader reader =
-        spread(source, es::row_wise::by_size({100, 50, rows - 150}), {first.path(), tag}, {}, {second.path(), tag})
-            .reader();
+  std::set<std::string> seen;
+  const auto rows_written_for = [&](numbered table, const std::string& tag, std::uint64_t rows = 300) {
+    es::reader reader = spread(table.source(rows), es::row_wise::by_size({100, 50, rows - 150}), {first.path(), tag},
+                               {}, {second.path(), tag})
+                            .reader();
     table.check(reader, run_of(0, rows));
-    return std::exchange(rows_read, 0);
+    // Each file that is written gets a random id.
+    const auto is_new = [&](const std::string& path) { return seen.insert(read_file(path)).second; };
+    return (is_new(first / "t.fp32.r0-100.c0-4.embshard") ? 100 : 0) +
+           (is_new(second / es::detail::concat("t.fp32.r150-", rows, ".c0-4.embshard")) ? rows - 150 : 0);
   };
-  BOOST_TEST(rows_read_for({4}, "v1") == 300U);
-  BOOST_TEST(rows_read_for({4}, "v1") == 50U);
-  BOOST_TEST(rows_read_for({4, 0.5F}, "v1") == 300U, "another table of that name and tag");
-  BOOST_TEST(rows_read_for({4, 0.5F}, "v2") == 300U);
+  BOOST_TEST(rows_written_for({4}, "v1") == 250U);
+  BOOST_TEST(rows_written_for({4}, "v1") == 0U);
+  BOOST_TEST(rows_written_for({4, 0.5F}, "v1") == 250U, "another table of that name and tag");
+  BOOST_TEST(rows_written_for({4, 0.5F}, "v2") == 250U);
   BOOST_TEST(es::table_file(first / files_in(first.path()).at(0)).tag() == "v2");
   std::filesystem::resize_file(second / files_in(second.path()).at(0), 5000);
-  BOOST_TEST(rows_read_for({4, 0.5F}, "v2") == 200U);
-  BOOST_TEST(rows_read_for({4, 0.5F}, "v2", 301) == 301U);
-  BOOST_TEST(rows_read_for({4}, "") == 300U);
-  BOOST_TEST(rows_read_for({4, 0.25F}, "") == 300U);
+  BOOST_TEST(rows_written_for({4, 0.5F}, "v2") == 150U);
+  BOOST_TEST(rows_written_for({4, 0.5F}, "v2", 301) == 251U);
+  BOOST_TEST(rows_written_for({4}, "") == 250U);
+  BOOST_TEST(rows_written_for({4}, "") == 250U);
+  BOOST_TEST(rows_written_for({4, 0.25F}, "") == 250U);
   CHECK_FAILS(on_ssd<es::fp32>(unreadable(numbered{4}.source(9)), {}, {first.path(), "v3"}), unsupported,
               "cannot be read");
 }
@@ -172,6 +172,26 @@ BOOST_AUTO_TEST_CASE(a_table_name_cannot_leave_the_directory) {
   const es::tools::temporary_directory drive;
   const on_ssd<es::fp32> table(es::matrix("../a b", small_table, 2), {}, {drive.path()});
   BOOST_TEST(files_in(drive.path()) == std::vector<std::string>{"%2E.%2Fa%20b.fp32.r0-4.c0-2.embshard"});
+}
+
+BOOST_AUTO_TEST_CASE(long_names_that_differ_at_their_ends_get_files_of_their_own) {
+  const es::tools::temporary_directory drive;
+  const auto first_row_of = [&](const es::matrix_source& source) {
+    es::reader reader = on_ssd<es::fp32>(source, {}, {drive.path(), "v1"}).reader();
+    return result_of(on_reader(reader), 2, {ids{0}, ids{0, 1}}, es::sum);
+  };
+  std::vector<std::string> names = {std::string(230, '/'), std::string(1000, 'n') + "a", std::string(1000, 'n') + "b"};
+  for (std::size_t length = 215; length <= 240; ++length) names.emplace_back(length, 'n');
+  for (const bool is_reopened : {false, true}) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const floats values(8, static_cast<float>(i));
+      const es::matrix_source source = es::matrix(names[i], values, 2);
+      CHECK_BITS(first_row_of(source), {values[0], values[1]});
+      if (is_reopened) CHECK_BITS(first_row_of(unreadable(source)), {values[0], values[1]});
+    }
+    BOOST_TEST(files_in(drive.path()).size() == names.size() * (is_reopened ? 2 : 1));
+  }
+  BOOST_TEST(std::filesystem::exists(drive / (std::string(231, 'n') + ".fp32.r0-4.c0-2.embshard")));
 }
 
 BOOST_AUTO_TEST_CASE(a_reserved_reader_allocates_nothing) {

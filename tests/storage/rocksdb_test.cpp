@@ -5,6 +5,7 @@
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/rocksdb_table.hpp"
+#include "embshard/live/live_collection.hpp"
 #include "embshard/storage/conformance.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/open_files.hpp"
@@ -130,6 +131,24 @@ BOOST_FIXTURE_TEST_CASE(a_database_is_replaced_whole_or_not_at_all, database) {
   CHECK_BITS(rows({5, 6}), {0, 0, 8, 9});
   CHECK_BITS(result_of(on_reader(old), 2, {ids{6}, ids{0, 1}}, es::sum), {2, 20});
   BOOST_TEST(files_in(folder.path()) == std::vector<std::string>{"db"});
+}
+
+BOOST_FIXTURE_TEST_CASE(updates_are_tied_to_the_keys_and_rows_of_a_database, database) {
+  const auto saved_and_opened = [&](const floats& values, const ids& keys) {
+    es::save_rocksdb<es::fp32>(es::matrix("t", values, 2), keys, path);
+    return es::live_collection<es::fp32>({{es::rocksdb_matrix<es::fp32>(path)}}, es::places<keyed>().add<keyed>(),
+                                         {folder / "updates"});
+  };
+  constexpr std::int64_t last = std::numeric_limits<std::int64_t>::max();
+  {
+    auto model = saved_and_opened({1, 2, 3, 4}, {5, last});
+    model.apply(model.begin_update().set("t", ids{5}, floats{7, 7}));
+  }
+  CHECK_FAILS(saved_and_opened({1, 2, 3, 9}, {5, last}), invalid_argument, "other rows");
+  CHECK_FAILS(saved_and_opened({1, 2, 3, 4}, {5, 6}), invalid_argument, "other rows");
+  floats out(4);
+  saved_and_opened({3, 4, 1, 2}, {last, 5}).table_reader("t").gather(ids{5, last}, out);
+  CHECK_BITS(out, {7, 7, 3, 4});
 }
 
 BOOST_FIXTURE_TEST_CASE(damage_and_misuse_are_explained, database) {

@@ -37,6 +37,10 @@ class live_local_tables final : public local_tables {
     made.schema.name += concat(", rows ", to_string(table.piece.rows), " and columns ", to_string(table.piece.columns),
                                " of copy ", table.piece.replica);
     pieces_.push_back({routed_->size() - 1, made.schema.name, table.piece.rows, table.first_id});
+    const matrix_source& source = recipe.source;
+    origins_.push_back({source, made.schema.name, recipe.format.name,
+                        source.ids != nullptr ? source.ids->buckets.rows_of(table.piece.rows) : table.piece.rows,
+                        made.schema.id_count, routed_->back().pruning});
   }
 
   void open(communicator& ranks) override {
@@ -44,6 +48,7 @@ class live_local_tables final : public local_tables {
     ranks.together([&, this] {
       if (!options_.directory.empty()) options_.directory += concat("/rank-", ranks.rank());
       model_.emplace(options_, true);
+      model_->bind(std::exchange(origins_, {}));
       if (!options_.directory.empty()) saved = saved_model_in(options_.directory).value_or(saved_model{}).version;
     });
     saved = ranks.least(saved);
@@ -114,6 +119,7 @@ class live_local_tables final : public local_tables {
   std::vector<std::size_t> hosts_;
   std::shared_ptr<routed_model> routed_ = std::make_shared<routed_model>();
   std::vector<loaded_table> loaded_;
+  std::vector<table_origin> origins_;
   std::vector<piece> pieces_;
   std::optional<updater> model_;
 };

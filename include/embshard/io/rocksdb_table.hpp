@@ -8,6 +8,7 @@
 
 #include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/detail/load/stored_matrix.hpp"
+#include "embshard/detail/storage/rocksdb_listing.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
 #include "embshard/serving/file_matrix.hpp"
 #include "embshard/storage/rocksdb.hpp"
@@ -54,7 +55,8 @@ matrix_source rocksdb_matrix(const std::string& path, file_access access = file_
           held.dim,
           format_of<P>(),
           {},
-          std::make_shared<const detail::stored_rows>(detail::stored_rows{.size = held.size, .database = database})};
+          std::make_shared<const detail::stored_rows>(detail::stored_rows{
+              .size = held.size, .database = database, .keys = std::make_shared<detail::rocksdb_listing>(database)})};
 }
 
 }  // namespace embshard

@@ -86,7 +86,9 @@ class live_model {
 /// A collection whose rows, plan and tables can change while it is served.
 ///
 /// With a directory that has updates, it loads the sources and then applies those. The plan may differ from the last
-/// time; the tag and the tables, in their order, may not. It throws `errc::busy` if the directory is in use.
+/// time; the tag, the tables in their order, and their sources' contents may not. Sources are read through to see that,
+/// unless they are unchanged files. It throws `errc::busy` if the directory is in use. In the child of a `fork`, the
+/// calls and lookups of a collection with a directory throw `errc::unsupported`; one without is the child's own copy.
 template <class... Precisions>
 class live_collection : public live_model {
  public:

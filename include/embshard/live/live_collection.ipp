@@ -13,6 +13,7 @@
 
 #include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/detail/engine/owner_pooling.hpp"
+#include "embshard/detail/live/call_count.hpp"
 #include "embshard/detail/live/reloader.hpp"
 #include "embshard/detail/load/model.hpp"
 #include "embshard/live/live_collection.hpp"
@@ -22,8 +23,19 @@ namespace embshard {
 struct live_model::state {
   detail::updater model;
   std::mutex updating, reloading;
+  detail::call_count calls;
+
+  struct counted_lock {
+    detail::call_count::call call;
+    std::scoped_lock<std::mutex> lock;
+  };
 
   explicit state(const live_options& options) : model(options) {}
+
+  [[nodiscard]] counted_lock locked(std::mutex& mutex) {
+    model.versions().registry()->check_process();
+    return {detail::call_count::call(calls), std::scoped_lock(mutex)};
+  }
 
   [[nodiscard]] const detail::loaded_table& loaded(const std::string& table) {
     return model.tables()[detail::index_of(*model.schema(), table)].loaded();
@@ -31,8 +43,18 @@ struct live_model::state {
 };
 
 EMBSHARD_INLINE live_model::live_model(live_model&& other) noexcept = default;
-EMBSHARD_INLINE live_model& live_model::operator=(live_model&& other) noexcept = default;
-EMBSHARD_INLINE live_model::~live_model() = default;
+
+EMBSHARD_INLINE live_model& live_model::operator=(live_model&& other) noexcept {
+  live_model taken(std::move(other));
+  state_.swap(taken.state_);
+  return *this;
+}
+
+EMBSHARD_INLINE live_model::~live_model() {
+  // What a fork has caught half changed cannot be taken apart.
+  if (state_ != nullptr && state_->calls.has_orphans())
+    static_cast<void>(state_.release());  // NOLINT(bugprone-unused-return-value)
+}
 
 EMBSHARD_INLINE collection_reader live_model::reader(const collection_options& options) const {
   const auto choose = [outputs = options.outputs](const detail::model_version& version) {
@@ -61,19 +83,19 @@ EMBSHARD_INLINE std::uint64_t live_model::version() const {
 }
 
 EMBSHARD_INLINE embshard::plan live_model::plan(const std::string& table) const {
-  const std::scoped_lock lock(state_->updating);
+  const auto lock = state_->locked(state_->updating);
   return state_->loaded(table).shards->layout;
 }
 
 EMBSHARD_INLINE const memory_ledger& live_model::ledger() const { return state_->model.options().loading.ledger; }
 
 EMBSHARD_INLINE row_update live_model::begin_update() const {
-  const std::scoped_lock lock(state_->updating);
+  const auto lock = state_->locked(state_->updating);
   return row_update(state_->model.schema());
 }
 
 EMBSHARD_INLINE std::uint64_t live_model::apply(const row_update& update, std::optional<std::uint64_t> version) {
-  const std::scoped_lock lock(state_->updating);
+  const auto lock = state_->locked(state_->updating);
   detail::updater::prepared ready = state_->model.prepare(update, version);
   state_->model.record(ready);
   return state_->model.commit(std::move(ready));
@@ -82,14 +104,14 @@ EMBSHARD_INLINE std::uint64_t live_model::apply(const row_update& update, std::o
 EMBSHARD_INLINE bool live_model::settle() {
   return detail::wait_until(
       [&, this] {
-        const std::scoped_lock lock(state_->updating);
+        const auto lock = state_->locked(state_->updating);
         return state_->model.write_pending({});
       },
       state_->model.options().patience);
 }
 
 EMBSHARD_INLINE weight_route live_model::route_from(const std::string& table, embshard::plan trainer) const {
-  const std::scoped_lock lock(state_->updating);
+  const auto lock = state_->locked(state_->updating);
   const detail::loaded_table& found = state_->loaded(table);
   detail::check_routable(table, found.use.rules.pruning);
   const std::vector<std::size_t> here(found.shards->tier_names.size());
@@ -99,19 +121,34 @@ EMBSHARD_INLINE weight_route live_model::route_from(const std::string& table, em
 EMBSHARD_INLINE live_model::live_model(const std::vector<table_config>& tables, const erased_precisions& precisions,
                                        const std::vector<detail::place>& where, const live_options& options)
     : state_(std::make_unique<state>(options)) {
-  std::vector<detail::loaded_table> all;
+  // First, so that the wrong sources overwrite no shard of the model that the directory is for.
+  std::vector<detail::table_origin> origins;
   detail::for_each_checked(
       tables, precisions, where, options.loading,
-      [&](const table_config& table, const detail::table_recipe& recipe, const embshard::plan& layout) {
-        all.emplace_back(detail::load_table(recipe, layout), table.use, recipe);
+      [&](const table_config& table, const detail::table_recipe& recipe, const embshard::plan& /*layout*/) {
+        origins.push_back(detail::table_origin::whole(recipe, table.use.rules.pruning));
       });
+  const bool is_proven = state_->model.bind(origins);
+  // Tagged shards are then the only witnesses of the model that was updated.
+  const auto refuse_stale = [&](const shard& piece) {
+    detail::fail(errc::invalid_argument, "'", options.directory,
+                 "' seems to have the updates of another model, since the stored shard of rows ", to_string(piece.rows),
+                 " differs from the source. Open it with that model, or use an empty directory. If this is that model, "
+                 "remove the shard");
+  };
+  std::vector<detail::loaded_table> all;
+  detail::for_each_checked(tables, precisions, where, options.loading,
+                           [&](const table_config& table, detail::table_recipe recipe, const embshard::plan& layout) {
+                             if (!is_proven) recipe.on_stale_shard = refuse_stale;
+                             all.emplace_back(detail::load_table(recipe, layout), table.use, recipe);
+                           });
   state_->model.open(std::move(all));
 }
 
 EMBSHARD_INLINE void live_model::move_tables(const std::map<std::string, any_sharding>& shardings,
                                              erased_precisions precisions, const std::vector<detail::place>& where,
                                              const reload_limits& limits) {
-  const std::scoped_lock lock(state_->reloading);
+  const auto lock = state_->locked(state_->reloading);
   detail::reloader(state_->model, state_->updating, std::move(precisions), where, limits).replan(shardings);
 }
 
@@ -119,7 +156,7 @@ EMBSHARD_INLINE std::uint64_t live_model::replace_tables(const std::vector<table
                                                          const std::string& tag, erased_precisions precisions,
                                                          const std::vector<detail::place>& where,
                                                          const reload_limits& limits) {
-  const std::scoped_lock lock(state_->reloading);
+  const auto lock = state_->locked(state_->reloading);
   return detail::reloader(state_->model, state_->updating, std::move(precisions), where, limits).replace(tables, tag);
 }
 

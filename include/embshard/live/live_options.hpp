@@ -18,7 +18,8 @@ struct live_options {
   /// Where updates are kept, made if it is missing. Without one they are lost with the process, and tables with rows
   /// in a storage take none. One collection has it at a time, until its last reader is gone.
   std::string directory = {};
-  /// Names the model that the sources hold. The directory's updates are applied to no other.
+  /// Names the model that the sources hold. The directory's updates are applied to no other tag, and to no sources
+  /// with other contents.
   std::string tag = {};
   /// How many ids each virtual table can gain, up to 2^31. Their rows are in host memory. It also bounds the keys that
   /// can be updated in a table of over 2^36 rows or 8 TiB.

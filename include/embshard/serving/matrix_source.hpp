@@ -45,12 +45,19 @@ struct matrix_source {
 
 namespace detail {
 
+/// Up to 16, evenly spaced. Stored files have hashes of these rows.
+[[gnu::cold]] inline std::vector<std::uint64_t> sampled_rows(index_range rows) {
+  std::vector<std::uint64_t> numbers(std::min<std::uint64_t>(rows.size(), 16));
+  for (std::size_t i = 0; i < numbers.size(); ++i) numbers[i] = rows.begin + rows.size() / numbers.size() * i;
+  return numbers;
+}
+
 [[gnu::cold]] inline std::vector<std::byte> sample_rows(const matrix_source& source, index_range rows) {
-  const std::size_t count = source.read ? std::min<std::uint64_t>(rows.size(), 16) : 0,
-                    row_bytes = source.format.size(source.dim).total();
-  std::vector<std::byte> sample(count * row_bytes);
-  for (std::size_t i = 0; i < count; ++i)
-    source.read(rows.begin + rows.size() / count * i, std::span(sample).subspan(i * row_bytes, row_bytes));
+  const std::vector<std::uint64_t> numbers = sampled_rows(source.read ? rows : index_range{});
+  const std::size_t row_bytes = source.format.size(source.dim).total();
+  std::vector<std::byte> sample(numbers.size() * row_bytes);
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    source.read(numbers[i], std::span(sample).subspan(i * row_bytes, row_bytes));
   return sample;
 }
 

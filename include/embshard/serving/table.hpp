@@ -55,10 +55,14 @@ class table : public lease {
       (make_if<Tiers>(index++ == piece.tier, tiers, info, made), ...);
       return made;
     };
-    const detail::table_recipe recipe{
-        source,           format_of<P>(), detail::encoders_for<P>(loading.cpu.instructions),
-        {Tiers::name...}, make_shard,     detail::kernels_of_table<P, typename Tiers::shard...>(),
-        loading};
+    const detail::table_recipe recipe{source,
+                                      format_of<P>(),
+                                      detail::encoders_for<P>(loading.cpu.instructions),
+                                      detail::type_name_of<P>(),
+                                      {Tiers::name...},
+                                      make_shard,
+                                      detail::kernels_of_table<P, typename Tiers::shard...>(),
+                                      loading};
     return detail::load_table(recipe, strategy.cut(recipe.shape()));
   }
 

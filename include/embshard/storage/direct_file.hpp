@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -22,7 +23,8 @@ class direct_file {
     /// `table_file` in the table's precision, which is then read where it is.
     std::string path = {};
     /// Names the table's contents, as a model's version does, in up to 256 bytes. A file that was written under the
-    /// same tag, from a source with the same 16 sample rows, is opened as it is; if it is being written, after a wait.
+    /// same tag is opened as it is if it has the source's rows, or if the source cannot be read. If it is being
+    /// written, that is after a wait. Unchanged files of a source are not read through to find out.
     std::string tag = {};
     file_access access = file_access::automatic;
   };
@@ -37,14 +39,15 @@ class direct_file {
   [[nodiscard]] detail::file_session open(read_context& context) const { return {*files_, rows_, context}; }
 
  private:
-  void serve(detail::system::file file);
+  void serve(std::shared_ptr<const detail::system::file> file);
 
   /// False for a file that is missing, damaged, or not the one that we would write.
-  bool reopen(const std::string& path);
+  bool reopen(const std::string& path, detail::shard_source* source);
 
   file_access access_;
   std::uint64_t rows_;
   detail::table_header header_{};
+  std::optional<std::uint64_t> stale_file_id_;  ///< Spares comparing a file again after the wait for its lock.
   std::optional<detail::table_writer> writer_;
   std::optional<detail::shard_files> files_;
 };

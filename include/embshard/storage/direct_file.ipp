@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "embshard/detail/storage/shard_check.hpp"
 #include "embshard/detail/storage/shard_name.hpp"
 #include "embshard/storage/direct_file.hpp"
 
@@ -30,7 +31,8 @@ inline void check_not_tagged(const std::string& path) {
   const auto held = sound_file(path);
   if (!held || held->second.tag[0] == 0) return;
   fail(errc::invalid_argument, "'", path, "' is tagged '", table_header::text(held->second.tag),
-       "', and a model may have to reopen from it: give the new one another path");
+       "' and has another tag or other rows. The old model may have to reopen from it, so give the new one another "
+       "path");
 }
 
 }  // namespace detail
@@ -51,11 +53,15 @@ EMBSHARD_INLINE direct_file::direct_file(const options& settings, const shard_in
   }
   const bool is_tagged = !settings.tag.empty() && !shard.is_updated;
   header_ = detail::make_header(shard, is_tagged ? settings.tag : "");
-  if (is_tagged && reopen(path)) return;
+  if (is_tagged && reopen(path, shard.source)) return;
   if (shard.is_replacement) detail::check_not_tagged(path);
   detail::system::make_directories(settings.path);
   detail::write_lock lock(detail::atomic_file::checked(path), is_tagged);
-  if (!is_tagged || !reopen(path)) writer_.emplace(std::move(lock), header_);
+  if (is_tagged && reopen(path, shard.source)) return;
+  if (is_tagged && shard.source != nullptr) header_.source_stamp = shard.source->stamp_at_hand();
+  header_.checksum = header_.own_checksum();
+  detail::stamp_note(path).remove();
+  writer_.emplace(std::move(lock), header_);
 }
 
 EMBSHARD_INLINE void direct_file::seal() {
@@ -63,25 +69,31 @@ EMBSHARD_INLINE void direct_file::seal() {
   detail::system::file written = writer_->publish();
   writer_.reset();
   if (access_ != file_access::buffered) written.drop_cached_pages();
-  serve(std::move(written));
+  serve(std::make_shared<detail::system::file>(std::move(written)));
 }
 
-EMBSHARD_INLINE void direct_file::serve(detail::system::file file) {
-  const detail::stored_rows stored = header_.rows_in(std::make_shared<detail::system::file>(std::move(file)), 0);
+EMBSHARD_INLINE void direct_file::serve(std::shared_ptr<const detail::system::file> file) {
+  const detail::stored_rows stored = header_.rows_in(std::move(file), 0);
   files_.emplace(stored, index_range{0, rows_}, 0, stored.size, access_);
 }
 
-EMBSHARD_INLINE bool direct_file::reopen(const std::string& path) {
+EMBSHARD_INLINE bool direct_file::reopen(const std::string& path, detail::shard_source* source) {
   std::optional<std::pair<detail::system::file, detail::table_header>> held = detail::sound_file(path);
-  if (!held) return false;
+  if (!held || held->second.file_id == stale_file_id_) return false;
   const detail::table_header& found = held->second;
   detail::table_header wanted = header_;
   wanted.file_id = found.file_id;
   wanted.block_bytes = found.block_bytes;
-  if (wanted.source_print == 0) wanted.source_print = found.source_print;
+  wanted.source_stamp = found.source_stamp;
+  if (source != nullptr || wanted.source_print == 0) wanted.source_print = found.source_print;
   if (wanted.own_checksum() != found.checksum) return false;
+  const auto file = std::make_shared<const detail::system::file>(std::move(held->first));
+  if (source != nullptr && !detail::is_made_from(*source, file, found, access_ == file_access::buffered)) {
+    stale_file_id_ = found.file_id;
+    return false;
+  }
   header_ = found;
-  serve(std::move(held->first));
+  serve(file);
   return true;
 }
 

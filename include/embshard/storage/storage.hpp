@@ -28,6 +28,7 @@ class block_reader;
 class memory_accounts;
 class scratch_arena;
 class session_layer;
+class shard_source;
 
 }  // namespace detail
 
@@ -46,7 +47,7 @@ struct shard_info {
   /// Where the source's rows lie on a drive, if they do so in the table's precision.
   std::shared_ptr<const detail::stored_rows> stored = {};
   /// Reads a few of the shard's rows from the source, as it has them; none if it cannot be read. Only for the
-  /// constructor.
+  /// constructor. Training may change none of them, so use `stamp` to tell whether stored rows are still the source's.
   std::function<std::vector<std::byte>()> sample = {};
   /// Whether the rows include updates. They must then not reuse or overwrite files that hold the source's own rows.
   bool is_updated = false;
@@ -54,6 +55,11 @@ struct shard_info {
   /// must stay.
   bool is_replacement = false;
   detail::memory_accounts* accounts = nullptr;  ///< The library's own, which `tracked` uses.
+  /// Returns a number that changes whenever any of the shard's rows does, and may change when none has, as for a copy
+  /// of a checkpoint. It reads the rows through unless they come straight from files. It is empty if the source cannot
+  /// be read. Only for the constructor.
+  std::function<std::uint64_t()> stamp = {};
+  detail::shard_source* source = nullptr;  ///< The library's own, which `stamp` uses.
 
   /// Returns `memory`, or the default if that is null, with its blocks entered in the table's ledger. It lasts as long
   /// as the shard. Only for the constructor.

@@ -34,7 +34,7 @@ struct model_version {
 /// One reader's place, which holds the version that it uses: a hazard pointer.
 struct alignas(64) hazard_slot {
   std::atomic<const model_version*> held = nullptr;
-  system::fork_safe_mutex mutex;                   ///< Guards `finish_work`, and what it refers to.
+  system::fork_safe_mutex mutex;      ///< Guards `finish_work`, and what it refers to.
   std::function<void()> finish_work;  ///< Waits for the reader's work on GPUs, which outlasts its calls.
 };
 
@@ -42,13 +42,14 @@ class version_registry {
  public:
   /// The updater keeps each version until it is neither current nor held.
   std::atomic<const model_version*> current = nullptr;
-  std::shared_ptr<void> keeper;  ///< Of the versions, once the updater is gone.
+  std::shared_ptr<void> keeper;               ///< Of the versions, once the updater is gone.
   std::optional<system::process_mark> owner;  ///< Set if the updater writes to files that readers read.
 
   /// A child shares those files with its parent, but not the versions that say which of their rows may be read.
   void check_process() const {
     if (owner && owner->is_inherited())
-      fail(errc::unsupported, "a live collection with a directory cannot be used in the child of a fork: build it after the fork");
+      fail(errc::unsupported,
+           "a live collection with a directory cannot be used in the child of a fork: build it after the fork");
   }
 
   std::shared_ptr<hazard_slot> take_slot() {

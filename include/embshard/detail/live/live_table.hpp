@@ -17,6 +17,7 @@
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/detail/load/model.hpp"
 #include "embshard/detail/memory/memory_accounts.hpp"
+#include "embshard/detail/os/write_times.hpp"
 
 namespace embshard::detail {
 
@@ -25,8 +26,8 @@ struct loaded_table {
   std::shared_ptr<const snapshot> shards;
   table_use use;
   table_schema schema;
-  matrix_source origin;  ///< Without its `read`, since what that refers to may be gone.
-  std::uint64_t print;   ///< Of a few of the source's rows.
+  matrix_source origin;                    ///< Without its `read`, since what that refers to may be gone.
+  std::vector<system::file_stamp> stamps;  ///< Of the files of `origin`, at that time.
 
   loaded_table(std::shared_ptr<const snapshot> loaded, table_use its_use, const table_recipe& recipe)
       : shards(std::move(loaded)),
@@ -35,8 +36,24 @@ struct loaded_table {
                use.rules.pruning.id_count(lease(shards).id_count())},
         origin{recipe.source.name,   recipe.source.rows, recipe.source.dim, recipe.source.format, {},
                recipe.source.stored, recipe.source.ids} {
-    const std::vector<std::byte> sample = sample_rows(recipe.source, {0, recipe.source.rows});
-    print = sample.empty() ? 0 : XXH3_64bits(sample.data(), sample.size());
+    for_each_file([this](const system::file& file) { stamps.push_back(system::settled_stamp(file)); });
+  }
+
+  /// One of the source's files that may have been written to since, or empty.
+  [[nodiscard]] std::string rewritten_file() const {
+    std::string path;
+    const system::file_stamp* then = stamps.data();
+    for_each_file([&](const system::file& file) {
+      if (!system::is_unwritten_since(file, *then++)) path = file.path();
+    });
+    return path;
+  }
+
+ private:
+  void for_each_file(function_ref<void(const system::file&)> visit) const {
+    if (origin.stored == nullptr) return;
+    for (const row_run& run : origin.stored->runs) visit(*run.file);
+    for (const row_run& run : origin.stored->param_runs) visit(*run.file);
   }
 };
 

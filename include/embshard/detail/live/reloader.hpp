@@ -81,12 +81,13 @@ class reloader {
     std::vector<std::shared_ptr<const snapshot>> old;
     std::uint64_t version = 0;
     try {
+      model_print print = model_.print_of(checked_origins(configs), tag);
       std::vector<live_table> tables = model_.adopt(load_all(configs), site, limits_.peak);
       for (const live_table& table : tables)
         warm(table.loaded().shards, table.loaded().use.rules, hot_ids(table.name()), nullptr);
       const std::scoped_lock lock(mutex_);
       for (const live_table& table : model_.tables()) old.push_back(table.loaded().shards);
-      version = model_.switch_model(std::move(tables), site, tag);
+      version = model_.switch_model(std::move(tables), site, std::move(print));
     } catch (...) {
       quietly([&, this] { model_.remove_stale_files(); });
       throw;
@@ -161,19 +162,39 @@ class reloader {
   [[nodiscard]] std::shared_ptr<const snapshot> load(const table_recipe& recipe, const matrix_source& source,
                                                      const plan& layout, bool is_updated) {
     const matrix_source paced = pacer_.paced(source, recipe.format);
-    return load_table({paced, recipe.format, recipe.encoders, recipe.tier_names, recipe.make_shard, recipe.kernels,
-                       recipe.loading, limits_.peak, is_updated, !is_updated},
+    return load_table({source, recipe.format, recipe.encoders, recipe.quantizer, recipe.tier_names, recipe.make_shard,
+                       recipe.kernels, recipe.loading, limits_.peak, is_updated, !is_updated, &paced},
                       layout);
   }
 
-  std::vector<loaded_table> load_all(const std::vector<table_config>& configs) {
+  /// Some tiers read the source's files in place, which will not do once those have other rows.
+  [[nodiscard]] std::shared_ptr<const snapshot> load_moved(const table_recipe& recipe, matrix_source source,
+                                                           const plan& layout, const loaded_table& table) {
+    const std::string stale = table.rewritten_file();
+    if (!stale.empty()) source.stored = nullptr;
+    try {
+      return load(recipe, source, layout, true);
+    } catch (const error& cause) {
+      if (stale.empty() || (cause.code() != errc::unsupported && cause.code() != errc::invalid_argument)) throw;
+      fail(cause.code(), "'", stale, "' has changed since the table was loaded, so it is no longer a source (",
+           cause.what(), ")");
+    }
+  }
+
+  std::vector<table_origin> checked_origins(const std::vector<table_config>& configs) {
     std::map<int, std::size_t> bytes_by_gpu;
-    std::vector<loaded_table> loaded;
+    std::vector<table_origin> origins;
     quietly([&, this] { model_.versions().sweep(); });
     for_each_checked(configs, precisions_, where_, model_.options().loading,
-                     [&, this](const table_config& /*table*/, const table_recipe& recipe, const plan& layout) {
+                     [&, this](const table_config& config, const table_recipe& recipe, const plan& layout) {
                        check_peak(recipe, layout, bytes_by_gpu);
+                       origins.push_back(table_origin::whole(recipe, config.use.rules.pruning));
                      });
+    return origins;
+  }
+
+  std::vector<loaded_table> load_all(const std::vector<table_config>& configs) {
+    std::vector<loaded_table> loaded;
     for_each_checked(configs, precisions_, where_, model_.options().loading,
                      [&, this](const table_config& table, const table_recipe& recipe, const plan& layout) {
                        loaded.emplace_back(load(recipe, recipe.source, layout, false), table.use, recipe);
@@ -225,7 +246,7 @@ class reloader {
       const std::scoped_lock lock(mutex_);
       read_numbered(out);
     };
-    const std::shared_ptr<const snapshot> loaded = load(recipe, source, layout, true);
+    const std::shared_ptr<const snapshot> loaded = load_moved(recipe, std::move(source), layout, table.loaded());
 
     std::shared_ptr<const snapshot> incoming;
     {

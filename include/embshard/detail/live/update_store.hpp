@@ -17,6 +17,8 @@
 
 #include "embshard/detail/live/journal.hpp"
 #include "embshard/detail/live/live_table.hpp"
+#include "embshard/detail/live/model_print.hpp"
+#include "embshard/detail/os/fork.hpp"
 
 namespace embshard::detail {
 
@@ -26,7 +28,8 @@ class update_store {
   explicit update_store(const std::string& directory) : site_{directory, system::random_word(), {}} {
     if (directory.empty()) return;
     system::make_directories(directory);
-    site_.lock = std::make_shared<system::file>(system::file::open_lock(directory + "/lock", directory));
+    const auto held = std::make_shared<directory_lock>(directory);
+    site_.lock = {held, &held->file};
     if (!site_.lock->lock(false))
       fail(errc::busy, "'", directory, "' is in use by another live collection, or by its readers");
     if (system::exists(path())) {
@@ -42,18 +45,33 @@ class update_store {
   [[nodiscard]] const patch_site& site() const { return site_; }
   [[nodiscard]] patch_site next_site() const { return {site_.directory, system::random_word(), site_.lock}; }
 
+  /// Throws if the directory has the updates of other sources. False if it has no record of some to tell by.
+  bool bind(std::span<const table_origin> origins, const std::string& tag) {
+    if (!is_durable()) return true;
+    if (!system::exists(path())) {
+      print_ = print_taker().of(origins, tag);
+      return true;
+    }
+    std::optional<record_reader> record = journal_reader(path()).next();
+    const model_print saved = read_base(*record).print;
+    print_ = print_taker(site_.directory, saved).of(origins, tag);
+    return std::equal(saved.tables.begin(), saved.tables.end(), print_.tables.begin(),
+                      [](const table_print& a, const table_print& b) { return a.contents == b.contents; });
+  }
+
   /// Brings freshly loaded tables to the last whole version, up to `at_most`, and returns that.
-  std::uint64_t open(std::span<live_table> tables, const std::string& tag, std::uint64_t at_most) {
+  std::uint64_t open(std::span<live_table> tables, std::uint64_t at_most) {
     if (!is_durable()) return 0;
     if (!system::exists(path())) {
-      start_anew(site_, tables, tag, 0, {});
-      system::file::sync_directory(site_.directory + "/..");
+      start_anew(site_, tables, print_, 0, {});
+      system::file::sync_name_of_directory(site_.directory);
       return 0;
     }
     journal_reader journal(path());
     system::file::open(path()).sync();
     std::optional<record_reader> record = journal.next();
-    read_base(*record, tables, tag);
+    const base_record base = read_base(*record);
+    for (std::size_t index = 0; index < tables.size(); ++index) restore(*record, base.tables.at(index), tables[index]);
     base_bytes_ = journal.end();
     std::uint64_t version = 0, end = 0;
     do {
@@ -67,22 +85,20 @@ class update_store {
     for (live_table& table : tables) naming_table(table.name(), [&] { table.restore(); });
     journal_.emplace(path(), site_.generation, end);
     remove_stale_files();
+    try {
+      if (base.print != print_) sync_and_start_anew(tables, version, {});
+    } catch (const error&) {  // NOLINT(bugprone-empty-catch): it can serve, and the next update meets the fault again.
+    }
     return version;
   }
 
   /// Readies the journal for a record. `current` has what is not yet in the patch files.
-  void make_room(std::span<live_table> tables, const std::string& tag, const model_version& current,
-                 std::size_t journal_bytes) {
+  void make_room(std::span<live_table> tables, const model_version& current, std::size_t journal_bytes) {
     if (!is_durable()) return;
     if (has_lost_writes_)
       fail(errc::io, "a file in '", site_.directory, "' could not be synced; reopen the collection to go on");
     if (journal_ && journal_->bytes() - base_bytes_ <= std::max(journal_bytes, base_bytes_)) return journal_->trim();
-    // After a failed sync the system may drop the pages, and call the next sync a success.
-    has_lost_writes_ = true;
-    for (const live_table& table : tables) table.patch()->sync();
-    has_lost_writes_ = false;
-    system::file::sync_directory(site_.directory);
-    start_anew(site_, tables, tag, current.number, current.tables);
+    sync_and_start_anew(tables, current.number, current.tables);
   }
 
   void append(std::uint64_t version, std::span<const table_delta> deltas) {
@@ -97,10 +113,10 @@ class update_store {
   }
 
   /// Makes the directory that of other tables, whose files are at `site`. If it throws, `make_room` puts the old back.
-  void switch_to(patch_site site, std::span<live_table> tables, const std::string& tag, std::uint64_t version) {
+  void switch_to(patch_site site, std::span<live_table> tables, model_print print, std::uint64_t version) {
     if (!is_durable()) return;
-    start_anew(site, tables, tag, version, {});
-    site_ = std::move(site);
+    start_anew(site, tables, print, version, {});
+    site_ = std::move(site), print_ = std::move(print);
     has_lost_writes_ = false;
   }
 
@@ -113,6 +129,27 @@ class update_store {
   }
 
  private:
+  /// The child of a `fork` shares the lock. It must neither end it, nor keep it once its parent has let go.
+  struct directory_lock {
+    system::file file;
+    system::process_mark owner;
+
+    explicit directory_lock(const std::string& directory)
+        : file(system::file::open_lock(directory + "/lock", directory)) {}
+    ~directory_lock() {
+      if (!owner.is_inherited()) file.unlock();
+    }
+  };
+
+  /// The lists lie in the record.
+  struct base_record {
+    struct lists {
+      std::span<const std::uint64_t> new_ids, marks;
+    };
+    model_print print;
+    std::vector<lists> tables = {};
+  };
+
   [[nodiscard]] bool is_durable() const { return !site_.directory.empty(); }
   [[nodiscard]] std::string path() const { return journal_path(site_.directory); }
 
@@ -125,12 +162,6 @@ class update_store {
     return names;
   }
 
-  static std::string identity_of(const live_table& table) {
-    const table_schema& schema = table.loaded().schema;
-    return concat("'", schema.name, "' with ", table.stored_rows(), " ", schema.format.name, " rows of dim ",
-                  schema.dim, " for ", schema.id_count, " ids");
-  }
-
   static void write_rows(record_writer& record, std::size_t table, std::span<const std::uint64_t> new_ids,
                          const row_layer& rows) {
     record.number(table);
@@ -139,21 +170,35 @@ class update_store {
     record.list(rows.bytes());
   }
 
-  void start_anew(const patch_site& site, std::span<live_table> tables, const std::string& tag, std::uint64_t version,
+  void sync_and_start_anew(std::span<live_table> tables, std::uint64_t version,
+                           std::span<const table_version> pending) {
+    // After a failed sync the system may drop the pages, and call the next sync a success.
+    has_lost_writes_ = true;
+    for (const live_table& table : tables) table.patch()->sync();
+    has_lost_writes_ = false;
+    journal_.reset();
+    system::file::sync_directory(site_.directory);
+    start_anew(site_, tables, print_, version, pending);
+  }
+
+  void start_anew(const patch_site& site, std::span<live_table> tables, const model_print& print, std::uint64_t version,
                   std::span<const table_version> pending) {
     record_writer records[] = {record_writer(version), record_writer(version)};
     auto& [base, unwritten] = records;
-    base.text(tag);
+    base.text(print.tag);
     base.number(tables.size());
-    for (const live_table& table : tables) {
-      base.text(identity_of(table));
-      base.number(table.loaded().print);
+    for (std::size_t index = 0; index < tables.size(); ++index) {
+      const live_table& table = tables[index];
+      base.text(print.tables[index].shape);
+      base.number(print.tables[index].sample);
       base.list(table.new_ids());
       std::span<const std::uint64_t> marks;
       if (table.patch()->is_used()) marks = table.patch()->marks().words();
       while (!marks.empty() && marks.back() == 0) marks = marks.first(marks.size() - 1);
       base.list(marks);
     }
+    for (const table_print& table : print.tables)
+      base.number(table.contents), base.number(table.ids), base.number(table.stamp);
     for (std::size_t index = 0; index < pending.size(); ++index) {
       for (const auto& layer : pending[index].changes.layers) write_rows(unwritten, index, {}, *layer);
     }
@@ -162,33 +207,29 @@ class update_store {
     base_bytes_ = journal_->bytes();
   }
 
-  void read_base(record_reader& record, std::span<live_table> tables, const std::string& tag) const {
-    const std::string saved_tag = record.text();
-    const auto refuse = [&, this](const std::string& difference) {
-      fail(errc::invalid_argument, "'", site_.directory, "' has the updates of another model, tagged '", saved_tag,
-           "': ", difference, ". Open it with that model, or use an empty directory");
-    };
-    if (saved_tag != tag) refuse(concat("this one is tagged '", tag, "'"));
-    if (const std::uint64_t count = record.number(); count != tables.size())
-      refuse(concat("it had ", count, " tables, not ", tables.size()));
-    for (live_table& table : tables) {
-      if (const std::string saved = record.text(); saved != identity_of(table))
-        refuse(concat("it had ", saved, ", not ", identity_of(table)));
-      const std::uint64_t print = record.number();
-      if (print != 0 && table.loaded().print != 0 && print != table.loaded().print)
-        refuse(concat("the source of '", table.name(), "' had other rows"));
-      add_ids(record, table);
-      const std::span<const std::uint64_t> marks = record.words();
-      if (marks.empty()) continue;
-      const std::uint64_t last = marks.size() * 64 - 1 - static_cast<std::uint64_t>(std::countl_zero(marks.back()));
-      record.require(marks.back() != 0 && (table.is_sparse() ? last < table.new_ids().size() : table.has_row(last)));
-      table.patch()->check_reaches(last);
-      std::copy(marks.begin(), marks.end(), table.patch()->marks().words().begin());
+  static base_record read_base(record_reader& record) {
+    base_record base{{record.text(), {}}};
+    for (std::uint64_t left = record.number(); left != 0; --left) {
+      base.print.tables.push_back({record.text(), record.number()});
+      base.tables.push_back({record.words(), record.words()});
     }
+    if (!record.has_more()) return base;  // As release 0.1.0 wrote it.
+    for (table_print& table : base.print.tables)
+      table.contents = record.number(), table.ids = record.number(), table.stamp = record.number();
+    return base;
   }
 
-  void add_ids(record_reader& record, live_table& table) const {
-    const std::span<const std::uint64_t> ids = record.words();
+  void restore(const record_reader& record, const base_record::lists& saved, live_table& table) const {
+    add_ids(saved.new_ids, table);
+    const std::span<const std::uint64_t> marks = saved.marks;
+    if (marks.empty()) return;
+    const std::uint64_t last = marks.size() * 64 - 1 - static_cast<std::uint64_t>(std::countl_zero(marks.back()));
+    record.require(marks.back() != 0 && (table.is_sparse() ? last < table.new_ids().size() : table.has_row(last)));
+    table.patch()->check_reaches(last);
+    std::copy(marks.begin(), marks.end(), table.patch()->marks().words().begin());
+  }
+
+  void add_ids(std::span<const std::uint64_t> ids, live_table& table) const {
     try {
       table.check_room(ids.size());
     } catch (const error& cause) {
@@ -202,7 +243,7 @@ class update_store {
       const std::uint64_t index = record.number();
       record.require(index < tables.size());
       live_table& table = tables[index];
-      add_ids(record, table);
+      add_ids(record.words(), table);
       const std::span<const std::uint64_t> rows = record.words();
       const std::span<const std::byte> bytes = record.bytes();
       record.require(bytes.size() == rows.size() * table.size().total() &&
@@ -212,6 +253,7 @@ class update_store {
   }
 
   patch_site site_;
+  model_print print_;
   std::optional<journal_writer> journal_;  ///< None if starting it anew has failed.
   std::uint64_t base_bytes_ = 0;
   bool has_lost_writes_ = false;

@@ -35,12 +35,17 @@ class updater {
 
   /// Has no tables until `open`. Those of one rank among several are pieces, and make no model.
   explicit updater(live_options options, bool has_pieces = false)
-      : options_(checked(std::move(options))), has_pieces_(has_pieces), store_(options_.directory) {}
+      : options_(checked(std::move(options))), has_pieces_(has_pieces), store_(options_.directory) {
+    if (!options_.directory.empty()) versions_.registry()->owner.emplace();
+  }
+
+  /// Before `open`. As `update_store::bind`.
+  bool bind(std::span<const table_origin> origins) { return store_.bind(origins, options_.tag); }
 
   void open(std::vector<loaded_table> loaded, std::uint64_t at_most = last_version) {
     tables_ = adopt(std::move(loaded), store_.site());
     schema_ = schema_of(tables_);
-    version_keeper::draft first = version_of(tables_, store_.open(tables_, options_.tag, at_most));
+    version_keeper::draft first = version_of(tables_, store_.open(tables_, at_most));
     versions_.publish(first);
   }
 
@@ -51,8 +56,14 @@ class updater {
   [[nodiscard]] const model_version& current() const { return versions_.current(); }
   [[nodiscard]] patch_site next_site() const { return store_.next_site(); }
 
+  /// For `switch_model`.
+  [[nodiscard]] model_print print_of(std::span<const table_origin> origins, const std::string& tag) const {
+    return options_.directory.empty() ? model_print{} : print_taker().of(origins, tag);
+  }
+
   /// All of an update that can fail, but for the write to the journal.
   prepared prepare(const row_update& update, std::optional<std::uint64_t> version) {
+    versions_.registry()->check_process();
     if (update.schema_ != schema_)
       fail(errc::invalid_argument, "the update was begun for another model, or for one that has since been replaced");
     const std::uint64_t number = next_number(version);
@@ -62,7 +73,7 @@ class updater {
       bytes += row_layer::bytes_for(entry.second.ids().size(), tables_[entry.first].size());
     }
     wait_for_room(bytes);
-    store_.make_room(tables_, options_.tag, versions_.current(), options_.journal_bytes);
+    store_.make_room(tables_, versions_.current(), options_.journal_bytes);
 
     prepared ready{{}, versions_.copy_of_current()};
     ready.next.front().number = number;
@@ -116,16 +127,16 @@ class updater {
   }
 
   /// Puts other tables, adopted at `site`, in service.
-  std::uint64_t switch_model(std::vector<live_table> tables, patch_site site, std::string tag) {
+  std::uint64_t switch_model(std::vector<live_table> tables, patch_site site, model_print print) {
     version_keeper::draft next = version_of(tables, next_number({}));
     auto schema = schema_of(tables);
     try {
-      store_.switch_to(std::move(site), tables, tag, next.front().number);
+      store_.switch_to(std::move(site), tables, std::move(print), next.front().number);
     } catch (...) {
-      store_.make_room(tables_, options_.tag, versions_.current(), options_.journal_bytes);
+      store_.make_room(tables_, versions_.current(), options_.journal_bytes);
       throw;
     }
-    tables_ = std::move(tables), schema_ = std::move(schema), options_.tag = std::move(tag);
+    tables_ = std::move(tables), schema_ = std::move(schema);
     versions_.publish(next);
     return versions_.current().number;
   }

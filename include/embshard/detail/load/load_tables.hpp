@@ -27,13 +27,14 @@ std::shared_ptr<const model> make_model(std::vector<collection_table> tables);
 struct erased_precision {
   row_format format;
   encoder_set (*encoders)(instruction_set);
+  std::string_view quantizer;
   table_kernels kernels;
 };
 
 template <class P, class... Shards>
 erased_precision erase_precision() {
   static_assert(explain_precision<P>());
-  return {format_of<P>(), encoders_for<P>, kernels_of_table<P, Shards...>()};
+  return {format_of<P>(), encoders_for<P>, type_name_of<P>(), kernels_of_table<P, Shards...>()};
 }
 
 const erased_precision& precision_of(const table_config& table, std::span<const erased_precision> precisions);

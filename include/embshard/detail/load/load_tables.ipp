@@ -75,6 +75,7 @@ EMBSHARD_INLINE table_recipe recipe_for(const table_config& table, const erased_
   return {table.source,
           erased.format,
           erased.encoders(loading.cpu.instructions),
+          erased.quantizer,
           tiers,
           [&where](const shard& piece, const shard_info& info) { return where[piece.tier].make_for(piece, info); },
           erased.kernels,

@@ -22,17 +22,31 @@ using shard_factory = std::function<std::unique_ptr<any_shard>(const shard& piec
 /// A table with more rows is a space of keys, of which its storage has few.
 inline constexpr std::uint64_t most_dense_rows = std::uint64_t{1} << 36;
 
+/// Tells apart the types that write one precision in different ways.
+template <class P>
+std::string_view type_name_of() {
+  return __PRETTY_FUNCTION__;
+}
+
 /// What a table's policies come to.
 struct table_recipe {
   const matrix_source& source;
   row_format format;
   encoder_set encoders;
+  std::string_view quantizer;  ///< From `type_name_of`.
   std::vector<std::string_view> tier_names;
   shard_factory make_shard;
   table_kernels kernels;
   const load_options& loading;
   memory_limits limits = {};
   bool is_updated = false, is_replacement = false;  ///< As in `shard_info`.
+  const matrix_source* paced = nullptr;  ///< If set, the same rows at a limited rate, which shards are filled from.
+  /// If set, it is told of a stored shard that has other rows than the source, before that is written anew.
+  std::function<void(const shard&)> on_stale_shard = {};
+  mutable std::optional<std::uint64_t> known_files_stamp = {};
+
+  /// `stamp_of_files`, taken once for all shards.
+  [[nodiscard]] std::uint64_t files_stamp() const;
 
   /// The rows of a virtual table's shape are its ids.
   [[nodiscard]] table_shape shape() const;

@@ -12,6 +12,7 @@
 
 #include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/detail/load/loading.hpp"
+#include "embshard/detail/load/recipe_source.hpp"
 #include "embshard/detail/memory/memory_accounts.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 
@@ -21,6 +22,11 @@ EMBSHARD_INLINE table_shape table_recipe::shape() const {
   const std::size_t granule = format.granule_at(source.dim);
   if (source.ids == nullptr) return {source.rows, source.dim, granule, tier_names.size()};
   return {source.ids->buckets.id_count, source.dim, granule, tier_names.size(), source.ids->buckets.count()};
+}
+
+EMBSHARD_INLINE std::uint64_t table_recipe::files_stamp() const {
+  if (!known_files_stamp) known_files_stamp = stamp_of_files(source);
+  return *known_files_stamp;
 }
 
 EMBSHARD_INLINE snapshot table_recipe::blank(const plan& layout) const {
@@ -38,21 +44,23 @@ EMBSHARD_INLINE void table_recipe::add_slice(band& columns, const shard& piece, 
   };
   const std::shared_ptr<accounted_shard> made(
       new accounted_shard{{loading.ledger, source.name, tier_names[piece.tier], limits}});
-  const shard_info info{source.name,
-                        format.name,
-                        source.dim,
-                        piece.rows,
-                        piece.columns,
-                        columns.size,
-                        source.rows,
-                        tier_share,
-                        format.code_bytes(piece.columns.begin),
-                        source.format.name,
-                        source.format.name == format.name ? source.stored : nullptr,
-                        [&, this] { return sample_rows(source, piece.rows); },
-                        is_updated,
-                        is_replacement,
-                        &made->accounts};
+  recipe_source rows(*this, piece);
+  shard_info info{source.name,
+                  format.name,
+                  source.dim,
+                  piece.rows,
+                  piece.columns,
+                  columns.size,
+                  source.rows,
+                  tier_share,
+                  format.code_bytes(piece.columns.begin),
+                  source.format.name,
+                  source.format.name == format.name ? source.stored : nullptr,
+                  [&, this] { return sample_rows(source, piece.rows); },
+                  is_updated,
+                  is_replacement,
+                  &made->accounts};
+  if (source.read) info.stamp = [&] { return rows.stamp(); }, info.source = &rows;
   made->shard = make_shard(piece, info);
   if (made->shard->is_storage() && piece.rows.size() <= most_dense_rows)
     made->accounts.note(piece.rows.size() * columns.size.total(), memory_role::rows, memory_kind::drive);
@@ -145,7 +153,7 @@ EMBSHARD_INLINE void fill_bands(snapshot& table, const matrix_source& source, co
   const auto load = [&](std::size_t replica) {
     auto copy = std::make_shared<snapshot>(blank);
     make_bands(*copy, recipe, replica);
-    fill_bands(*copy, source, recipe.encoders, recipe.loading.cpu.threads);
+    fill_bands(*copy, recipe.paced != nullptr ? *recipe.paced : source, recipe.encoders, recipe.loading.cpu.threads);
     return copy;
   };
   const std::shared_ptr<snapshot> first = load(only.value_or(0));

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "embshard/core/error.hpp"
-#include "embshard/detail/os/fork.hpp"
 #include "embshard/core/memory_blocks.hpp"
+#include "embshard/detail/os/fork.hpp"
 
 namespace embshard::detail {
 

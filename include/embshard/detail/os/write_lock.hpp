@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "embshard/detail/os/fitted_name.hpp"
 #include "embshard/detail/os/system.hpp"
 
 namespace embshard::detail {
@@ -65,13 +66,13 @@ class write_lock {
   /// What `path()` leads to, if it is a link.
   [[nodiscard]] const std::string& target() const { return target_; }
   /// A name that is the holder's to use.
-  [[nodiscard]] std::string draft_path() const { return concat(target_, ".", draft_number_, ".tmp"); }
+  [[nodiscard]] std::string draft_path() const { return fitted_name(target_, concat(".", draft_number_, ".tmp")); }
   /// That of a holder that died, or empty. If it was a file, it is gone.
   [[nodiscard]] const std::string& abandoned_draft() const { return abandoned_; }
 
  private:
   write_lock(std::string path, std::string target)
-      : path_(std::move(path)), target_(std::move(target)), lock_path_(target_ + ".writing") {}
+      : path_(std::move(path)), target_(std::move(target)), lock_path_(fitted_name(target_, ".writing")) {}
 
   std::string path_, target_, lock_path_, abandoned_;
   std::uint32_t draft_number_ = 0;

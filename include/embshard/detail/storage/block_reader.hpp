@@ -147,7 +147,8 @@ class block_reader {
   /// In the child of a `fork`, the ring is still the parent's, and so are the results of the reads in flight. They are
   /// repeated the plain way, until `prepare` finds the queue idle and makes another.
   void leave_parents_queue() {
-    if (!owner_.is_inherited()) [[likely]] return;
+    if (!owner_.is_inherited()) [[likely]]
+      return;
     if (queue_ != nullptr) {
       auto plain = std::make_unique<pread_queue>(slots_.size(), context_.threads);
       std::vector<bool> is_idle(slots_.size());

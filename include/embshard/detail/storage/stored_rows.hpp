@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "embshard/core/range.hpp"
+#include "embshard/detail/base/function_ref.hpp"
 #include "embshard/detail/os/system.hpp"
 #include "embshard/storage/storage.hpp"
 
@@ -71,12 +72,24 @@ const Run& run_of(const std::vector<Run>& runs, std::uint64_t row) {
 
 class rocksdb_reader;
 
+/// What a database holds, for code that does not depend on its library.
+class key_listing {
+ public:
+  virtual ~key_listing() = default;
+
+  /// The same only for the same contents, or else empty.
+  [[nodiscard]] virtual std::string edition() const = 0;
+  /// Passes on each stored key within a range, and its row.
+  virtual void scan(index_range keys, function_ref<void(std::span<const std::byte>)> take) const = 0;
+};
+
 /// Runs are in row order, and none is empty.
 struct stored_rows {
   row_size size;
   std::vector<row_run> runs = {};
   std::vector<row_run> param_runs = {};                 ///< Empty if a row's parameters follow its codes.
   std::shared_ptr<const rocksdb_reader> database = {};  ///< In place of runs.
+  std::shared_ptr<const key_listing> keys = {};         ///< Of the database.
 
   /// The bytes of a row in `runs`.
   [[nodiscard]] std::size_t run_bytes() const { return param_runs.empty() ? size.total() : size.codes; }

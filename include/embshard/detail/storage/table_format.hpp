@@ -53,7 +53,8 @@ struct table_header {
   std::uint64_t table_rows;
   std::array<char, 256> tag;
   std::uint64_t source_print;
-  std::array<std::byte, 2664> unused;
+  std::uint64_t source_stamp;
+  std::array<std::byte, 2656> unused;
   std::uint64_t checksum;
 
   [[nodiscard]] std::size_t row_bytes() const { return std::size_t{code_bytes} + param_bytes; }

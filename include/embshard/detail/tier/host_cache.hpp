@@ -115,7 +115,8 @@ class host_cache {
     });
   }
 
-  /// Calls `visit(row, uses)` for each row that it holds. It passes over a locked set, which after a `fork` may stay so.
+  /// Calls `visit(row, uses)` for each row that it holds. It passes over a locked set, which after a `fork` may stay
+  /// so.
   template <class Visit>
   void for_each_row(Visit visit) {
     for (std::size_t set = 0; set < shape_.sets; ++set) {

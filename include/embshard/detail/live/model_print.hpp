@@ -1,0 +1,139 @@
+// Ties an update directory to the sources that its updates were made for. Needs xxHash's header.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/core/id_map.hpp"
+#include "embshard/detail/live/journal.hpp"
+#include "embshard/detail/load/loading.hpp"
+#include "embshard/detail/load/source_stamp.hpp"
+
+namespace embshard::detail {
+
+/// The rows of a source that a live table starts from.
+struct table_origin {
+  const matrix_source& source;
+  std::string name, precision;
+  index_range rows;
+  std::uint64_t id_count;
+  id_map pruning;
+
+  static table_origin whole(const table_recipe& recipe, const id_map& pruning) {
+    return {recipe.source,
+            recipe.source.name,
+            recipe.format.name,
+            {0, recipe.source.rows},
+            pruning.id_count(recipe.shape().rows),
+            pruning};
+  }
+};
+
+/// Hashes are 0 where nothing is known: the source could not be read, or an earlier release wrote the journal.
+struct table_print {
+  std::string shape;
+  std::uint64_t sample = 0;    ///< Of a few rows.
+  std::uint64_t contents = 0;  ///< Of all rows.
+  std::uint64_t ids = 0;       ///< Of the way from ids to rows.
+  std::uint64_t stamp = 0;     ///< While the source has this one, it has `contents`.
+
+  bool operator==(const table_print&) const = default;
+};
+
+struct model_print {
+  std::string tag;
+  std::vector<table_print> tables;
+
+  bool operator==(const model_print&) const = default;
+};
+
+inline std::uint64_t hash_of_rows(const matrix_source& source, index_range rows) {
+  XXH3_state_t state;
+  XXH3_INITSTATE(&state);
+  XXH3_64bits_reset(&state);
+  const auto add = [&](std::span<const std::byte> bytes) { XXH3_64bits_update(&state, bytes.data(), bytes.size()); };
+  add(std::as_bytes(std::span(source.format.name)));
+  if (source.read) {
+    read_through(source, rows, add);
+  } else {
+    listing_of(source)->scan(rows, add);
+  }
+  return XXH3_64bits_digest(&state);
+}
+
+/// A sum over pairs, so that it is the same for a map in any form and order.
+inline std::uint64_t hash_of_ids(const table_origin& origin) {
+  std::uint64_t sum = 1;
+  const auto add = [&](std::int64_t id, std::int64_t row) {
+    const std::int64_t pair[] = {id, row};
+    if (row != -1) sum += XXH3_64bits(pair, sizeof(pair));
+  };
+  origin.pruning.for_each(add);
+  if (origin.source.ids == nullptr) return sum;
+  std::vector<std::int64_t> ids(origin.rows.size());
+  origin.source.ids->read(origin.rows.begin, ids);
+  for (std::size_t row = 0; row < ids.size(); ++row) add(ids[row], static_cast<std::int64_t>(row));
+  return sum;
+}
+
+/// Takes the prints of sources, and refuses those that are not what a directory has saved.
+class print_taker {
+ public:
+  print_taker() = default;
+  print_taker(std::string directory, const model_print& saved) : directory_(std::move(directory)), saved_(&saved) {}
+
+  [[nodiscard]] model_print of(std::span<const table_origin> origins, const std::string& tag) const {
+    if (saved_ != nullptr && saved_->tag != tag) refuse("this one is tagged '", tag, "'");
+    if (saved_ != nullptr && saved_->tables.size() != origins.size())
+      refuse("it had ", saved_->tables.size(), " tables, not ", origins.size());
+    model_print made{tag, {}};
+    for (const table_origin& origin : origins)
+      made.tables.push_back(updated(saved_ != nullptr ? saved_->tables[made.tables.size()] : table_print{}, origin));
+    return made;
+  }
+
+ private:
+  /// What cannot be found out now stays as it was.
+  [[nodiscard]] table_print updated(table_print print, const table_origin& origin) const {
+    const matrix_source& source = origin.source;
+    const std::string shape = concat("'", origin.name, "' with ", origin.rows.size(), " ", origin.precision,
+                                     " rows of dim ", source.dim, " for ", origin.id_count, " ids");
+    if (saved_ != nullptr && print.shape != shape) refuse("it had ", print.shape, ", not ", shape);
+    print.shape = shape;
+    const auto take = [&, this](std::uint64_t& known, const char* what, function_ref<std::uint64_t()> hash) {
+      const std::uint64_t found = naming_table(origin.name, hash);
+      if (known != 0 && known != found) refuse("the source of '", origin.name, "' had other ", what);
+      known = found;
+    };
+    take(print.ids, "ids for its rows", [&] { return hash_of_ids(origin); });
+    if (source.rows == 0 || (!source.read && listing_of(source) == nullptr)) return print;
+    if (source.read) {
+      take(print.sample, "rows", [&] {
+        const std::vector<std::byte> sample = sample_rows(source, {0, source.rows});
+        return XXH3_64bits(sample.data(), sample.size());
+      });
+    }
+    // So many rows are a space of keys, which only a database can list.
+    if (source.read && source.rows > most_dense_rows) return print;
+    const std::uint64_t stamp = stamp_of_files(source);
+    if (stamp == 0 || stamp != print.stamp)
+      take(print.contents, "rows", [&] { return hash_of_rows(source, origin.rows); });
+    if (stamp != 0) print.stamp = stamp;
+    return print;
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... difference) const {
+    fail(errc::invalid_argument, "'", directory_, "' has the updates of another model, tagged '", saved_->tag,
+         "': ", difference..., ". Open it with that model, or use an empty directory");
+  }
+
+  std::string directory_;
+  const model_print* saved_ = nullptr;
+};
+
+}  // namespace embshard::detail
