@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-DTYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.uint8: "U8", torch.int64: "I64"}
+DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.uint8: "U8", torch.int64: "I64"}
 PIECE_BYTES = 16 << 20
 Table = dict[str, Any]
 
@@ -47,6 +47,8 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
         processors = processors_of(module)
     if "ManagedCollision" in kind or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
+    if len(getattr(module, "lora_embedding_A", ())) != 0 and not getattr(module, "merged", False):
+        raise ValueError(f"'{path}' has LoRA weights, which embshard does not apply: merge them first")
     if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
         yield path, module, [], None
         return

@@ -233,6 +233,17 @@ class ExportTest(unittest.TestCase):
         save_file({key: value.clone() for key, value in model.state_dict().items()}, self.path)
         self.assertIn("managed-collision", subprocess.getoutput(f"{TOOL} convert {self.path} {self.path}-saved --all"))
 
+    def test_an_adapter_must_be_merged(self):
+        adapted = torch.nn.ModuleDict({"base_layer": torch.nn.EmbeddingBag(ROWS, 4, dtype=torch.float64)})
+        adapted.lora_embedding_A = torch.nn.ParameterDict({"default": torch.ones(1, ROWS)})
+        with self.assertRaisesRegex(ValueError, "'words' has LoRA weights"):
+            export(torch.nn.ModuleDict({"words": adapted}), self.path)
+        adapted.merged = True
+        export(torch.nn.ModuleDict({"words": adapted}), self.path)
+        self.convert()
+        expected = adapted["base_layer"](IDS, LENGTHS.cumsum(0) - LENGTHS)
+        torch.testing.assert_close(self.look_up("words.base_layer"), expected.float().detach())
+
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
         model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})
