@@ -269,7 +269,7 @@ BOOST_FIXTURE_TEST_CASE(sorted_names_leave_the_order_unknown, state_file) {
 }
 
 BOOST_FIXTURE_TEST_CASE(no_table_is_left_out_in_silence, state_file) {
-  add("embedding_bags.wide.weight", "F32", {1, 4}, raw(floats{1, 2, 3, 4}));
+  add("embedding_bags.wide.weight", "F32", {1, 2, 2}, raw(floats{1, 2, 3, 4}));
   add_table("t");
   add("item_emb.weight", "F32", {1, 1}, raw(floats{1}));
   add("dense.bias", "F32", {1}, raw(floats{1}));
@@ -299,6 +299,44 @@ BOOST_AUTO_TEST_CASE(tensors_that_remap_or_weigh_rows_are_not_passed_over) {
   BOOST_TEST((file.read().tables[0].use.is_weighted == true));
   file.add("processor.position_weights.f", "F32", {1}, raw(floats{2}));
   CHECK_FAILS(file.read(), unsupported, "the feature 'f'");
+}
+
+BOOST_FIXTURE_TEST_CASE(packed_rows_are_not_read_without_their_mapping, state_file) {
+  add("bag.weight", "U8", {1, 6}, "\x10\x32" + scale_and_bias);
+  add("bag.compressed_indices_mapping", "I32", {2}, raw(std::vector<int>{-1, 0}));
+  CHECK_FAILS(open(int4_table + R"(, "tensor": "bag.weight", "scale_bias_position": "BACK")"), unsupported, "mapping");
+  es::checkpoint model(folder / "state");
+  CHECK_FAILS(es::packed_matrix(model, "bag.weight", {"int4", 4, es::scale_bias_position::back}), unsupported,
+              "mapping");
+}
+
+BOOST_FIXTURE_TEST_CASE(tables_may_be_tied_wide_or_scaled, state_file) {
+  add("embedding_bags.doubles.weight", "F64", {1, 2}, raw(std::vector<double>{1, 10}));
+  add("embedding_bags.codes.weight", "F8_E4M3", {2, 1}, "\x38\x40");
+  add("embedding_bags.codes.weight_scale", "F32", {2, 1}, raw(floats{3, 5}));
+  header["__metadata__"] = {{"embedding_bags.tied.weight", "embedding_bags.doubles.weight"}};
+  const es::state_dict found = read();
+  BOOST_TEST((names_of(found) == "doubles tied codes" && found.left_out.empty()));
+  CHECK_BITS(values_of(found.tables.at(0).source), {1, 10});
+  CHECK_BITS(values_of(found.tables.at(1).source), {1, 10});
+  CHECK_BITS(values_of(found.tables.at(2).source), {3, 10});
+}
+
+BOOST_AUTO_TEST_CASE(the_pieces_that_ranks_saved_are_one_table) {
+  const es::tools::temporary_directory folder;
+  const std::string plain = "embedding_bags.a.weight", packed = "embedding_bags.t.weight";
+  for (const int rank : {0, 1}) {
+    state_file file;
+    file.add(plain, "F32", {1, 2}, raw(rank == 0 ? floats{1, 10} : floats{2, 20}));
+    file.add(packed, "U8", {1, 6}, scale_and_bias + (rank == 0 ? "\x10\x32" : "\xff\x84"));
+    const nlohmann::json place = {{"saved_offsets", {rank, 0}}};
+    file.header["__metadata__"] = {{"DCP_SHARDING_INFO", nlohmann::json{{plain, place}, {packed, place}}.dump()}};
+    write_file(folder / ("shard-0000" + std::to_string(rank + 1) + "-model-00001-of-00001.safetensors"),
+               safetensors_bytes(file.header.dump(), file.data));
+  }
+  const es::state_dict found = es::read_state_dict(folder.path(), {}, {"int4", 4, es::scale_bias_position::front});
+  CHECK_BITS(values_of(found.tables.at(0).source), {1, 10, 2, 20});
+  CHECK_BITS(values_of(found.tables.at(1).source), {-1, 1, 3, 5, 29, 29, 7, 15});
 }
 
 BOOST_FIXTURE_TEST_CASE(whole_numbers_may_have_a_point, state_file) {

@@ -6,22 +6,11 @@
 
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/packed_layout.hpp"
+#include "embshard/io/state_dict_result.hpp"
 #include "embshard/precision/builtin.hpp"
 #include "embshard/serving/collection.hpp"
 
 namespace embshard {
-
-/// The tables of a state dict, and what its files leave in doubt.
-struct state_dict {
-  std::vector<table_config> tables;
-  /// The tensors of two or more dimensions that are part of no table, such as the weights of dense layers.
-  std::vector<std::string> left_out = {};
-  /// False if there is no configuration and the writer sorted the tensors, as the safetensors package does. The tables
-  /// are then in the order of their keys, so the columns of a pooled output may not be in the model's order.
-  bool is_order_known = true;
-  /// Sentences to show the user: that the order is unknown, and that tensors which may be tables were left out.
-  std::vector<std::string> warnings = {};
-};
 
 /// Reads the tables of a state dict, ready for a `collection`. `path` is what a `checkpoint` takes. Quantized rows are
 /// kept as they are; TorchRec's INT8 is `int8_half`.

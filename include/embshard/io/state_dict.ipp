@@ -26,8 +26,13 @@ EMBSHARD_INLINE std::vector<table_config> open_state_dict(const std::string& pat
 }
 
 EMBSHARD_INLINE matrix_source packed_matrix(checkpoint& model, const std::string& name, const packed_layout& layout) {
-  if (const std::string& type = model.file_of(name).tensor(name).dtype; type != "U8")
+  if (const std::string type = model.info(name).dtype; type != "U8")
     detail::fail(errc::unsupported, "tensor '", name, "' is ", type, ", but packed rows are U8");
+  for (const std::string& other : model.companions(name)) {
+    if (other != name + "_qscale" && other != name + "_qbias")
+      detail::fail(errc::unsupported, "'", other, "' seems to remap, scale or weigh the packed rows of '", name,
+                   "', and embshard does not apply it");
+  }
   return detail::tensor_rows(model, layout).joined(name, {{name}});
 }
 

@@ -17,7 +17,7 @@
 #include "embshard/detail/io/names_like.hpp"
 #include "embshard/detail/io/state_dict_keys.hpp"
 #include "embshard/detail/io/tensor_rows.hpp"
-#include "embshard/io/state_dict.hpp"
+#include "embshard/io/state_dict_result.hpp"
 #include "embshard/serving/virtual_table.hpp"
 
 namespace embshard::detail {

@@ -1,0 +1,23 @@
+// What `read_state_dict` returns.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "embshard/serving/table_config.hpp"
+
+namespace embshard {
+
+/// The tables of a state dict, and what its files leave in doubt.
+struct state_dict {
+  std::vector<table_config> tables;
+  /// The tensors of two or more dimensions that are part of no table, such as the weights of dense layers.
+  std::vector<std::string> left_out = {};
+  /// False if there is no configuration and the writer sorted the tensors, as the safetensors package does. The tables
+  /// are then in the order of their keys, so the columns of a pooled output may not be in the model's order.
+  bool is_order_known = true;
+  /// Sentences to show the user: that the order is unknown, and that tensors which may be tables were left out.
+  std::vector<std::string> warnings = {};
+};
+
+}  // namespace embshard
