@@ -224,6 +224,7 @@ if examples_option.allowed()
   test('C++17 without exceptions', prints, args: ['[3, 33] after: table \'items\': id 4', no_exceptions_program], suite: 'cpu')
   if json.found()
     test('LLM table', prints, args: ['6 0 2 6 4', llm_table_program, files('data/tokens.safetensors'), 'embed.weight', '3', '0', '1', '3', '2'], suite: 'cpu')
+    test('LLM table of FP8 blocks', prints, args: ['3 1 3', llm_table_program, files('data/fp8_blocks.safetensors'), 'weight', '1', '0', '1'], suite: 'cpu')
   endif
   if is_variable('open_mpi')
     test('MPI example', prints, args: ['Rank 1 of 2: [2000, 2002]', mpirun.full_path(), '-n', '2', mpi_ranks_program], env: open_mpi, suite: 'mpi', is_parallel: false)

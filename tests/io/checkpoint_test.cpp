@@ -1,8 +1,10 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <set>
 
 #include "common/temporary_directory.hpp"
+#include "embshard/detail/load/file_read.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/state_dict.hpp"
@@ -309,6 +311,7 @@ BOOST_FIXTURE_TEST_CASE(a_companion_that_cannot_be_applied_is_refused, model_fol
   for (const char* name : {"e.zeros", "e.absmax", "e.biases", "e.weight_scale_2"})
     CHECK_FAILS(only({codes, f32("e.scales", {}, {2}), f32(name, {2}, {3, 4})}).matrix("e.weight"), unsupported, name);
   CHECK_FAILS(only({plain, {"e.mapping", "I64", {1}, raw(ids{1})}}).matrix("e.weight"), unsupported, "e.mapping");
+  CHECK_BITS(values_of(es::safetensors_file(*this / "model.safetensors").matrix("e.weight")), {1, 2});
   CHECK_FAILS(only({codes, f32("e.row_scale", {2}, {3, 4})}).matrix("e.weight"), invalid_argument, "e.row_scale");
   CHECK_BITS(values_of(es::checkpoint(path()).matrix("e.weight", "e.row_scale")), {3, 8});
   CHECK_FAILS(only({f32("e.base_layer.weight", {1, 1}, {1}), f32("e.lora_embedding_A", {1, 1}, {1})})
@@ -418,6 +421,39 @@ BOOST_FIXTURE_TEST_CASE(an_index_that_no_longer_matches_its_folder_is_not_believ
   CHECK_FAILS(opened("t.0"), bad_file, "out of date", "model.safetensors'");
   std::filesystem::remove(*this / shard);
   CHECK_BITS(opened("t.0"), {9});
+}
+
+BOOST_FIXTURE_TEST_CASE(codes_are_not_read_without_a_scale_that_is_in_another_file, model_folder) {
+  save("model-00001-of-00002.safetensors", {{"w", "I8", {1, 1}, "\x03"}});
+  save("model-00002-of-00002.safetensors", {f32("w_scale", {1}, {2})});
+  CHECK_FAILS(es::checkpoint(*this / "model-00001-of-00002.safetensors").matrix("w"), not_found, "folder");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("w")), {6});
+}
+
+// Stored shards are reused while the files that their source names are unchanged.
+BOOST_FIXTURE_TEST_CASE(a_source_names_the_files_of_its_companions, model_folder) {
+  save("codes.safetensors", {{"fp8", "F8_E4M3", {2, 1}, "88"},
+                             {"i8", "I8", {2, 1}, "88"},
+                             {"e5m2", "F8_E5M2", {2, 1}, "88"},
+                             f32("embeddings", {1, 1}, {1})});
+  save("more.safetensors",
+       {f32("fp8_scale", {}, {2}), f32("i8_scale", {}, {2}), f32("e5m2_scale", {}, {2}), f32("weights", {1}, {2})});
+  for (const char* name : {"fp8", "i8", "e5m2", "embeddings"}) {
+    const es::matrix_source source = es::checkpoint(path()).matrix(name);
+    const auto* read = source.read.target<es::detail::file_read>();
+    BOOST_REQUIRE(read != nullptr);
+    std::set<std::string> paths;
+    for (const auto& file : read->files) paths.insert(file->path());
+    BOOST_TEST((paths == std::set<std::string>{*this / "codes.safetensors", *this / "more.safetensors"}), name);
+  }
+}
+
+// Two ranks of PyTorch 2.13 saved arange(30).reshape(5, 6), sharded in each way.
+BOOST_AUTO_TEST_CASE(the_files_of_torch_distributed_checkpoint_are_read) {
+  floats expected(30);
+  std::iota(expected.begin(), expected.end(), 0.0F);
+  es::checkpoint model(EMBSHARD_TEST_DATA "/ranks");
+  for (const char* name : {"rows", "cols", "copy"}) CHECK_BITS(values_of(model.matrix(name)), expected);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_state_dict_applies_the_scales_of_its_tables, model_folder) {

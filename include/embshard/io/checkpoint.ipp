@@ -27,6 +27,7 @@ class checkpoint::contents final : public detail::tensor_set {
     return model_.file_of_.contains(name) || model_.unlisted_.contains(name);
   }
 
+  [[nodiscard]] const std::string& path() const override { return model_.path_; }
   [[nodiscard]] detail::stored_tensor open(const std::string& name) const override { return model_.whole(name); }
 
   [[nodiscard]] std::vector<std::string> names_from(const std::string& prefix) const override {
@@ -95,18 +96,22 @@ EMBSHARD_INLINE std::vector<std::int64_t> checkpoint::integers(const std::string
 
 EMBSHARD_INLINE matrix_source checkpoint::matrix(const std::string& name, const std::string& scale) {
   look_for_unlisted_pieces(name);
-  return detail::tensor_table(contents(*this), name, scale, scale != no_scale).values();
+  return detail::tensor_table(contents(*this), name, scale,
+                              scale == no_scale ? detail::heeded::none : detail::heeded::all)
+      .values();
 }
 
 EMBSHARD_INLINE matrix_source checkpoint::scaled(const std::string& name, const std::string& scale,
                                                  const detail::fp8_layout& layout) {
   look_for_unlisted_pieces(name);
-  return detail::tensor_table(contents(*this), name, scale, scale != no_scale).values(layout);
+  return detail::tensor_table(contents(*this), name, scale,
+                              scale == no_scale ? detail::heeded::none : detail::heeded::all)
+      .values(layout);
 }
 
 EMBSHARD_INLINE matrix_source checkpoint::packed(const std::string& name, const row_format& format, std::size_t dim) {
   look_for_unlisted_pieces(name);
-  return detail::tensor_table(contents(*this), name, {}, true).packed(format, dim);
+  return detail::tensor_table(contents(*this), name, {}, detail::heeded::all).packed(format, dim);
 }
 
 EMBSHARD_INLINE matrix_source checkpoint::elements(const std::string& tensor) {

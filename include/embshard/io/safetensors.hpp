@@ -55,7 +55,8 @@ class safetensors_file {
   /// Throws `errc::not_found`, listing the names that there are.
   [[nodiscard]] const tensor_info& tensor(const std::string& name) const;
 
-  /// A table, as a source that reads it piece by piece. It is what `checkpoint::matrix` makes of this one file.
+  /// A table, as a source that reads it piece by piece. It is what `checkpoint::matrix` makes of this one file, except
+  /// that the `mapping` of a pruned table is not refused: read that with `integers`, and make an `id_map` of it.
   [[nodiscard]] matrix_source matrix(const std::string& name, const std::string& scale = {}) const;
 
   /// A tensor whose rows are already rows of `P`, each its codes and then its parameters, such as the U8

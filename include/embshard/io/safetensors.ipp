@@ -25,6 +25,7 @@ class safetensors_file::contents final : public detail::tensor_set {
   explicit contents(const safetensors_file& file) : file_(file) {}
 
   [[nodiscard]] bool has(const std::string& name) const override { return file_.has(name); }
+  [[nodiscard]] const std::string& path() const override { return file_.file_->path(); }
   [[nodiscard]] detail::stored_tensor open(const std::string& name) const override { return file_.whole(name); }
 
   [[nodiscard]] std::vector<std::string> names_from(const std::string& prefix) const override {
@@ -65,12 +66,13 @@ EMBSHARD_INLINE const tensor_info& safetensors_file::tensor(const std::string& n
 }
 
 EMBSHARD_INLINE matrix_source safetensors_file::matrix(const std::string& name, const std::string& scale) const {
-  return detail::tensor_table(contents(*this), name, scale, scale != no_scale).values();
+  const detail::heeded which = scale == no_scale ? detail::heeded::none : detail::heeded::all_but_id_maps;
+  return detail::tensor_table(contents(*this), name, scale, which).values();
 }
 
 EMBSHARD_INLINE matrix_source safetensors_file::packed(const std::string& name, const row_format& format,
                                                        std::size_t dim) const {
-  return detail::tensor_table(contents(*this), name, {}, true).packed(format, dim);
+  return detail::tensor_table(contents(*this), name, {}, detail::heeded::all_but_id_maps).packed(format, dim);
 }
 
 EMBSHARD_INLINE std::vector<float> safetensors_file::floats(const std::string& name) const {

@@ -56,6 +56,12 @@ inline bool has_ending(std::string_view path, std::string_view ending) {
 
 inline std::string file_name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
+/// Whether a file has a name such as `model-00001-of-00002.safetensors`.
+inline bool is_one_of_several(const std::string& path) {
+  return has_ending(path, ".safetensors") && file_name_of(path).find("-of-0") != std::string::npos &&
+         !has_ending(path, "-of-00001.safetensors");
+}
+
 /// The paths with that ending, in order. `folder` ends in a slash.
 inline std::vector<std::string> files_ending_in(const std::string& folder, std::string_view ending) {
   std::vector<std::string> paths;

@@ -24,12 +24,14 @@ inline std::string module_of(const std::string& name) { return name.substr(0, na
 
 struct companions {
   std::vector<std::string> scales, zero_points;
-  std::string weights, mapping;     ///< Of a model2vec table, or empty.
-  std::vector<std::string> others;  ///< Those that embshard cannot apply.
+  std::string weights, mapping;      ///< Of a model2vec table, or empty.
+  std::vector<std::string> id_maps;  ///< Mappings of other tables, whose meaning only their writer knows.
+  std::vector<std::string> others;   ///< Those that embshard cannot apply.
 
   [[nodiscard]] std::vector<std::string> all() const {
     std::vector<std::string> names = scales;
     names.insert(names.end(), zero_points.begin(), zero_points.end());
+    names.insert(names.end(), id_maps.begin(), id_maps.end());
     names.insert(names.end(), others.begin(), others.end());
     for (const std::string& name : {weights, mapping}) {
       if (!name.empty()) names.push_back(name);
@@ -138,9 +140,14 @@ class companion_search {
       const bool counts = kind == role::mapping   ? other.is_flat() && other.has_integers()
                           : kind == role::weights ? is_for_each_row
                                                   : is_its_own || (is_for_each_row && found_.scales.empty());
-      if (counts)
-        add(kind == role::scale ? found_.scales : kind == role::zero_point ? found_.zero_points : found_.others, name);
+      if (counts) add(list_for(kind), name);
     }
+  }
+
+  std::vector<std::string>& list_for(role kind) {
+    if (kind == role::scale) return found_.scales;
+    if (kind == role::zero_point) return found_.zero_points;
+    return kind == role::mapping ? found_.id_maps : found_.others;
   }
 
   void add(std::vector<std::string>& names, const std::string& name) const {

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/sampled_scales.hpp"
 #include "embshard/detail/io/tensor_companions.hpp"
 #include "embshard/detail/io/tensor_values.hpp"
@@ -20,21 +21,25 @@
 
 namespace embshard::detail {
 
+/// Which of a table's companions are applied or refused.
+enum class heeded : std::uint8_t { none, all_but_id_maps, all };
+
 class tensor_table {
  public:
-  /// `scale` is the name of a tensor, or empty for the usual ones. It is not used without `heeds_companions`.
-  tensor_table(const tensor_set& tensors, std::string name, const std::string& scale, bool heeds_companions)
-      : tensors_(tensors), name_(std::move(name)), heeds_companions_(heeds_companions) {
+  /// `scale` is the name of a tensor, or empty for the usual ones. It is not used if none is heeded.
+  tensor_table(const tensor_set& tensors, std::string name, const std::string& scale, heeded which)
+      : tensors_(tensors), name_(std::move(name)), heeds_companions_(which != heeded::none) {
     for (const auto& [tensor, number] : numbered_tensors()) {
       piece& added = pieces_.emplace_back(piece{tensors_.open(tensor), {}});
       const std::vector<std::uint64_t>& shape = added.tensor.shape;
       if (shape.size() != 2 && shape.size() != 3)
         fail(errc::size_mismatch, added.tensor.place(), " has shape ", shape_text(shape),
              ", not [rows, dim] or [rows, layers, width]");
-      if (!heeds_companions) continue;
+      if (!heeds_companions_) continue;
       const std::optional<std::string> outer =
           number.empty() ? std::nullopt : std::optional(module_of(name_.substr(0, name_.find("{}"))));
       added.found = companion_search(tensors_, added.tensor, outer).find(tensor);
+      if (which != heeded::all) added.found.id_maps.clear();
       if (scale.empty()) continue;
       if (!has_codes(added.tensor))
         fail(errc::unsupported, added.tensor.described(), ", but only F8_E4M3, F8_E5M2 and I8 have a scale tensor");
@@ -158,6 +163,7 @@ class tensor_table {
     if (!heeds_companions_) return;
 
     if (!found.others.empty()) refuse_companion(tensor, found.others[0]);
+    if (!found.id_maps.empty()) refuse_companion(tensor, found.id_maps[0]);
     if (wanted && !(found.mapping + found.weights).empty()) refuse_companion(tensor, found.all().back());
     // Training with fake quantization leaves scales beside values that already have them applied.
     if (!has_codes(tensor) && !found.scales.empty()) refuse_companion(tensor, found.scales[0]);
@@ -172,6 +178,10 @@ class tensor_table {
     if (const std::optional<std::string> stray = stray_scale(tensors_, tensor.name))
       fail(errc::invalid_argument, tensor.place(), " is I8, and '", *stray,
            "' may be its scale. Name its scale or, if it has none, ", none_hint);
+    if (is_one_of_several(tensors_.path()))
+      fail(errc::not_found, tensor.place(),
+           " is I8, and its scale may be in another of the model's files. Open their folder or, if it has none, ",
+           none_hint);
   }
 
   [[nodiscard]] matrix_source joined(std::vector<matrix_source> sources) const {
