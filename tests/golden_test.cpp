@@ -53,7 +53,7 @@ class golden_case {
     const floats result = run(on_view(es::table_view<P>(packed, source.dim)), source.dim);
     check_against_pytorch(result, {P::name(), packed, source.rows, source.dim});
 
-    const es::table_shape shape{source.rows, source.dim, es::format_of<P>().granule, es::tools::tier_count};
+    const es::table_shape shape{source.rows, source.dim, es::format_of<P>().granule, 3};  // hbm, cpu and ssd
     std::vector<std::vector<double>> placements = {{0, 1, 0}, {0, 0, 1}, {0, 1, 2}};
     if (es::tools::has_gpu()) placements.insert(placements.end(), {{1, 0, 0}, {1, 1, 1}});
     const es::tools::temporary_directory drive;

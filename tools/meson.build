@@ -17,6 +17,7 @@ if has_tool
   )
   tool = executable(
     'embshard',
+    'cli/batch_file.cpp',
     'cli/files.cpp',
     'cli/interruption.cpp',
     'cli/lookup.cpp',

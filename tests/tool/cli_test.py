@@ -15,7 +15,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 TOOL = str(Path(sys.argv[1]).resolve())
-FORMATS = {"F32": "f", "F16": "e", "F64": "d", "I32": "i", "I64": "q", "F8_E4M3": "B"}
+INTEGERS = {"I8": "b", "U8": "B", "I16": "h", "U16": "H", "I32": "i", "U32": "I", "I64": "q", "U64": "Q"}
+FORMATS = {"F32": "f", "F16": "e", "F64": "d", "F8_E4M3": "B"} | INTEGERS
 TABLE = ("F32", [4, 2], [0, 15, 1, 16, 2, 17, 3, 18])
 
 
@@ -79,6 +80,33 @@ class ToolTest(unittest.TestCase):
         self.assertEqual(self.lookup(), [-3, 12])
         self.save_batch([], [0])
         self.assertEqual(self.lookup(), [])
+
+    def test_ids_of_any_integer_type(self):
+        for dtype in INTEGERS:
+            self.save("batch", indices=(dtype, [3], [0, 3, 1]), offsets=(dtype, [3], [0, 2, 3]))
+            self.assertEqual(self.lookup(), [3, 33, 1, 16], dtype)
+        (self.folder / "out").unlink()
+        self.save("batch", indices=("U64", [1, 1], [2**64 - 1]))
+        self.assertIn(str(2**64 - 1), self.refusal("--padding-idx", "-1"))
+
+    def test_ids_of_two_dimensions_are_a_bag_a_row(self):
+        ids = ("I64", [2, 3], [0, 1, 2, 3, 3, 0])
+        self.save("batch", indices=ids, per_sample_weights=("F32", [3, 2], [1] * 6))
+        self.assertIn("[3, 2] for indices of shape [2, 3]", self.refusal())
+        self.save("batch", indices=ids, offsets=("I64", [2], [0, 6]))
+        self.assertIn("indices of shape [2, 3]", self.refusal())
+        self.save("batch", indices=ids, lengths=("I64", [2], [3, 2]))
+        self.assertIn("lengths", self.refusal())
+        self.save("batch", indices=ids, attention_mask=("I64", [2, 3], [1, 1, 1, 1, 1, 0]))
+        self.assertIn("'attention_mask'", self.refusal())
+        self.save("batch", indices=ids)
+        self.assertEqual(self.lookup(), [3, 48, 6, 51])
+        self.assertEqual(self.lookup("--pooling", "mean", "--padding-idx", "0"), [1.5, 16.5, 3, 18])
+        self.assertEqual(self.lookup("--pooling", "none"), [0, 15, 1, 16, 2, 17, 3, 18, 3, 18, 0, 15])
+        self.save("batch", indices=ids, per_sample_weights=("F32", [2, 3], [0, 0, 2, 1, 0, -1]))
+        self.assertEqual(self.lookup(), [4, 34, 3, 3])
+        self.save("batch", indices=("I64", [2, 1], [1, 2]), offsets=("I64", [2], [0, 2]))
+        self.assertEqual(self.lookup(), [3, 33])
 
     def test_precisions_and_placements(self):
         for precision in ["fp32", "fp16", "bf16", "int8", "int4", "int2"]:

@@ -88,33 +88,6 @@ std::string precision_for(const table_arguments& table, const matrix_source& sou
   return table.precision.empty() ? source.format.name : table.precision;
 }
 
-batch_file read_batch(const std::string& path, bool is_pooled) {
-  const safetensors_file file(path);
-  batch_file batch{file.integers("indices"), {}, {}};
-  if (is_pooled) batch.offsets = file.integers("offsets");
-  if (!file.tensors().contains("per_sample_weights")) return batch;
-
-  if (!is_pooled) detail::fail(errc::invalid_argument, "'", path, "' has per_sample_weights, which need pooling");
-  batch.weights = file.floats("per_sample_weights");
-  if (batch.weights.size() != batch.indices.size()) {
-    detail::fail(errc::size_mismatch, "'", path, "' has ", batch.weights.size(), " per_sample_weights for ",
-                 batch.indices.size(), " indices");
-  }
-  return batch;
-}
-
-void write_output(detail::atomic_file& file, std::span<const float> values, std::size_t dim) {
-  std::string header = detail::concat(R"({"output":{"dtype":"F32","shape":[)", values.size() / dim, ",", dim,
-                                      R"(],"data_offsets":[0,)", values.size_bytes(), "]}}");
-  header.resize(detail::round_up(header.size(), 8), ' ');
-  const std::uint64_t header_bytes = header.size();
-
-  file.append(std::as_bytes(std::span(&header_bytes, 1)));
-  file.append(std::as_bytes(std::span(header)));
-  file.append(std::as_bytes(values));
-  file.publish();
-}
-
 void check_not_an_input(const std::string& output, const std::string& input) {
   std::error_code missing;
   if (std::filesystem::equivalent(output, input, missing))

@@ -1,12 +1,8 @@
-// The files that the tool reads and writes.
+// The files that hold tables.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <nlohmann/json_fwd.hpp>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "cli/commands.hpp"
 #include "embshard/detail/base/readable_text.hpp"
@@ -27,18 +23,6 @@ bool is_saved_collection(const std::string& path);
 table_config open_table(const table_arguments& table, const std::string& output);
 
 std::string precision_for(const table_arguments& table, const matrix_source& source);
-
-struct batch_file {
-  std::vector<std::int64_t> indices;
-  std::vector<std::int64_t> offsets;
-  std::vector<float> weights;
-};
-
-/// A gather needs no offsets, and takes no weights.
-batch_file read_batch(const std::string& path, bool is_pooled);
-
-/// Writes a safetensors file with the one FP32 tensor "output", whole or not at all.
-void write_output(detail::atomic_file& file, std::span<const float> values, std::size_t dim);
 
 /// Throws if writing `output` would replace `input`.
 void check_not_an_input(const std::string& output, const std::string& input);

@@ -41,7 +41,7 @@ void add_table_options(CLI::App& command, table_arguments& table) {
 void add_lookup(CLI::App& app, lookup_arguments& arguments) {
   CLI::App& command = *app.add_subcommand("lookup", "Look up one batch in a table, and save the result");
   add_table_options(command, arguments.table);
-  command.add_option("--batch", arguments.batch, "Safetensors with indices, offsets and optional per_sample_weights")
+  command.add_option("--batch", arguments.batch, "Safetensors with indices, offsets unless each row is a bag, and optional per_sample_weights")
       ->required();
   command.add_option("--out", arguments.out, "The safetensors file to write, with the FP32 tensor 'output'")
       ->required();
