@@ -28,6 +28,7 @@ if has_tool
     'cli/progress.cpp',
     'cli/convert.cpp',
     'cli/inspect.cpp',
+    'cli/verify.cpp',
     link_whole: command_line,
     dependencies: any_table_dep,
     link_language: 'cpp',

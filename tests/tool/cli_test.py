@@ -28,8 +28,8 @@ class ToolTest(unittest.TestCase):
         self.save("model", weight=TABLE, other=("F16", [1, 2], [5, 6]))
         self.save_batch([0, 3, 1], [0, 2, 3])
 
-    def save(self, name, **tensors):
-        header, data = {}, b""
+    def save(self, name, metadata=None, **tensors):
+        header, data = {"__metadata__": metadata} if metadata else {}, b""
         for key, (dtype, shape, values) in tensors.items():
             packed = struct.pack(f"<{len(values)}{FORMATS[dtype]}", *values)
             header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(packed)]}
@@ -40,18 +40,20 @@ class ToolTest(unittest.TestCase):
     def save_batch(self, indices, offsets, **more):
         self.save("batch", indices=("I32", [len(indices)], indices), offsets=("I64", [len(offsets)], offsets), **more)
 
-    def run_tool(self, *arguments, status=0):
+    def run_tool(self, *arguments, status=0, warnings=()):
         done = subprocess.run([TOOL, *arguments], cwd=self.folder, capture_output=True, text=True, check=False)
         self.assertEqual(done.returncode, status, done.stderr)
-        self.assertEqual(len(done.stderr.splitlines()), 1 if status else 0, done.stderr)
+        self.assertEqual(len(done.stderr.splitlines()), 1 if status else len(warnings), done.stderr)
+        for warning in warnings:
+            self.assertIn(warning, done.stderr)
         return done.stderr if status else done.stdout
 
-    def lookup(self, *options, file="model"):
+    def lookup(self, *options, file="model", dim=2):
         self.run_tool("lookup", file, "--batch", "batch", "--out", "out", *options)
         contents = (self.folder / "out").read_bytes()
         start = 8 + struct.unpack_from("<Q", contents)[0]
         values = list(struct.unpack(f"<{(len(contents) - start) // 4}f", contents[start:]))
-        self.assertEqual(json.loads(contents[8:start])["output"]["shape"], [len(values) // 2, 2])
+        self.assertEqual(json.loads(contents[8:start])["output"]["shape"], [len(values) // dim, dim])
         return values
 
     def refusal(self, *options, file="model", status=1):
@@ -138,7 +140,8 @@ class ToolTest(unittest.TestCase):
 
     def test_a_whole_model(self):
         self.save("state", **{"embedding_bags.a.weight": TABLE, "embedding_bags.b.weight": TABLE})
-        self.assertIn("b: 4 x 2 as int4", self.run_tool("convert", "state", "saved", "--all", "--precision", "int4"))
+        said = self.run_tool("convert", "state", "saved", "--all", "--precision", "int4", warnings=["order"])
+        self.assertIn("b: 4 x 2 as int4", said)
         self.assertIn("'a', 'b'", self.refusal(file="saved"))
         self.assertEqual(self.lookup("--tensor", "b", file="saved"), [3, 33, 1, 16])
         self.assertIn("a: int4 [4, 2]", self.run_tool("inspect", "saved"))
@@ -146,6 +149,95 @@ class ToolTest(unittest.TestCase):
         table = next((self.folder / "saved").glob("*.embshard"))
         table.write_bytes(table.read_bytes()[:4096] + bytes(4096))
         self.assertIn("block 0", self.run_tool("verify", "saved", status=1))
+
+    def test_no_table_is_left_out_silently(self):
+        self.save("state", **{"embedding_bags.b.weight": TABLE, "embedding_bags.a.weight": TABLE, "plain": TABLE})
+        said = json.loads(self.run_tool("convert", "state", "saved", "--all", "--json", warnings=["'plain'"]))
+        self.assertEqual([table["name"] for table in said["tables"]], ["b", "a"])
+        self.assertEqual((said["left_out"], said["is_order_known"]), (["plain"], True))
+
+    def test_what_cannot_be_served_is_neither_converted_nor_verified(self):
+        tables = [{"name": "v", "tensor": "w", "num_embeddings": 100, "total_num_buckets": 2}]
+        (self.folder / "config").write_text(json.dumps({"tables": tables}))
+        for ids in [1, 2, 2, 70], [1, 70, 2, 80]:
+            self.save("state", w=TABLE, w_id=("I64", [4, 1], ids))
+            self.assertIn("'v'", self.run_tool("convert", "state", "saved", "--all", "--config", "config", status=1))
+            self.assertFalse((self.folder / "saved").exists())
+            self.assertIn("'v'", self.run_tool("verify", "state", "--config", "config", status=1))
+        self.save("state", w=TABLE, w_id=("I64", [4, 1], [1, 2, 70, 80]))
+        self.assertIn("1 table can be served", self.run_tool("verify", "state", "--config", "config"))
+        self.run_tool("convert", "state", "saved", "--all", "--config", "config")
+        self.assertIn("1 table can be served", self.run_tool("verify", "saved"))
+
+        self.save("fp8", weight=("F8_E4M3", [2, 1], [0x38] * 2), weight_scale=("F32", [2], [1, float("nan")]))
+        self.assertIn("row 1", self.run_tool("convert", "fp8", "table", status=1))
+        self.assertIn("row 1", self.run_tool("verify", "fp8", status=1))
+
+    def test_packed_rows(self):
+        rows = [([0, 255, 7 * row % 256, 99], 0.5 + row / 4, -3.0 - row) for row in range(8)]
+        expected = [code * scale + bias for codes, scale, bias in (rows[5], rows[2]) for code in codes]
+        back = b"".join(struct.pack("<4Bff", *codes, scale, bias) for codes, scale, bias in rows)
+        front = b"".join(struct.pack("<ee4B", scale, bias, *codes) for codes, scale, bias in rows)
+        self.save("back", weight=("U8", [8, 12], back))
+        self.save("front", **{"embedding_bags.t.weight": ("U8", [8, 8], front)})
+        self.save_batch([5, 2], [0, 1, 2])
+        self.assertIn("--packed", self.refusal(file="back"))
+        self.assertIn("--packed", self.refusal("--dim", "4", file="back", status=2))
+        self.assertIn("scale", self.refusal("--packed", "int8", "--dim", "4", file="back"))
+        self.assertEqual(self.lookup("--packed", "int8", "--scale-bias-position", "BACK", file="back", dim=4), expected)
+        self.run_tool("convert", "front", "saved", "--all", "--packed", "int8_half", "--dim", "4")
+        self.assertEqual(self.lookup(file="saved", dim=4), expected)
+        self.assertIn("takes none", self.run_tool("verify", "saved", "--packed", "int4", status=2))
+
+    def test_torchrecs_quantizer_loses_less_on_small_rows(self):
+        self.save("small", weight=("F32", [8, 64], [(i * 37 % 101 - 50) * 3e-6 for i in range(512)]))
+        ours, theirs = (
+            json.loads(self.run_tool("convert", "small", "table", "--precision", precision, "--json"))["tables"][0]
+            for precision in ("int8_half", "int8_torchrec")
+        )
+        self.assertEqual(theirs["to"], "int8_half")
+        self.assertLess(theirs["relative_rms_error"], ours["relative_rms_error"] / 2)
+
+    def test_fp8_with_scales_for_blocks_or_with_none(self):
+        codes = ("F8_E4M3", [2, 256], [0x38] * 512)
+        self.save("blocks", embed=codes, embed_scale_inv=("F32", [2, 2], [1, 2, 3, 4]))
+        self.save("bare", embed=codes)
+        self.save_batch([1], [0, 1])
+        self.assertIn("--scale none", self.refusal(file="bare"))
+        self.assertEqual(self.lookup("--scale", "none", file="bare", dim=256), [1] * 256)
+        self.assertIn("copied as it is", self.run_tool("convert", "blocks", "table"))
+        for file in "blocks", "table":
+            for place in "cpu", "mapped", "ssd":
+                self.assertEqual(self.lookup("--place", place, file=file, dim=256), [3] * 128 + [4] * 128)
+
+    def test_other_types_and_shapes_of_tables(self):
+        _, shape, values = TABLE
+        for table in ("F64", shape, values), ("I8", shape, values), ("F16", [4, 2, 1], values):
+            self.save("model", tokens=table)
+            self.assertEqual(self.lookup(), [3, 33, 1, 16])
+            self.assertEqual(self.lookup("--place", "ssd"), [3, 33, 1, 16])
+        self.save("model", embeddings=TABLE, weights=("F32", [4], [2, 1, 1, 0.5]))
+        self.assertEqual(self.lookup(), [1.5, 39, 1, 16])
+
+    def test_pieces_saved_by_rank(self):
+        (self.folder / "ranks").mkdir()
+        for rank in 0, 1:
+            metadata = {"DCP_SHARDING_INFO": json.dumps({"t": {"saved_offsets": [2 * rank, 0]}}), "DCP_VERSION": "1.0"}
+            name = f"ranks/shard-0000{rank + 1}-model-00001-of-00001.safetensors"
+            self.save(name, metadata, t=("F32", [2, 2], TABLE[2][4 * rank : 4 * rank + 4]))
+        self.assertIn("piece", self.refusal(file=name))
+        self.assertIn("piece", self.run_tool("verify", name, status=1))
+        self.assertIn("t: F32 [4, 2]", self.run_tool("inspect", "ranks"))
+        self.assertEqual(self.lookup(file="ranks"), [3, 33, 1, 16])
+
+    def test_more_tables_than_descriptors(self):
+        def limited():
+            resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+        self.save("state", **{f"embedding_bags.t{number}.weight": TABLE for number in range(100)})
+        for command in ["convert", "state", "saved", "--all"], ["verify", "saved"], ["inspect", "saved"]:
+            done = subprocess.run([TOOL, *command], cwd=self.folder, preexec_fn=limited, capture_output=True, check=True)
+        self.assertEqual(done.stdout.count(b"fp32 [4, 2]"), 100)
 
     def test_sizes_fill_the_tiers_in_turn(self):
         self.assertIn("16 bytes find no room", self.refusal("--place", "cpu:16B", status=2))

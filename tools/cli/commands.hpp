@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "embshard/io/packed_layout.hpp"
+
 namespace embshard::tools {
 
 struct usage_error : std::runtime_error {
@@ -17,7 +19,8 @@ struct usage_error : std::runtime_error {
 struct table_arguments {
   std::string file;
   std::string tensor;     ///< Empty if the file leaves no doubt.
-  std::string scale;      ///< Of an FP8 tensor; empty for the usual names.
+  std::string scale;      ///< Of an FP8 or I8 tensor; empty for the usual names.
+  packed_layout packed;   ///< Of U8 tensors.
   std::string precision;  ///< Empty for the file's own.
   std::size_t threads = 1;
 };
@@ -34,10 +37,19 @@ struct lookup_arguments {
   bool as_json = false;
 };
 
+/// The `--precision` that writes `int8_half` rows as TorchRec does.
+inline constexpr const char* torchrec_quantizer = "int8_torchrec";
+
 struct convert_arguments {
   table_arguments table;
   std::string destination;
   bool takes_all = false;
+  std::string config;  ///< Empty for the file's own.
+  bool as_json = false;
+};
+
+struct verify_arguments {
+  table_arguments table;
   std::string config;  ///< Empty for the file's own.
   bool as_json = false;
 };
@@ -53,6 +65,6 @@ void run_plan(const plan_arguments& arguments);
 void run_lookup(const lookup_arguments& arguments);
 void run_convert(const convert_arguments& arguments);
 void run_inspect(const std::string& path, bool as_json);
-void run_verify(const std::string& path, bool as_json);
+void run_verify(const verify_arguments& arguments);
 
 }  // namespace embshard::tools

@@ -9,6 +9,7 @@
 #include "cli/interruption.hpp"
 #include "cli/progress.hpp"
 #include "embshard/detail/base/readable_text.hpp"
+#include "embshard/detail/io/servable.hpp"
 #include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/collection_file.hpp"
@@ -22,10 +23,15 @@ class conversion {
  public:
   conversion(matrix_source source, const std::string& precision, executor_ref threads)
       : source_(std::move(source)), threads_(threads) {
-    with_precision(standard_precisions{}, precision, [&]<class P>(P /*precision*/) {
+    const auto use = [this]<class P>(P /*precision*/) {
       format_ = format_of<P>();
       encoders_ = detail::encoders_for<P>(cpu_options{}.instructions);
-    });
+    };
+    if (precision == torchrec_quantizer) {
+      use(int8_torchrec{});
+    } else {
+      with_precision(checkpoint_precisions{}, precision, use);
+    }
   }
 
   [[nodiscard]] matrix_source encoded() {
@@ -84,10 +90,12 @@ class conversion {
   double max_error_ = 0, squared_errors_ = 0, squared_values_ = 0;
 };
 
-void print(const std::deque<conversion>& tables, bool as_json) {
+void print(const std::deque<conversion>& tables, const state_dict& model, const convert_arguments& arguments) {
+  for (const std::string& warning : model.warnings) std::cerr << "embshard: " << printable(warning) << '\n';
   nlohmann::ordered_json reports = nlohmann::ordered_json::array();
   for (const conversion& table : tables) reports.push_back(table.report());
-  if (as_json) return print_json({{"tables", reports}});
+  if (arguments.as_json)
+    return print_json({{"tables", reports}, {"left_out", model.left_out}, {"is_order_known", model.is_order_known}});
   for (const nlohmann::ordered_json& table : reports) {
     std::cout << printable(table["name"]) << ": " << table["rows"] << " x " << table["dim"] << " as "
               << table["to"].get<std::string>() << ", " << detail::bytes_text(table["bytes"]);
@@ -101,20 +109,23 @@ void print(const std::deque<conversion>& tables, bool as_json) {
   }
 }
 
+state_dict tables_to_convert(const convert_arguments& arguments) {
+  const table_arguments& input = arguments.table;
+  if (!arguments.takes_all) {
+    table_config only = open_table(input, arguments.destination);
+    only.source = detail::refusing_bad_scales(std::move(only.source));
+    return {{only}};
+  }
+  check_not_an_input(arguments.destination + "/collection.json", arguments.config);
+  return open_model(input, arguments.config);
+}
+
 }  // namespace
 
 void run_convert(const convert_arguments& arguments) {
   const table_arguments& input = arguments.table;
-  std::vector<table_config> tables;
-  if (!arguments.takes_all) {
-    tables.push_back(open_table(input, arguments.destination));
-  } else {
-    if (is_saved_collection(input.file) && !arguments.config.empty())
-      throw usage_error("--config is for a state dict, and a saved collection has its own");
-    check_not_an_input(arguments.destination + "/collection.json", arguments.config);
-    tables =
-        is_saved_collection(input.file) ? open_collection(input.file) : open_state_dict(input.file, arguments.config);
-  }
+  state_dict model = tables_to_convert(arguments);
+  std::vector<table_config>& tables = model.tables;
   thread_pool threads(input.threads);
   std::deque<conversion> conversions;
   {
@@ -127,11 +138,11 @@ void run_convert(const convert_arguments& arguments) {
     if (arguments.takes_all) {
       save_collection(tables, arguments.destination);
     } else {
-      with_precision(standard_precisions{}, tables[0].source.format.name,
+      with_precision(checkpoint_precisions{}, tables[0].source.format.name,
                      [&]<class P>(P /*precision*/) { save_table<P>(tables[0].source, arguments.destination); });
     }
   }
-  print(conversions, arguments.as_json);
+  print(conversions, model, arguments);
 }
 
 }  // namespace embshard::tools

@@ -16,18 +16,24 @@
 namespace embshard::tools {
 namespace {
 
-std::string obvious_tensor(checkpoint& model, const std::string& path) {
-  if (model.tensors().contains("weight")) return "weight";
-  std::vector<std::string> matrices;
-  std::map<std::string, std::uint64_t> sizes;
-  for (const auto& [name, file] : model.tensors()) {
-    const tensor_info& info = model.file_of(name).tensor(name);
-    sizes[name] = info.bytes;
-    if (info.shape.size() == 2) matrices.push_back(name);
+matrix_source matrix_in(checkpoint& model, const table_arguments& table) {
+  const std::string name = table.tensor.empty() ? obvious_tensor(model) : table.tensor;
+  if (name.empty()) {
+    std::map<std::string, std::uint64_t> sizes;
+    for (const auto& [tensor, file] : model.tensors()) sizes[tensor] = model.file_of(tensor).tensor(tensor).bytes;
+    detail::fail(errc::not_found, "'", table.file, "' has ", model.tables().size(),
+                 " matrices: name one with --tensor; it has ", detail::names_like("weight", sizes));
   }
-  if (matrices.size() == 1) return matrices.front();
-  detail::fail(errc::not_found, "'", path, "' has ", matrices.size(), " matrices: name one with --tensor; it has ",
-               detail::names_like("weight", sizes));
+  if (describes_packing(table)) {
+    if (table.packed.precision.empty()) throw usage_error("say with --packed which precision the rows have");
+    if (!table.scale.empty()) throw usage_error("--scale is for FP8 and I8 tensors, and packed rows have their own");
+    return packed_matrix(model, name, table.packed);
+  }
+  if (model.tensors().contains(name) && model.info(name).dtype == "U8") {
+    detail::fail(errc::unsupported, "tensor '", name, "' of '", table.file,
+                 "' is U8: describe its rows with --packed, --dim and --scale-bias-position");
+  }
+  return model.matrix(name, table.scale);
 }
 
 table_config one_of(const std::vector<table_config>& tables, const table_arguments& table) {
@@ -43,6 +49,7 @@ table_config one_of(const std::vector<table_config>& tables, const table_argumen
 }
 
 table_config saved_table(const table_arguments& table, const std::string& output) {
+  check_no_layout_is_given(table);
   for (const std::string& name : detail::system::names_in(table.file)) {
     if (name == "collection.json" || detail::is_saved_table(name))
       check_not_an_input(output, detail::concat(table.file, "/", name));
@@ -51,6 +58,29 @@ table_config saved_table(const table_arguments& table, const std::string& output
 }
 
 }  // namespace
+
+std::string obvious_tensor(checkpoint& model) {
+  if (model.tensors().contains("weight")) return "weight";
+  std::vector<std::string> names = model.tables();
+  if (names.size() > 1)
+    std::erase_if(names, [&](const std::string& name) { return model.file_of(name).tensor(name).shape.size() != 2; });
+  return names.size() == 1 ? names.front() : "";
+}
+
+bool is_exported(checkpoint& model) {
+  return !model.tensors().empty() && model.file_of(model.tensors().begin()->first).metadata().contains("embshard");
+}
+
+bool describes_packing(const table_arguments& table) {
+  return !table.packed.precision.empty() || table.packed.dim != 0 || table.packed.position;
+}
+
+void check_no_layout_is_given(const table_arguments& table) {
+  if (!table.scale.empty() || describes_packing(table)) {
+    throw usage_error(detail::concat("'", table.file, "' says how its rows are stored, so it takes none of --scale, ",
+                                     "--packed, --dim and --scale-bias-position"));
+  }
+}
 
 bool is_saved_collection(const std::string& path) { return detail::system::exists(path + "/collection.json"); }
 
@@ -71,17 +101,25 @@ table_config open_table(const table_arguments& table, const std::string& output)
   if (kind == detail::file_kind::safetensors) {
     checkpoint model(path);
     for (const auto& [name, file] : model.tensors()) check_not_an_input(output, file);
-    const bool is_exported =
-        !model.tensors().empty() && model.file_of(model.tensors().begin()->first).metadata().contains("embshard");
-    if (is_exported) return one_of(open_state_dict(path), table);
-    return {model.matrix(tensor.empty() ? obvious_tensor(model, path) : tensor, table.scale)};
+    if (is_exported(model)) {
+      check_no_layout_is_given(table);
+      return one_of(read_state_dict(path).tables, table);
+    }
+    return {matrix_in(model, table)};
   }
-  if (!table.scale.empty()) throw usage_error("--scale is for FP8 tensors of safetensors files");
+  check_no_layout_is_given(table);
   matrix_source only = kind == detail::file_kind::npy ? npy_matrix(path) : table_file(path).matrix();
   if (!tensor.empty() && tensor != only.name) {
     detail::fail(errc::not_found, "'", path, "' has no tensor '", tensor, "'; it has only '", only.name, "'");
   }
   return {only};
+}
+
+state_dict open_model(const table_arguments& model, const std::string& config) {
+  if (!is_saved_collection(model.file)) return read_state_dict(model.file, config, model.packed);
+  if (!config.empty()) throw usage_error("--config is for a state dict, and a saved collection has its own");
+  check_no_layout_is_given(model);
+  return {open_collection(model.file)};
 }
 
 std::string precision_for(const table_arguments& table, const matrix_source& source) {

@@ -1,10 +1,9 @@
-// embshard inspect and verify.
+// embshard inspect: says what a file holds.
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
-#include "embshard/detail/io/json_fields.hpp"
 #include "embshard/detail/io/npy_array.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/collection_file.hpp"
@@ -30,14 +29,14 @@ document describe(const std::string& path) {
   if (kind == detail::file_kind::safetensors) {
     checkpoint model(path);
     for (const auto& [name, file] : model.tensors()) {
-      const tensor_info& info = model.file_of(name).tensor(name);
+      const tensor_info info = model.info(name);
       add(name, info.dtype, info.shape);
     }
     return {{"format", "safetensors"}, {"tensors", tensors}};
   }
   if (kind == detail::file_kind::npy) {
     const matrix_source only = npy_matrix(path);
-    add(only.name, detail::concat("float", 8 * detail::npy_array(path).element_bytes()), {only.rows, only.dim});
+    add(only.name, detail::npy_array(path).type_name(), {only.rows, only.dim});
     return {{"format", "npy"}, {"tensors", tensors}};
   }
   const table_file file(path);
@@ -66,24 +65,6 @@ void run_inspect(const std::string& path, bool as_json) {
     std::cout << printable(tensor["name"]) << ": " << printable(tensor["type"]) << ' '
               << detail::shape_text(tensor["shape"].get<std::vector<std::uint64_t>>()) << '\n';
   }
-}
-
-void run_verify(const std::string& path, bool as_json) {
-  const std::string format = describe(path)["format"];
-  const bool has_checksums = format == "embshard" || format == "collection";
-  if (format == "embshard") table_file(path).verify();
-  if (format == "collection") {
-    const nlohmann::json manifest = detail::read_json(path + "/collection.json");
-    for (const nlohmann::json& entry : manifest["tables"]) {
-      table_file(path + "/" + entry["file"].get<std::string>()).verify();
-      if (entry.contains("virtual") && !entry["virtual"].is_null())
-        table_file(path + "/" + entry["virtual"]["file"].get<std::string>()).verify();
-    }
-  }
-  if (as_json) return print_json({{"format", format}, {"is_sound", true}, {"has_checksums", has_checksums}});
-  std::cout << printable(path)
-            << (has_checksums ? ": every block passes its checksum\n"
-                              : ": the header is sound and all its data is there; this format has no checksums\n");
 }
 
 }  // namespace embshard::tools

@@ -97,7 +97,7 @@ void run_lookup(const lookup_arguments& arguments) {
   }
   thread_pool threads(arguments.table.threads);
   const row_format format =
-      with_precision(standard_precisions{}, precision, []<class P>(P /*precision*/) { return format_of<P>(); });
+      with_precision(checkpoint_precisions{}, precision, []<class P>(P /*precision*/) { return format_of<P>(); });
   plan layout = places.cut({source.rows, source.dim, format.granule, tier_count}, format.size(source.dim).total(),
                            arguments.sharding == "column");
   for (shard& piece : layout.shards) {

@@ -13,6 +13,7 @@
 namespace embshard::tools {
 namespace {
 
+constexpr const char* config_help = "JSON that describes the tables, if embshard-export did not write FILE";
 constexpr const char* file_help =
     "A safetensors, npy or embshard table file, a checkpoint's folder or index, or a saved collection";
 
@@ -25,13 +26,29 @@ std::string in_decimal(const std::string& text) {
   return std::to_string(value);
 }
 
-void add_table_options(CLI::App& command, table_arguments& table) {
+void add_source_options(CLI::App& command, table_arguments& table) {
   command.add_option("FILE", table.file, file_help)->required();
   command.add_option("--tensor", table.tensor,
                      "The tensor to use, with {} for the number of a piece; by default 'weight', or the only matrix");
-  command.add_option("--scale", table.scale, "The scale tensor of an FP8 tensor, if it has no usual name");
+  command.add_option("--scale", table.scale,
+                     "The scale tensor of an FP8 or I8 tensor, if it has no usual name; or 'none' for unscaled values");
+  command.add_option("--packed", table.packed.precision, "The precision of the rows in a U8 tensor")
+      ->check(CLI::IsMember(detail::names_of(basic_precisions{})));
+  command.add_option("--dim", table.packed.dim, "The columns of the rows in a U8 tensor")
+      ->transform(in_decimal)
+      ->check(CLI::Range(std::size_t{1}, max_dim));
+  const auto set_position = [&](const std::string& text) {
+    table.packed.position = text == "front" ? scale_bias_position::front : scale_bias_position::back;
+  };
+  command
+      .add_option_function<std::string>("--scale-bias-position", set_position,
+                                        "In the rows of a U8 tensor: front for TorchRec, back for PyTorch's prepack")
+      ->transform(CLI::IsMember({"front", "back"}, CLI::ignore_case));
+}
+
+void add_encoding_options(CLI::App& command, table_arguments& table, const std::vector<std::string>& precisions) {
   command.add_option("--precision", table.precision, "How rows are stored; by default as in the file")
-      ->check(CLI::IsMember(detail::names_of(standard_precisions{})));
+      ->check(CLI::IsMember(precisions));
   command.add_option("--threads", table.threads, "Threads to work on")
       ->transform(in_decimal)
       ->check(CLI::Range(std::size_t{1}, thread_pool::max_threads))
@@ -40,7 +57,8 @@ void add_table_options(CLI::App& command, table_arguments& table) {
 
 void add_lookup(CLI::App& app, lookup_arguments& arguments) {
   CLI::App& command = *app.add_subcommand("lookup", "Look up one batch in a table, and save the result");
-  add_table_options(command, arguments.table);
+  add_source_options(command, arguments.table);
+  add_encoding_options(command, arguments.table, detail::names_of(checkpoint_precisions{}));
   command.add_option("--batch", arguments.batch, "Safetensors with indices, offsets unless each row is a bag, and optional per_sample_weights")
       ->required();
   command.add_option("--out", arguments.out, "The safetensors file to write, with the FP32 tensor 'output'")
@@ -67,7 +85,10 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
 
 void add_convert(CLI::App& app, convert_arguments& arguments) {
   CLI::App& command = *app.add_subcommand("convert", "Encode a matrix or a whole model, and report the error");
-  add_table_options(command, arguments.table);
+  add_source_options(command, arguments.table);
+  std::vector<std::string> precisions = detail::names_of(checkpoint_precisions{});
+  precisions.emplace_back(torchrec_quantizer);
+  add_encoding_options(command, arguments.table, precisions);
   command.add_option("DEST", arguments.destination, "The table file to write or, with --all, the folder")->required();
   CLI::Option* all =
       command
@@ -76,13 +97,22 @@ void add_convert(CLI::App& app, convert_arguments& arguments) {
           ->excludes("--tensor")
           ->excludes("--scale");
   command
-      .add_option("--config", arguments.config, "JSON that describes the tables, if embshard-export did not write FILE")
+      .add_option("--config", arguments.config, config_help)
       ->needs(all);
   command.add_flag("--json", arguments.as_json, "Print JSON");
   command.footer(
       "Examples:\n  embshard convert model.safetensors tokens.embshard --tensor wte.weight --precision int4\n"
       "  embshard convert ranker.safetensors ranker --all");
   command.callback([&] { run_convert(arguments); });
+}
+
+void add_verify(CLI::App& app, verify_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("verify", "Check that a file is undamaged, and that its tables can be served");
+  add_source_options(command, arguments.table);
+  command.add_option("--config", arguments.config, config_help)->excludes("--tensor")->excludes("--scale");
+  command.add_flag("--json", arguments.as_json, "Print JSON");
+  command.footer("Example:\n  embshard verify tokens.embshard");
+  command.callback([&] { run_verify(arguments); });
 }
 
 void add_plan(CLI::App& app, plan_arguments& arguments) {
@@ -118,11 +148,8 @@ int run(int argc, char** argv) {
   inspect.add_flag("--json", as_json, "Print JSON");
   inspect.callback([&] { run_inspect(file, as_json); });
 
-  CLI::App& verify = *app.add_subcommand("verify", "Check a file for damage");
-  verify.footer("Example:\n  embshard verify tokens.embshard");
-  verify.add_option("FILE", file, file_help)->required();
-  verify.add_flag("--json", as_json, "Print JSON");
-  verify.callback([&] { run_verify(file, as_json); });
+  verify_arguments verify;
+  add_verify(app, verify);
 
   try {
     app.parse(argc, argv);

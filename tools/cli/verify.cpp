@@ -1,0 +1,80 @@
+// embshard verify: checks that a file is undamaged, and that its tables can be served.
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/files.hpp"
+#include "embshard/detail/io/json_fields.hpp"
+#include "embshard/detail/io/state_dict_keys.hpp"
+#include "embshard/io/collection_file.hpp"
+
+namespace embshard::tools {
+namespace {
+
+void verify_id_files(const std::string& folder) {
+  const nlohmann::json manifest = detail::read_json(folder + "/collection.json");
+  for (const nlohmann::json& entry : manifest["tables"]) {
+    if (entry.contains("virtual") && !entry["virtual"].is_null())
+      table_file(folder + "/" + entry["virtual"]["file"].get<std::string>()).verify();
+  }
+}
+
+/// The tables that the options name or that the checkpoint leaves no doubt about. U8 rows mean nothing undescribed.
+state_dict tables_of_checkpoint(const verify_arguments& arguments) {
+  const table_arguments& table = arguments.table;
+  checkpoint model(table.file);
+  bool has_named_tables = false, has_bytes = false;
+  for (const auto& [name, file] : model.tensors()) {
+    const tensor_info info = model.info(name);  // Finds the pieces that are missing.
+    if (!detail::table_in_key(name) || info.shape.size() < 2) continue;
+    has_named_tables = true;
+    has_bytes = has_bytes || info.dtype == "U8";
+  }
+  const bool is_one_table = !table.tensor.empty() || !table.scale.empty();
+  const bool is_model =
+      !arguments.config.empty() || is_exported(model) || (has_named_tables && (!has_bytes || describes_packing(table)));
+  if (is_model && !is_one_table) return open_model(table, arguments.config);
+  const std::string obvious = obvious_tensor(model);
+  if (is_one_table || describes_packing(table) || (!has_bytes && !obvious.empty() && !model.companions(obvious).empty()))
+    return {{open_table(table, {})}};
+  return {};
+}
+
+}  // namespace
+
+void run_verify(const verify_arguments& arguments) {
+  const table_arguments& table = arguments.table;
+  const detail::file_kind kind = kind_of(table.file);
+  std::string format = "safetensors";
+  state_dict model;
+  if (is_saved_collection(table.file)) {
+    format = "collection";
+    model = table.tensor.empty() ? open_model(table, arguments.config) : state_dict{{open_table(table, {})}};
+    verify_id_files(table.file);
+  } else if (kind == detail::file_kind::safetensors) {
+    model = tables_of_checkpoint(arguments);
+  } else if (!arguments.config.empty()) {
+    throw usage_error("--config is for a state dict");
+  } else if (kind == detail::file_kind::npy) {
+    format = "npy";
+    open_table(table, {});
+  } else {
+    format = "embshard";  // It may be a shard, or in a precision of the user's own.
+    check_no_layout_is_given(table);
+    table_file(table.file).verify();
+  }
+  verify_tables(model.tables);
+
+  for (const std::string& warning : model.warnings) std::cerr << "embshard: " << printable(warning) << '\n';
+  const bool has_checksums = format == "embshard" || format == "collection";
+  const std::size_t tables = model.tables.size();
+  if (arguments.as_json)
+    return print_json({{"format", format}, {"is_sound", true}, {"has_checksums", has_checksums}, {"tables", tables}});
+  std::cout << printable(table.file)
+            << (has_checksums ? ": every block passes its checksum"
+                              : ": the header is sound and all its data is there; this format has no checksums");
+  if (tables != 0) std::cout << "; " << tables << (tables == 1 ? " table" : " tables") << " can be served";
+  std::cout << '\n';
+}
+
+}  // namespace embshard::tools
