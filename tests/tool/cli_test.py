@@ -236,7 +236,9 @@ class ToolTest(unittest.TestCase):
 
         self.save("state", **{f"embedding_bags.t{number}.weight": TABLE for number in range(100)})
         for command in ["convert", "state", "saved", "--all"], ["verify", "saved"], ["inspect", "saved"]:
-            done = subprocess.run([TOOL, *command], cwd=self.folder, preexec_fn=limited, capture_output=True, check=True)
+            done = subprocess.run(
+                [TOOL, *command], cwd=self.folder, preexec_fn=limited, capture_output=True, check=True
+            )
         self.assertEqual(done.stdout.count(b"fp32 [4, 2]"), 100)
 
     def test_sizes_fill_the_tiers_in_turn(self):

@@ -37,7 +37,8 @@ std::vector<float> read_weights(const safetensors_file& file, const std::string&
   const tensor_shape &ids = file.tensor("indices").shape, &shape = file.tensor("per_sample_weights").shape;
   std::vector<float> weights = file.floats("per_sample_weights");
   if (weights.size() != count)
-    detail::fail(errc::size_mismatch, "'", path, "' has ", weights.size(), " per_sample_weights for ", count, " indices");
+    detail::fail(errc::size_mismatch, "'", path, "' has ", weights.size(), " per_sample_weights for ", count,
+                 " indices");
   if (!is_flat(shape) && shape != ids) {
     detail::fail(errc::size_mismatch, "'", path, "' has per_sample_weights of shape ", detail::shape_text(shape),
                  " for indices of shape ", detail::shape_text(ids));

@@ -59,7 +59,9 @@ void add_lookup(CLI::App& app, lookup_arguments& arguments) {
   CLI::App& command = *app.add_subcommand("lookup", "Look up one batch in a table, and save the result");
   add_source_options(command, arguments.table);
   add_encoding_options(command, arguments.table, detail::names_of(checkpoint_precisions{}));
-  command.add_option("--batch", arguments.batch, "Safetensors with indices, offsets unless each row is a bag, and optional per_sample_weights")
+  command
+      .add_option("--batch", arguments.batch,
+                  "Safetensors with indices, offsets unless each row is a bag, and optional per_sample_weights")
       ->required();
   command.add_option("--out", arguments.out, "The safetensors file to write, with the FP32 tensor 'output'")
       ->required();
@@ -96,9 +98,7 @@ void add_convert(CLI::App& app, convert_arguments& arguments) {
                     "Each table that is exported, configured or named as in TorchRec, as a saved collection")
           ->excludes("--tensor")
           ->excludes("--scale");
-  command
-      .add_option("--config", arguments.config, config_help)
-      ->needs(all);
+  command.add_option("--config", arguments.config, config_help)->needs(all);
   command.add_flag("--json", arguments.as_json, "Print JSON");
   command.footer(
       "Examples:\n  embshard convert model.safetensors tokens.embshard --tensor wte.weight --precision int4\n"
@@ -107,7 +107,8 @@ void add_convert(CLI::App& app, convert_arguments& arguments) {
 }
 
 void add_verify(CLI::App& app, verify_arguments& arguments) {
-  CLI::App& command = *app.add_subcommand("verify", "Check that a file is undamaged, and that its tables can be served");
+  CLI::App& command =
+      *app.add_subcommand("verify", "Check that a file is undamaged, and that its tables can be served");
   add_source_options(command, arguments.table);
   command.add_option("--config", arguments.config, config_help)->excludes("--tensor")->excludes("--scale");
   command.add_flag("--json", arguments.as_json, "Print JSON");

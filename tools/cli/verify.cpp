@@ -35,7 +35,8 @@ state_dict tables_of_checkpoint(const verify_arguments& arguments) {
       !arguments.config.empty() || is_exported(model) || (has_named_tables && (!has_bytes || describes_packing(table)));
   if (is_model && !is_one_table) return open_model(table, arguments.config);
   const std::string obvious = obvious_tensor(model);
-  if (is_one_table || describes_packing(table) || (!has_bytes && !obvious.empty() && !model.companions(obvious).empty()))
+  if (is_one_table || describes_packing(table) ||
+      (!has_bytes && !obvious.empty() && !model.companions(obvious).empty()))
     return {{open_table(table, {})}};
   return {};
 }
