@@ -123,8 +123,9 @@ class state_dict_reader {
     if (std::any_of(keys.begin(), keys.end(), [&, this](const auto& key) { return files_.tensors().at(key) != file; }))
       return false;
     if (has_sorted_names(files_.file_of(keys[0]).tensors())) return false;
-    std::stable_sort(keys.begin(), keys.end(),
-                     [this](const auto& a, const auto& b) { return info_of(a).offset < info_of(b).offset; });
+    std::sort(keys.begin(), keys.end(), [this](const std::string& a, const std::string& b) {
+      return std::pair(info_of(a).offset, a) < std::pair(info_of(b).offset, b);
+    });
     return true;
   }
 
