@@ -78,6 +78,17 @@ BOOST_FIXTURE_TEST_CASE(rows_go_only_to_their_owner_who_quantizes_them, trained_
   CHECK_BITS(out, {-15, 30});
 }
 
+BOOST_FIXTURE_TEST_CASE(all_ranks_refuse_a_source_with_one_other_row, trained_world) {
+  std::vector<es::table_config> configs = model.tables(es::row_wise());
+  const auto open = [&] { return live(MPI_COMM_WORLD, configs, a_drive_each(), options); };
+  static_cast<void>(open());
+  floats values = model.rows(model.every(1), 0, false);
+  configs[0].source = es::matrix("dense", values, editions::dim);
+  BOOST_TEST(open().version() == 0U);
+  values.back() += 1;
+  CHECK_FAILS(open(), invalid_argument, "other rows");
+}
+
 BOOST_FIXTURE_TEST_CASE(after_a_crash_between_their_journals_the_ranks_reopen_at_one_version, trained_world) {
   const auto open = [&] { return live(MPI_COMM_WORLD, model.tables(es::row_wise()), a_drive_each(), options); };
   const std::string journal = own_directory + "/journal";

@@ -122,6 +122,18 @@ BOOST_FIXTURE_TEST_CASE(other_rows_of_the_same_file_are_another_source, trained)
   BOOST_TEST(last_of(stored(file(1000, 1000)), 5) == 1);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_scale_that_was_read_before_its_file_changed_is_not_taken_for_the_new_one, trained) {
+  const std::string ones(8 * dim, 0x38);
+  const auto scaled = [&] {
+    return es::extent_matrix<es::fp8_e4m3<float>>("t", dim, {{path, 0, 8}}, {{path, ones.size(), 1}});
+  };
+  write_file(path, ones + raw(floats{2}));
+  const es::matrix_source early = scaled();
+  write_file(path, ones + raw(floats{3}));
+  BOOST_TEST(last_of(stored(early), 5) == 2);
+  BOOST_TEST(last_of(stored(scaled()), 5) == 3);
+}
+
 BOOST_FIXTURE_TEST_CASE(another_quantizer_of_the_same_precision_writes_anew, trained) {
   for (std::size_t column = 0; column < dim; ++column)
     values[5 * dim + column] = std::exp(0.37F * static_cast<float>(column));

@@ -108,7 +108,7 @@ inline matrix_source fp8_in_place(const matrix_source& codes, const std::optiona
     hold(std::move(ones), codes.rows);
   }
   matrix_source source = stored_matrix(codes.name, codes.dim, layout.format, std::move(stored));
-  source.read = scales ? reading_sources(source.read, "scaled" + scales->described(), {codes, scales->entries})
+  source.read = scales ? reading_sources(source.read, "scaled" + scales->described(), {source, scales->entries})
                        : reading_sources(source.read, "unscaled", {codes});
   return source;
 }

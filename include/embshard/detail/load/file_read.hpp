@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/base/stamps.hpp"
 #include "embshard/detail/storage/stored_rows.hpp"
 #include "embshard/serving/matrix_source.hpp"
 
@@ -36,6 +37,8 @@ struct file_read {
     for (const row_run& run : list) {
       made.method += concat(" ", to_string(run.rows), " ", run.offset, " ", run.stride, " ", run.block_rows, " ",
                             run.block_bytes, " ", run.seed);
+      // These were read when the source was made, and the file may have changed since.
+      if (run.held != nullptr) made.method += concat(" ", stamp_of(std::span(*run.held)));
       made.files.push_back(run.file);
     }
   }

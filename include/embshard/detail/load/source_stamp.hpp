@@ -3,19 +3,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <span>
 
 #include "embshard/core/range.hpp"
 #include "embshard/detail/base/function_ref.hpp"
+#include "embshard/detail/base/stamps.hpp"
 #include "embshard/detail/storage/stored_rows.hpp"
 #include "embshard/serving/matrix_source.hpp"
 
 namespace embshard::detail {
-
-/// Never 0, which stands for no stamp.
-std::uint64_t stamp_of(std::span<const std::byte> bytes);
-std::uint64_t stamp_of(std::initializer_list<std::uint64_t> words);
 
 /// Null unless it is a database, which has no `read`.
 inline const key_listing* listing_of(const matrix_source& source) {

@@ -4,13 +4,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <initializer_list>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "embshard/detail/load/file_read.hpp"
@@ -18,16 +15,6 @@
 #include "embshard/detail/os/write_times.hpp"
 
 namespace embshard::detail {
-
-// Another standard library may hash otherwise, which costs only one more comparison of the rows.
-EMBSHARD_INLINE std::uint64_t stamp_of(std::span<const std::byte> bytes) {
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return std::max<std::uint64_t>(std::hash<std::string_view>()(text), 1);
-}
-
-EMBSHARD_INLINE std::uint64_t stamp_of(std::initializer_list<std::uint64_t> words) {
-  return stamp_of(std::as_bytes(std::span(words)));
-}
 
 /// It leaves out the device, whose number changes with each mount.
 inline std::uint64_t stamp_of_file(const system::file& file) {
