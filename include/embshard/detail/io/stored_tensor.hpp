@@ -89,8 +89,8 @@ inline stored_tensor joined_pieces(const std::vector<stored_tensor>& pieces, con
     if (piece.bytes != 0) whole.parts.push_back(piece.parts[0]);
   }
   if (whole.parts.empty()) return pieces[0];
-  std::stable_sort(whole.parts.begin(), whole.parts.end(), [](const tensor_part& a, const tensor_part& b) {
-    return std::tie(a.start, a.shape) < std::tie(b.start, b.shape);
+  std::sort(whole.parts.begin(), whole.parts.end(), [](const tensor_part& a, const tensor_part& b) {
+    return std::tie(a.start, a.shape, a.file->path()) < std::tie(b.start, b.shape, b.file->path());
   });
   std::uint64_t elements = 0;
   for (auto part = whole.parts.begin(); part != whole.parts.end(); ++part) {

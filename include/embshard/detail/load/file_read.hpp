@@ -33,7 +33,7 @@ struct file_read {
                                                 const std::vector<std::vector<row_run>>& runs) {
   file_read made{std::move(read), std::move(method)};
   for (const std::vector<row_run>& list : runs) {
-    made.method += ";";
+    made.method += ';';
     for (const row_run& run : list) {
       made.method += concat(" ", to_string(run.rows), " ", run.offset, " ", run.stride, " ", run.block_rows, " ",
                             run.block_bytes, " ", run.seed);
