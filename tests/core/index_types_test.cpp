@@ -139,6 +139,11 @@ BOOST_FIXTURE_TEST_CASE(each_row_of_a_matrix_of_ids_is_a_bag, four_rows) {
   CHECK_BITS(sums, {5, 50, 25, 250});
   reader.gather(arrays, rows);
   CHECK_BITS(rows, values);
+  reader.pool(reader.prefetch(plain), es::max, sums);
+  CHECK_BITS(sums, {2, 20, 4, 40});
+  floats later(8);
+  reader.gather(reader.prefetch(es::index_span(arrays)), later);
+  CHECK_BITS(later, values);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

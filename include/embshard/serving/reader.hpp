@@ -51,6 +51,12 @@ class reader {
   /// consumed in any order. A pruning map must outlive the handle.
   [[nodiscard]] prefetched prefetch(const bag_batch& bags, const id_rules& rules = {});
 
+  /// The same for ids of two dimensions, each row of which is a bag. For a later `gather`, pass `index_span(rows)`.
+  template <detail::index_matrix Matrix>
+  [[nodiscard]] prefetched prefetch(const Matrix& rows, const id_rules& rules = {}) {
+    return prefetch(bag_batch(rows), rules);
+  }
+
   /// Starts reading the rows of `ids` for a later `gather`.
   [[nodiscard]] prefetched prefetch(index_span ids, const id_rules& rules = {});
 
