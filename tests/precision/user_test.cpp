@@ -25,11 +25,27 @@ struct fusable {
   static term parse(const std::byte* row, std::size_t /*dim*/, std::size_t column) { return {code(row, column)}; }
 };
 
+/// It inherits a vector decoder, and works its bias out with a product that could be fused too.
+struct fusable_bias : es::int8 {
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
+  static std::string name() { return "fusable_bias"; }
+  static es::affine<float> params(const std::byte* params, std::size_t column) {
+    const auto [scale, low] = es::int8::params(params, column);
+    return {scale, low - 3.3F * scale};
+  }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+  static term parse(const std::byte* row, std::size_t dim, std::size_t column) {
+    return {code(row, column), params(row + dim, 0).scale, params(row + dim, 0).bias};
+  }
+};
+
 using unusual_orders = std::tuple<split_nibbles, interleaved_words, scrambled_bytes>;
 
 BOOST_AUTO_TEST_CASE(with_only_the_required_members) { check_every_path<three_bits>(60); }
 BOOST_AUTO_TEST_CASE(with_a_vector_decoder) { check_every_path<centred_bytes>(60); }
 BOOST_AUTO_TEST_CASE(with_arithmetic_in_the_decoder) { check_every_path<fusable>(20); }
+BOOST_AUTO_TEST_CASE(with_arithmetic_in_the_parameters) { check_every_path<fusable_bias>(20); }
 BOOST_AUTO_TEST_CASE_TEMPLATE(with_columns_in_any_order, P, unusual_orders) { check_every_path<P>(30); }
 
 BOOST_AUTO_TEST_CASE(nibbles_are_read_by_their_column_in_the_row) {
@@ -107,6 +123,41 @@ BOOST_AUTO_TEST_CASE(a_dim_whose_codes_would_lie_past_the_row_is_refused) {
   CHECK_FAILS(es::table_view<split_nibbles>(row, 48), invalid_argument, said);
   CHECK_FAILS(es::table_view<split_nibbles>(es::host_rows{}, 48), invalid_argument, said);
   CHECK_FAILS((es::table<split_nibbles, es::table_wise, es::cpu>(es::matrix("t", values, 48))), invalid_argument, said);
+}
+
+BOOST_AUTO_TEST_CASE(so_is_one_whose_signs_would_lie_past_the_row) {
+  /// Each 64 columns are 8 bytes of magnitudes, and then 8 of signs.
+  struct two_planes : es::int2 {
+    static float code(const std::byte* codes, std::size_t column) {  // NOLINT(bugprone-derived-method-*)
+      const std::byte* place = codes + column / 64 * 16 + column % 64 / 8;
+      const auto bit = [&](std::byte byte) { return static_cast<int>(byte) >> column % 8 & 1; };
+      return static_cast<float>(bit(place[0]) * (1 - 2 * bit(place[8])));
+    }
+  };
+  BOOST_TEST(es::encoded_bytes<two_planes>(1, 128) == 36U);
+  CHECK_FAILS(es::encoded_bytes<two_planes>(1, 96), invalid_argument, "cannot have dim 96");
+}
+
+/// It keeps the name of `Base`, and reads the codes `Factor` times as large.
+template <class Base, int Factor>
+struct magnified : Base {
+  static float code(const std::byte* codes, std::size_t column) {  // NOLINT(bugprone-derived-method-*)
+    return Factor * Base::code(codes, column);
+  }
+};
+
+BOOST_AUTO_TEST_CASE(an_inherited_name_is_refused_if_the_rows_read_otherwise) {
+  const floats values = {1, 10};
+  const bytes stored = bytes_in(values);
+  const es::table_view<magnified<es::fp32, 2>> doubled(stored, 2);
+  CHECK_BITS(result_of(on_view(doubled), 2, {ids{0}, ids{0, 1}}, es::sum), {2, 20});
+  CHECK_FAILS((es::table<es::fp16, es::table_wise, es::cpu>(es::matrix("t", doubled))), invalid_argument,
+              "derives from 'fp32'", "name() of its own");
+  const es::matrix_source source = es::matrix("t", values, 2);
+  es::reader same = es::table<magnified<es::fp32, 1>, es::table_wise, es::cpu>(source).reader();
+  CHECK_BITS(result_of(on_reader(same), 2, {ids{0}, ids{0, 1}}, es::sum), values);
+  using other_int4 = magnified<es::int4, 2>;
+  CHECK_FAILS(es::format_of<other_int4>().granule_at(2), invalid_argument, "derives from 'int4'");
 }
 
 BOOST_AUTO_TEST_CASE(parameters_that_change_within_a_block_are_refused) {

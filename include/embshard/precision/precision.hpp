@@ -101,7 +101,7 @@ concept decodes = requires(const std::byte* bytes, std::size_t column) {
 ///     template <class V> static bool try_encode(const plain_block& rows, const row_slots& out);
 ///
 /// A type may derive from a standard precision. If it replaces `code`, no fast decoder is used, and if it replaces
-/// `encode`, `try_encode` is not.
+/// `encode`, `try_encode` is not. If it reads rows otherwise, tables and files refuse it under the inherited name.
 template <class P>
 concept precision = detail::states_its_size<P> && detail::encodes<P> && detail::decodes<P>;
 
@@ -164,10 +164,12 @@ template <class P>
 concept has_builtin_encode = std::same_as<function_tag<&P::encode>, function_tag<&P::builtin_rows::encode>>;
 
 template <class P>
-concept reads_as_builtin =
-    has_builtin_code<P> && std::same_as<function_tag<&P::params>, function_tag<&P::builtin_rows::params>> &&
-    std::same_as<function_tag<&P::param_bytes>, function_tag<&P::builtin_rows::param_bytes>> &&
-    scale_block_of<P> == scale_block_of<typename P::builtin_rows>;
+concept has_builtin_params = std::same_as<function_tag<&P::params>, function_tag<&P::builtin_rows::params>>;
+
+template <class P>
+concept reads_as_builtin = has_builtin_code<P> && has_builtin_params<P> &&
+                           std::same_as<function_tag<&P::param_bytes>, function_tag<&P::builtin_rows::param_bytes>> &&
+                           scale_block_of<P> == scale_block_of<typename P::builtin_rows>;
 
 /// False where the fast decoders may have been inherited without the `code` that they stand for.
 template <class P>

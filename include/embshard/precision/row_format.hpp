@@ -24,6 +24,24 @@ float decode_value(row_ref row, std::size_t column) {
   }
 }
 
+namespace detail {
+
+/// Rows of one name are copied as they are, so a name that was inherited by mistake would give wrong values.
+template <class P>
+std::size_t granule_of_named_rows(std::size_t dim) {
+  const std::size_t granule = granule_at<P>(dim);
+  if constexpr (derives_from_builtin<P> && !reads_as_builtin<P>) {
+    const row_probe own = probe_of<P>(dim), base = probe_of<typename P::builtin_rows>(dim);
+    if (own.name == base.name && !own.reads_as(base)) {
+      fail(errc::invalid_argument, "a precision that derives from '", own.name,
+           "' reads its rows otherwise, so it needs a name() of its own");
+    }
+  }
+  return granule;
+}
+
+}  // namespace detail
+
 /// A precision as plain data: its name, sizes, decoder and encoder. `format_of<P>()` makes one.
 struct row_format {
   std::string name;
@@ -54,7 +72,8 @@ row_format format_of() {
   const auto encode = [](std::span<const float> values, std::byte* codes, std::byte* params) {
     P::encode(values, codes, params);
   };
-  return {P::name(), P::bits, detail::granule_of<P>, detail::row_size_of<P>, decode, encode, detail::granule_at<P>};
+  return {P::name(), P::bits, detail::granule_of<P>,           detail::row_size_of<P>,
+          decode,    encode,  detail::granule_of_named_rows<P>};
 }
 
 }  // namespace embshard

@@ -21,6 +21,9 @@ struct row_probe {
   /// Whether every column's code is within the row's bytes. Where columns are interleaved, that depends on the width.
   [[nodiscard]] bool fits() const;
 
+  /// Whether `other`, of the same dim, has rows of this size and makes the same of their bytes.
+  [[nodiscard]] bool reads_as(const row_probe& other) const;
+
   /// Throws `errc::invalid_argument` unless the row `fits`, and its parameters change only between scale blocks.
   void check() const;
 

@@ -16,6 +16,13 @@ inline std::vector<std::byte> probe_bytes(std::size_t bytes) { return std::vecto
 /// A made-up byte has one bit set. A code is then a power of two, which even a decoder with a short list of levels has.
 inline std::byte probe_byte(std::size_t bit) { return std::byte{1} << bit % 8; }
 
+/// The same, but the row's bytes differ from one another, and from those of another `turn`.
+inline std::vector<std::byte> varied_probe_bytes(std::size_t bytes, std::size_t turn = 0) {
+  std::vector<std::byte> row = probe_bytes(bytes);
+  for (std::size_t i = 0; i < bytes; ++i) row[i] = probe_byte(turn + (i * 0x9e3779b97f4a7c15ULL >> 61));
+  return row;
+}
+
 inline std::uint32_t probed_code(const row_probe& probe, const std::byte* codes, std::size_t column) {
   return bit_cast<std::uint32_t>(probe.code(codes, column));
 }
@@ -40,7 +47,7 @@ inline bool pieces_stand_alone(const row_probe& probe, std::size_t width, bool m
       }
     }
   }
-  for (std::size_t i = 0; i < probe.size.codes; ++i) mixed[i] = probe_byte(i * 0x9e3779b97f4a7c15ULL >> 61);
+  mixed = varied_probe_bytes(probe.size.codes);
   for (std::size_t column = width; must_repeat && column < probe.dim; ++column) {
     const std::byte* piece = &mixed[column / width * piece_bytes];
     if (probed_code(probe, piece, column % width) != probed_code(probe, mixed.data(), column)) return false;
@@ -49,11 +56,28 @@ inline bool pieces_stand_alone(const row_probe& probe, std::size_t width, bool m
 }
 
 [[gnu::cold]] EMBSHARD_INLINE bool row_probe::fits() const {
-  std::vector<std::byte> alone = probe_bytes(size.codes), followed = alone;
-  for (std::size_t bit = 0; bit < 8; ++bit) {
-    std::fill(followed.data() + size.codes, followed.data() + followed.size(), probe_byte(bit));
+  // A row of zeros alone would hide a sign that lies past the row, since it has no magnitude to give it to.
+  for (std::size_t turn = 0; turn <= 8; ++turn) {
+    const std::vector<std::byte> alone = turn == 8 ? probe_bytes(size.codes) : varied_probe_bytes(size.codes, turn);
+    std::vector<std::byte> followed = alone;
+    for (std::size_t bit = 0; bit < 8; ++bit) {
+      std::fill(followed.data() + size.codes, followed.data() + followed.size(), probe_byte(bit));
+      for (std::size_t column = 0; column < dim; ++column) {
+        if (probed_code(*this, alone.data(), column) != probed_code(*this, followed.data(), column)) return false;
+      }
+    }
+  }
+  return true;
+}
+
+[[gnu::cold]] EMBSHARD_INLINE bool row_probe::reads_as(const row_probe& other) const {
+  if (size.codes != other.size.codes || size.params != other.size.params) return false;
+  for (std::size_t turn = 0; turn < 8; ++turn) {
+    const std::vector<std::byte> bytes = varied_probe_bytes(size.total(), turn);
     for (std::size_t column = 0; column < dim; ++column) {
-      if (probed_code(*this, alone.data(), column) != probed_code(*this, followed.data(), column)) return false;
+      if (probed_code(*this, bytes.data(), column) != probed_code(other, bytes.data(), column) ||
+          params(bytes.data(), column) != other.params(bytes.data(), column))
+        return false;
     }
   }
   return true;
@@ -64,8 +88,7 @@ inline bool pieces_stand_alone(const row_probe& probe, std::size_t width, bool m
     fail(errc::invalid_argument, name, " rows cannot have dim ", dim, ": its code() would read past their ", size.codes,
          " bytes of codes");
   }
-  std::vector<std::byte> alone = probe_bytes(size.params);
-  for (std::size_t i = 0; i < size.params; ++i) alone[i] = probe_byte(i * 0x9e3779b97f4a7c15ULL >> 61);
+  const std::vector<std::byte> alone = varied_probe_bytes(size.params);
   std::vector<std::byte> followed = alone;
   std::fill(followed.data() + size.params, followed.data() + followed.size(), probe_byte(5));
   for (std::size_t column = 0; column < dim; ++column) {

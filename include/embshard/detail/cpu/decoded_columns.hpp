@@ -10,6 +10,21 @@
 
 namespace embshard::detail {
 
+template <class P>
+[[gnu::noinline, gnu::flatten]] params_of<P> params_apart(const std::byte* params, std::size_t column) {
+  return P::params(params, column);
+}
+
+/// For a kernel with a vector decoder. A user's `params` is kept out of it, for the reason given below.
+template <class P>
+EMBSHARD_ALWAYS_INLINE params_of<P> params_in_kernel(const std::byte* params, std::size_t column) {
+  if constexpr (has_builtin_params<P> || !has_scale<params_of<P>>) {
+    return P::params(params, column);
+  } else {
+    return params_apart<P>(params, column);
+  }
+}
+
 /// The codes of one tile of a row, and the parameters of each `RunColumns` of them.
 ///
 /// They are worked out in a function apart. Inside a kernel, the compiler would fuse the user's products with additions

@@ -217,7 +217,7 @@ class tile {
   }
 
   static void factors_at(const tile_job& job, const row_ref& row, std::size_t group, row_factors& factors) {
-    load_factors(P::params(row.params, job.column + group * group_columns), factors);
+    load_factors(params_in_kernel<P>(row.params, job.column + group * group_columns), factors);
   }
   static void factors_at(const tile_job& /*job*/, const decoded& row, std::size_t group, row_factors& factors) {
     load_factors(row.factors[group / run_groups], factors);
