@@ -13,6 +13,7 @@
 #include "embshard/detail/load/encode_stream.ipp"
 #include "embshard/detail/load/load_tables.ipp"
 #include "embshard/detail/load/loading.ipp"
+#include "embshard/detail/load/recipe_source.ipp"
 #include "embshard/detail/load/snapshot.ipp"
 #include "embshard/detail/load/source_stamp.ipp"
 #include "embshard/detail/load/stored_matrix.ipp"

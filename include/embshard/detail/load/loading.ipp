@@ -13,6 +13,7 @@
 #include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/detail/load/recipe_source.hpp"
+#include "embshard/detail/load/source_stamp.hpp"
 #include "embshard/detail/memory/memory_accounts.hpp"
 #include "embshard/detail/planner/plan_checks.hpp"
 
