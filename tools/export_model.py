@@ -17,6 +17,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 DTYPES = {
     torch.float64: "F64",
@@ -27,6 +30,8 @@ DTYPES = {
     torch.int64: "I64",
 }
 PIECE_BYTES = 16 << 20
+# These compute a module's weight before each lookup, so after training or loading it is out of date.
+WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
 Table = dict[str, Any]
 
 
@@ -54,8 +59,9 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
         processors = processors_of(module)
     if "ManagedCollision" in kind or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
-    if len(getattr(module, "lora_embedding_A", ())) != 0 and not getattr(module, "merged", False):
-        raise ValueError(f"'{path}' has LoRA weights, which embshard does not apply: merge them first")
+    for name, what in ("lora_embedding_A", "LoRA weights"), ("trainable_tokens_delta", "trainable tokens"):
+        if len(getattr(module, name, ())) != 0 and not getattr(module, "merged", False):
+            raise ValueError(f"'{path}' has {what}, which embshard does not apply: merge them first")
     if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
         yield path, module, [], None
         return
@@ -82,8 +88,15 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
 def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
     if module.max_norm is not None:
         raise ValueError(f"'{path}' has a max_norm, which rescales rows at each lookup")
-    if type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward):
-        warnings.warn(f"'{path}' has a forward of its own, and only its weights are exported", stacklevel=3)
+    has_own_forward = type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward)
+    has_own_hook = len(module._forward_hooks) != 0
+    for hook in module._forward_pre_hooks.values():
+        if isinstance(hook, WEIGHT_HOOKS):
+            hook(module, ())
+        else:
+            has_own_hook = True
+    if has_own_forward or has_own_hook:
+        warnings.warn(f"'{path}' has a forward of its own or a hook, and only its weights are exported", stacklevel=3)
     key = f"{path}.weight".lstrip(".")
     tensors[key] = module.weight
     pooling = getattr(module, "mode", "none").upper()

@@ -13,6 +13,7 @@ import torchrec
 from export_model import export
 from safetensors.torch import load_file, save_file
 from torch.ao.quantization import PlaceholderObserver, QConfig
+from torch.nn.utils import prune
 from torchrec.distributed import sharding_plan
 from torchrec.distributed.global_settings import set_propogate_device
 from torchrec.distributed.quant_embeddingbag import QuantEmbeddingBagCollectionSharder
@@ -243,6 +244,20 @@ class ExportTest(unittest.TestCase):
         self.convert()
         expected = adapted["base_layer"](IDS, LENGTHS.cumsum(0) - LENGTHS)
         torch.testing.assert_close(self.look_up("words.base_layer"), expected.float().detach())
+
+    def test_a_weight_that_a_hook_computes_is_up_to_date(self):
+        for wrap in (lambda bag: prune.l1_unstructured(bag, "weight", 0.5)), torch.nn.utils.spectral_norm:
+            trained, loaded = (wrap(torch.nn.EmbeddingBag(ROWS, 4)).eval() for _ in range(2))
+            loaded.load_state_dict(trained.state_dict())
+            export(loaded, self.path)
+            self.convert()
+            torch.testing.assert_close(self.look_up("weight"), trained(IDS, LENGTHS.cumsum(0) - LENGTHS).detach())
+        loaded.register_forward_hook(lambda _module, _ids, output: 2 * output)
+        with self.assertWarnsRegex(UserWarning, "hook"):
+            export(loaded, self.path)
+        loaded.trainable_tokens_delta = {"default": torch.ones(1, 4)}
+        with self.assertRaisesRegex(ValueError, "trainable tokens"):
+            export(loaded, self.path)
 
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
