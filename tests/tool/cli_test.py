@@ -173,6 +173,20 @@ class ToolTest(unittest.TestCase):
         self.assertIn("row 1", self.run_tool("convert", "fp8", "table", status=1))
         self.assertIn("row 1", self.run_tool("verify", "fp8", status=1))
 
+    def test_ids_are_not_taken_for_row_numbers(self):
+        name = "zch.embedding_bags.t.weight"
+        for ids in name + "_id", "zch._managed_collision_modules.t._mch_sorted_raw_ids":
+            self.save("state", **{name: TABLE, ids: ("I64", [4], [9, 8, 7, 6])})
+            self.assertIn(ids, self.refusal(file="state"))
+            self.assertEqual(self.lookup("--scale", "none", file="state"), [3, 33, 1, 16])
+            (self.folder / "out").unlink()
+
+    def test_verify_passes_models_that_are_no_collection(self):
+        self.save("vit", **{"embeddings.patches.weight": ("F32", [1, 1, 1, 1], [1])})
+        self.save("clip", **{f"{tower}.embeddings.position.weight": TABLE for tower in ("text", "vision")})
+        for model in "vit", "clip":
+            self.assertIn("sound", self.run_tool("verify", model))
+
     def test_packed_rows(self):
         rows = [([0, 255, 7 * row % 256, 99], 0.5 + row / 4, -3.0 - row) for row in range(8)]
         expected = [code * scale + bias for codes, scale, bias in (rows[5], rows[2]) for code in codes]

@@ -7,6 +7,7 @@
 #include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/collection_entries.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/state_dict_keys.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/collection_file.hpp"
 #include "embshard/io/npy.hpp"
@@ -16,6 +17,19 @@
 namespace embshard::tools {
 namespace {
 
+/// The ids of a virtual or managed-collision table are not the numbers of its rows.
+void check_ids_are_rows(const checkpoint& model, const std::string& name) {
+  const std::optional<std::string> table = detail::table_in_key(name);
+  for (const auto& [other, file] : model.tensors()) {
+    if (other == name + "_id" ||
+        (table && detail::maps_ids(other) && other.find("." + *table + ".") != std::string::npos)) {
+      detail::fail(errc::unsupported, "'", other, "' says which id each row of '", name,
+                   "' has. Use convert --all with ",
+                   "--config or, to take the rows by their numbers, give --scale none");
+    }
+  }
+}
+
 matrix_source matrix_in(checkpoint& model, const table_arguments& table) {
   const std::string name = table.tensor.empty() ? obvious_tensor(model) : table.tensor;
   if (name.empty()) {
@@ -24,9 +38,11 @@ matrix_source matrix_in(checkpoint& model, const table_arguments& table) {
     detail::fail(errc::not_found, "'", table.file, "' has ", model.tables().size(),
                  " matrices: name one with --tensor; it has ", detail::names_like("weight", sizes));
   }
+  if (table.scale.empty()) check_ids_are_rows(model, name);
   if (describes_packing(table)) {
     if (table.packed.precision.empty()) throw usage_error("say with --packed which precision the rows have");
-    if (!table.scale.empty()) throw usage_error("--scale is for FP8 and I8 tensors, and packed rows have their own");
+    if (!table.scale.empty() && table.scale != no_scale)
+      throw usage_error("--scale is for FP8 and I8 tensors, and packed rows have their own");
     return packed_matrix(model, name, table.packed);
   }
   if (model.tensors().contains(name) && model.info(name).dtype == "U8") {

@@ -1,6 +1,8 @@
 // embshard verify: checks that a file is undamaged, and that its tables can be served.
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
@@ -23,13 +25,16 @@ void verify_id_files(const std::string& folder) {
 state_dict tables_of_checkpoint(const verify_arguments& arguments) {
   const table_arguments& table = arguments.table;
   checkpoint model(table.file);
-  bool has_named_tables = false, has_bytes = false;
+  std::set<std::string> names;
+  bool has_bytes = false, has_a_name_twice = false;  // As the two towers of CLIP do.
   for (const auto& [name, file] : model.tensors()) {
     const tensor_info info = model.info(name);  // Finds the pieces that are missing.
-    if (!detail::table_in_key(name) || info.shape.size() < 2) continue;
-    has_named_tables = true;
+    const std::optional<std::string> its_table = detail::table_in_key(name);
+    if (!its_table || (info.shape.size() != 2 && info.shape.size() != 3)) continue;
+    if (!names.insert(*its_table).second) has_a_name_twice = true;
     has_bytes = has_bytes || info.dtype == "U8";
   }
+  const bool has_named_tables = !names.empty() && !has_a_name_twice;
   const bool is_one_table = !table.tensor.empty() || !table.scale.empty();
   const bool is_model =
       !arguments.config.empty() || is_exported(model) || (has_named_tables && (!has_bytes || describes_packing(table)));
