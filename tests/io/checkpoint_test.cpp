@@ -430,6 +430,51 @@ BOOST_FIXTURE_TEST_CASE(codes_are_not_read_without_a_scale_that_is_in_another_fi
   CHECK_BITS(values_of(es::checkpoint(path()).matrix("w")), {6});
 }
 
+BOOST_FIXTURE_TEST_CASE(some_of_a_models_files_do_not_pass_for_all, model_folder) {
+  const std::string first = "model-00001-of-00002.safetensors";
+  save(first,
+       {{"q.weight", "I8", {1, 1}, "\x03"}, f32("p.0", {1, 1}, {1}), f32("embedding_bags.a.weight", {1, 1}, {1})});
+  const auto is_warned = [](const std::string& model) {
+    return es::read_state_dict(model).warnings.at(0).find("only part") != std::string::npos;
+  };
+  CHECK_FAILS(es::checkpoint(path()).matrix("q.weight"), not_found, "folder");
+  CHECK_BITS(values_of(es::checkpoint(*this / first).matrix("p.{}")), {1});
+  BOOST_TEST(is_warned(path()));
+  save("model-00002-of-00002.safetensors", {f32("p.1", {1, 1}, {2})});
+  CHECK_FAILS(es::checkpoint(*this / first).matrix("p.{}"), not_found, "'p.1'", "folder");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("q.weight")), {3});
+  BOOST_TEST((is_warned(*this / first) && !is_warned(path())));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_missing_rank_may_have_had_a_whole_tensor, model_folder) {
+  save_piece("shard-00002-model-00001-of-00001", {"embedding_bags.t.weight", "I8", {1, 1}, "\x03"}, {0, 0});
+  BOOST_TEST(es::checkpoint(path()).is_partial());
+  save_piece("shard-00001-model-00001-of-00001", f32("other", {1}, {1}), {0});
+  BOOST_TEST(!es::checkpoint(path()).is_partial());
+  CHECK_FAILS(es::checkpoint(path()).matrix("embedding_bags.t.weight"), not_found, "--scale none");
+}
+
+BOOST_FIXTURE_TEST_CASE(signed_bytes_heed_scales_and_shifts_under_other_names, model_folder) {
+  const tensor codes{"e.weight", "I8", {2, 1}, "\x01\x02"};
+  const auto beside = [](const char* name) { return f32(name, {2}, {3, 4}); };
+  for (const char* name : {"e.step", "e.weight_s", "e_row_scale", "scales", "e.weight_quantizer._amax"})
+    CHECK_FAILS(only({codes, beside(name)}).matrix("e.weight"), invalid_argument, name);
+  CHECK_BITS(values_of(only({codes, beside("e.bias"), beside("e_norm.scale"), beside("f.step")}).matrix("e.weight")),
+             {1, 2});
+  for (const char* name : {"e.bias", "e.zero", "e.shift"})
+    CHECK_FAILS(only({codes, beside("e.scale"), beside(name)}).matrix("e.weight"), unsupported, name);
+  CHECK_BITS(values_of(only({codes, beside("e.weight_scale"), beside("e.bias")}).matrix("e.weight")), {3, 8});
+  CHECK_BITS(values_of(only({codes, beside("e._w_scale"), beside("e._w_zero_point")}).matrix("e.weight", "e._w_scale")),
+             {-6, -8});
+}
+
+BOOST_FIXTURE_TEST_CASE(the_raw_weight_of_a_wrapped_module_is_refused, model_folder) {
+  for (const auto& [name, other] : {std::pair{"e.base_layer.weight", "e.trainable_tokens_delta.default"},
+                                    {"weight_orig", "weight_u"},
+                                    {"parametrizations.weight.original", "parametrizations.weight.0._u"}})
+    CHECK_FAILS(only({f32(name, {1, 1}, {1}), f32(other, {1}, {1})}).matrix(name), unsupported, other);
+}
+
 // Stored shards are reused while the files that their source names are unchanged.
 BOOST_FIXTURE_TEST_CASE(a_source_names_the_files_of_its_companions, model_folder) {
   save("codes.safetensors", {{"fp8", "F8_E4M3", {2, 1}, "88"},

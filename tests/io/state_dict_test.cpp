@@ -240,6 +240,27 @@ BOOST_FIXTURE_TEST_CASE(a_constant_table_from_prepack_is_not_taken_for_zeros, st
   CHECK_BITS(values_of(open(table + R"(, "scale_bias_position": "BACK")")[0].source), floats(8, 1));
 }
 
+BOOST_FIXTURE_TEST_CASE(a_few_rows_among_zeros_show_the_layout, state_file) {
+  const packed_rows made(8, 8, 3, true);
+  const std::string before(std::size_t{16} * 70000, '\0'), after(std::size_t{16} * 997, '\0');
+  add("back", "U8", {71000, 16}, before + made.back + after);
+  add("front", "U8", {71000, 16}, before + made.front + after);
+  const std::string table = R"("name": "t", "data_type": "INT8", "embedding_dim": 8, "scale_bias_type": "FP32", )";
+  CHECK_FAILS(open(table + R"("tensor": "back")"), bad_value, "scale_bias_position");
+  floats rows = values_of(open(table + R"("tensor": "front")")[0].source, 70000);
+  rows.resize(made.values.size());
+  CHECK_BITS(rows, made.values);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_configuration_names_a_scale_or_says_that_there_is_none, state_file) {
+  add("embedding_bags.t.weight", "F8_E4M3", {2, 1}, "\x38\xc0");
+  CHECK_FAILS(open(), not_found, "none");
+  CHECK_BITS(values_of(open(R"("name": "t", "scale": "none")")[0].source), {1, -2});
+  add("factors", "F32", {2, 1}, raw(floats{3, 4}));
+  CHECK_BITS(values_of(open(R"("name": "t", "scale": "factors")")[0].source), {3, -8});
+  CHECK_FAILS(open(R"("name": "t", "tensor": "factors", "scale": "none")"), bad_file, "FP8");
+}
+
 BOOST_FIXTURE_TEST_CASE(ramps_from_prepack_are_refused_though_both_ends_could_be_scales, state_file) {
   std::string rows;
   for (int row = 0; row < 50; ++row) {

@@ -35,6 +35,10 @@ class checkpoint {
   /// Returns the path of each tensor's file, by the tensor's name. For one that several ranks saved, it is the first's.
   [[nodiscard]] const std::map<std::string, std::string>& tensors() const { return file_of_; }
 
+  /// Returns whether the names of its files, such as `model-00001-of-00002.safetensors`, show that the model has
+  /// others.
+  [[nodiscard]] bool is_partial() const { return is_partial_; }
+
   /// Returns the names of the tensors that could be tables: those of two or three dimensions, but for the companions
   /// of others, and with one name for tensors that are tied.
   std::vector<std::string> tables();
@@ -87,7 +91,7 @@ class checkpoint {
 
   void check_total_size();
 
-  /// Opens the files that could have more pieces of `name` than the index lists.
+  /// Opens the files that could have more pieces of `name` than the index, or the one file, has.
   void look_for_unlisted_pieces(const std::string& name);
 
   [[nodiscard]] std::string saved_name(const std::string& tensor) const;
@@ -104,6 +108,7 @@ class checkpoint {
   std::string path_, folder_;
   std::string index_;              ///< Empty if there is none.
   std::uint64_t total_bytes_ = 0;  ///< Of the tensors, if the index says.
+  bool is_partial_ = false;
   std::map<std::string, std::string> file_of_;
   std::map<std::string, std::string> ties_;                   ///< The tensor that each left-out name stands for.
   std::map<std::string, std::vector<std::string>> ranks_of_;  ///< The files of each tensor that ranks saved.

@@ -27,7 +27,9 @@ class checkpoint::contents final : public detail::tensor_set {
     return model_.file_of_.contains(name) || model_.unlisted_.contains(name);
   }
 
-  [[nodiscard]] const std::string& path() const override { return model_.path_; }
+  // Nothing shows whether the last rank's file is there.
+  [[nodiscard]] bool is_partial() const override { return model_.is_partial_ || !model_.ranks_of_.empty(); }
+
   [[nodiscard]] detail::stored_tensor open(const std::string& name) const override { return model_.whole(name); }
 
   [[nodiscard]] std::vector<std::string> names_from(const std::string& prefix) const override {
@@ -50,6 +52,7 @@ EMBSHARD_INLINE checkpoint::checkpoint(const std::string& path)
     use_index(path);
   } else {
     add_file(path, safetensors_file(path));
+    is_partial_ = detail::are_some_missing({path});
   }
   for (const auto& [name, saved] : ties_) file_of_.emplace(name, file_of_.at(saved));
 }
@@ -130,6 +133,7 @@ EMBSHARD_INLINE void checkpoint::open_folder() {
     detail::fail(errc::not_found, "the folder '", path_,
                  "' has no *.safetensors file; load a .bin or .pt in Python, and save it as one");
   for (const std::string& path : files) add_file(path, {path, safetensors_file::header_only{}});
+  is_partial_ = detail::are_some_missing(files);
   for (const auto& [name, paths] : ranks_of_) {
     if (paths.size() == 1) continue;
     for (const std::string& path : paths) files_.at(path).pieces_.insert(name);
@@ -193,7 +197,7 @@ EMBSHARD_INLINE void checkpoint::check_total_size() {
 }
 
 EMBSHARD_INLINE void checkpoint::look_for_unlisted_pieces(const std::string& name) {
-  if (index_.empty() || name.find("{}") == std::string::npos) return;
+  if ((index_.empty() && !is_partial_) || name.find("{}") == std::string::npos) return;
   for (const std::string& path : detail::files_ending_in(folder_, ".safetensors")) {
     if (detail::is_safetensors(path)) open_listed(path);
   }
@@ -202,6 +206,9 @@ EMBSHARD_INLINE void checkpoint::look_for_unlisted_pieces(const std::string& nam
 EMBSHARD_INLINE std::string checkpoint::saved_name(const std::string& tensor) const {
   if (ties_.contains(tensor)) return ties_.at(tensor);
   if (file_of_.contains(tensor)) return tensor;
+  if (unlisted_.contains(tensor) && index_.empty())
+    detail::fail(errc::not_found, "tensor '", tensor, "' is not in '", path_, "', but in '", unlisted_.at(tensor),
+                 "': open their folder");
   if (unlisted_.contains(tensor))
     detail::fail(errc::bad_file, "the index '", index_, "' is out of date: it does not list the tensor '", tensor,
                  "' of '", unlisted_.at(tensor), "'");

@@ -25,7 +25,7 @@ class safetensors_file::contents final : public detail::tensor_set {
   explicit contents(const safetensors_file& file) : file_(file) {}
 
   [[nodiscard]] bool has(const std::string& name) const override { return file_.has(name); }
-  [[nodiscard]] const std::string& path() const override { return file_.file_->path(); }
+  [[nodiscard]] bool is_partial() const override { return detail::are_some_missing({file_.file_->path()}); }
   [[nodiscard]] detail::stored_tensor open(const std::string& name) const override { return file_.whole(name); }
 
   [[nodiscard]] std::vector<std::string> names_from(const std::string& prefix) const override {

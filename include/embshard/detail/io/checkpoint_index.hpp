@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <charconv>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -56,10 +58,27 @@ inline bool has_ending(std::string_view path, std::string_view ending) {
 
 inline std::string file_name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
-/// Whether a file has a name such as `model-00001-of-00002.safetensors`.
-inline bool is_one_of_several(const std::string& path) {
-  return has_ending(path, ".safetensors") && file_name_of(path).find("-of-0") != std::string::npos &&
-         !has_ending(path, "-of-00001.safetensors");
+/// The number that follows `label` in a name, or 0.
+inline std::uint64_t number_after(std::string_view label, const std::string& name) {
+  std::uint64_t number = 0;
+  if (const std::size_t at = name.find(label); at != std::string::npos)
+    std::from_chars(name.data() + at + label.size(), name.data() + name.size(), number);
+  return number;
+}
+
+/// Whether names such as `model-00001-of-00002.safetensors` count more files than these. Each rank of
+/// `torch.distributed.checkpoint` puts its own number in front, as in `shard-00003-model-00001-of-00002.safetensors`.
+inline bool are_some_missing(const std::vector<std::string>& paths) {
+  std::uint64_t files = 0, files_of_a_rank = 0, ranks = 1;
+  for (const std::string& path : paths) {
+    const std::string name = file_name_of(path);
+    const std::uint64_t count = number_after("-of-", name);
+    if (count == 0) continue;
+    ++files;
+    files_of_a_rank = std::max(files_of_a_rank, count);
+    if (name.find("-model-") != std::string::npos) ranks = std::max(ranks, number_after("shard-", name));
+  }
+  return files / ranks < files_of_a_rank;
 }
 
 /// The paths with that ending, in order. `folder` ends in a slash.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <set>
 #include <utility>
@@ -79,14 +80,36 @@ inline std::optional<std::uint64_t> impossible_row(const matrix_source& source) 
   return std::nullopt;
 }
 
+/// Up to 32 rows to which two ways of reading the same bytes give different values. A row of zeros has the same in
+/// both, so if the sample has only those, the table is searched for others.
+inline std::vector<std::uint64_t> telling_rows(const matrix_source& one, const matrix_source& other) {
+  std::vector<std::uint64_t> rows = rows_to_sample(one.rows);
+  const auto is_same = [&](std::uint64_t row) {
+    return sampled_row(one, row).values() == sampled_row(other, row).values();
+  };
+  std::erase_if(rows, is_same);
+  if (!rows.empty() || one.rows == 0) return rows;
+  const std::size_t width = one.format.size(one.dim).total(), step = (1 << 20) / width + 1;
+  std::vector<std::byte> usual(width), bytes;
+  one.read(0, usual);
+  for (std::uint64_t first = 0; first < one.rows && rows.size() < 32; first += step) {
+    bytes.resize(std::min<std::uint64_t>(step, one.rows - first) * width);
+    one.read(first, bytes);
+    for (std::size_t row = 0; row < bytes.size() / width && rows.size() < 32; ++row) {
+      if (std::memcmp(&bytes[row * width], usual.data(), width) != 0 && !is_same(first + row))
+        rows.push_back(first + row);
+    }
+  }
+  return rows;
+}
+
 /// Whether `other`, a second way to read the bytes of `assumed`, gives other values that look at least as likely.
 inline bool is_as_likely(const matrix_source& other, const matrix_source& assumed) {
   int their_marks = 0, our_marks = 0;
   std::set<std::pair<float, float>> their_params, our_params;
-  for (const std::uint64_t row : rows_to_sample(other.rows)) {
+  for (const std::uint64_t row : telling_rows(other, assumed)) {
     const sampled_row theirs(other, row), ours(assumed, row);
     if (!theirs.is_possible()) return false;
-    if (theirs.values() == ours.values()) continue;
     their_marks += theirs.marks();
     our_marks += ours.marks();
     their_params.insert(theirs.params());

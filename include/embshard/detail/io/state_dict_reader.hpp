@@ -57,6 +57,11 @@ class state_dict_reader {
       found.tables = configured({{"tables", tables}}, path_);
     }
     const bool is_guessed = config.empty() && exports_.empty();
+    if (is_guessed && files_.is_partial()) {
+      found.warnings.push_back(concat("'", path_,
+                                      "' seems to be only part of a model, so any tables of its other files are ",
+                                      "left out. Open a folder that has all the files"));
+    }
     found.left_out = account_for_the_rest(found.tables, is_guessed);
     std::vector<std::string> doubtful = found.left_out;
     std::erase_if(doubtful, [&](const std::string& key) { return !is_guessed && !table_in_key(key); });
@@ -101,7 +106,7 @@ class state_dict_reader {
       entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "scale_bias_position",
                          "scale_bias_type", "num_embeddings", "feature_names", "pooling", "padding_idx",
                          "use_virtual_table", "total_num_buckets", "virtual_table_dim_offsets", "is_weighted",
-                         "position_weights"});
+                         "position_weights", "scale"});
       return naming_table(entry["name"].text(), [&, this] { return table_of(entry, is_version_1); });
     });
   }
@@ -266,7 +271,12 @@ class state_dict_reader {
                (layout.dim == 0 || info.shape.empty() || info.shape.back() != columns[0] + layout.dim + 4)) {
       layout.precision = "int8";  // As PyTorch's prepack, unless the width is that of FBGEMM's.
     }
-    return {files_, std::move(layout), columns[0]};
+    const std::string scale = entry.has("scale") ? entry["scale"].text() : "";
+    if (!scale.empty() && !is_code_dtype(info.dtype)) entry["scale"].refuse("is only for FP8 and I8 tensors");
+    if (!scale.empty() && scale != no_scale && entry.has("shards"))
+      entry["scale"].refuse("cannot serve several shards");
+    accounted_.insert(scale);
+    return {files_, std::move(layout), columns[0], scale};
   }
 
   table_config table_of(const json_field& entry, bool is_version_1) {

@@ -67,8 +67,8 @@ class tensor_set {
 
   [[nodiscard]] virtual bool has(const std::string& name) const = 0;
   [[nodiscard]] virtual std::vector<std::string> names_from(const std::string& prefix) const = 0;
-  /// That of the file, index or folder that was opened.
-  [[nodiscard]] virtual const std::string& path() const = 0;
+  /// Whether the model may have files that were not opened.
+  [[nodiscard]] virtual bool is_partial() const = 0;
   /// Throws `errc::not_found`, listing the names that there are.
   [[nodiscard]] virtual stored_tensor open(const std::string& name) const = 0;
 };

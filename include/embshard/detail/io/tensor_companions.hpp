@@ -47,9 +47,12 @@ class companion_search {
       : tensors_(tensors), table_(table), outer_(std::move(outer)) {}
 
   /// Looks under `name` and, for a tied tensor that has none there, under the name that it was saved by.
-  companions find(const std::string& name) && {
+  /// `scale` takes the place of the scales that are found, unless it is empty.
+  companions find(const std::string& name, const std::string& scale = {}) && {
     look_around(name);
     if (name != table_.name && found_.all().empty()) look_around(table_.name);
+    if (!scale.empty()) found_.scales = {scale};
+    if (table_.dtype == "I8" && found_.scales.size() == 1) look_beside(found_.scales[0]);
     return std::move(found_);
   }
 
@@ -91,11 +94,12 @@ class companion_search {
       {"codebooks", role::other_of_codes},
   };
 
-  /// What LoRA, pruning and weight normalization call the table, and the start of what they add to it.
-  static constexpr std::pair<std::string_view, std::string_view> wrappers[] = {{"base_layer.weight", "lora_"},
-                                                                               {"weight_orig", "weight_mask"},
-                                                                               {"weight_v", "weight_g"},
-                                                                               {"original1", "original0"}};
+  /// What adapters, pruning and parametrizations call the table, and the start of what they add to it.
+  static constexpr std::pair<std::string_view, std::string_view> wrappers[] = {
+      {"base_layer.weight", "lora_"},  {"base_layer.weight", "trainable_tokens_"},
+      {"weight_orig", "weight_mask"},  {"weight_orig", "weight_u"},
+      {"weight_v", "weight_g"},        {"original1", "original0"},
+      {"weight.original", "weight.0."}};
 
   void look_around(const std::string& name) {
     const std::string module = module_of(name);
@@ -144,6 +148,18 @@ class companion_search {
     }
   }
 
+  /// Whatever shifts the codes is named as their scale is, so `x_bias` goes with `x_scale`.
+  void look_beside(const std::string& scale) {
+    const std::size_t word = scale.rfind("scale");
+    const std::string stem = word == std::string::npos ? module_of(scale) : scale.substr(0, word),
+                      rest = word == std::string::npos ? "" : scale.substr(word + 5);
+    for (const std::string shift : {"zero_point", "zero", "zp", "bias", "shift", "offset", "min"}) {
+      for (const std::string& name : {concat(stem, shift), concat(stem, shift, rest)}) {
+        if (tensors_.has(name)) add(shift == "zero_point" ? found_.zero_points : found_.others, name);
+      }
+    }
+  }
+
   std::vector<std::string>& list_for(role kind) {
     if (kind == role::scale) return found_.scales;
     if (kind == role::zero_point) return found_.zero_points;
@@ -161,14 +177,30 @@ class companion_search {
   companions found_;
 };
 
-/// A tensor near `name` that is called a scale, though not in a usual way, and is no other tensor's.
-inline std::optional<std::string> stray_scale(const tensor_set& tensors, const std::string& name) {
-  for (const std::string& other : tensors.names_from(module_of(name))) {
-    const std::size_t word = other.rfind("scale");
-    if (word == std::string::npos || word < module_of(other).size() || other == name) continue;
-    const std::string owner = other.substr(0, std::max<std::size_t>(word, 1) - 1);
-    const bool is_of_activations = owner.ends_with("input") || owner.ends_with("output");
-    if (!is_of_activations && (owner == name || !tensors.has(owner))) return other;
+/// A tensor near `codes` that is no other's, and that has the name or the shape of a scale.
+inline std::optional<std::string> stray_scale(const tensor_set& tensors, const stored_tensor& codes,
+                                              const companions& found) {
+  const std::string module = module_of(codes.name);
+  std::vector<std::string> names = tensors.names_from(module);
+  if (!module.empty()) {
+    for (const std::string& prefix : {module.substr(0, module.size() - 1) + "_", std::string("scale")}) {
+      for (const std::string& name : tensors.names_from(prefix)) {
+        if (name.find('.', prefix.size()) == std::string::npos) names.push_back(name);
+      }
+    }
+  }
+  for (const std::string& name : names) {
+    if (name == codes.name || name == found.weights || name.ends_with("weight") || name.ends_with("bias")) continue;
+    if (const std::size_t word = name.rfind("scale"); word != std::string::npos && word >= module_of(name).size()) {
+      const std::string owner = name.substr(0, std::max<std::size_t>(word, 1) - 1);
+      const bool is_of_activations = owner.ends_with("input") || owner.ends_with("output");
+      if (!is_of_activations && (owner == codes.name || !(tensors.has(owner) || tensors.has(owner + ".weight"))))
+        return name;
+    } else if (const stored_tensor other = tensors.open(name);
+               other.dtype.find('F') != std::string::npos && other.columns() == 1 &&
+               (other.rows() == codes.rows() || (other.rows() == 1 && !module.empty()))) {
+      return name;
+    }
   }
   return std::nullopt;
 }

@@ -31,8 +31,9 @@ struct tensor_piece {
 class tensor_rows {
  public:
   /// `layout` is for U8 tensors, as any other says what it is. `skipped_columns` lie before each row's own.
-  tensor_rows(checkpoint& files, packed_layout layout, std::size_t skipped_columns = 0)
-      : files_(files), layout_(std::move(layout)), skipped_columns_(skipped_columns) {}
+  /// `scale` is for FP8 and I8 tensors, as in `checkpoint::matrix`.
+  tensor_rows(checkpoint& files, packed_layout layout, std::size_t skipped_columns = 0, std::string scale = {})
+      : files_(files), layout_(std::move(layout)), skipped_columns_(skipped_columns), scale_(std::move(scale)) {}
 
   /// It can be read in place unless scales and biases are tensors of their own, or columns are cut.
   [[nodiscard]] matrix_source joined(const std::string& name, const std::vector<tensor_piece>& pieces) const {
@@ -103,7 +104,7 @@ class tensor_rows {
 
   [[nodiscard]] matrix_source typed(const std::string& tensor, std::size_t columns) const {
     // The reader of a state dict refuses the companions of a float tensor itself, unless it is told to ignore them.
-    matrix_source whole = files_.matrix(tensor, is_code_dtype(info_of(tensor).dtype) ? "" : no_scale);
+    matrix_source whole = files_.matrix(tensor, is_code_dtype(info_of(tensor).dtype) ? scale_ : no_scale);
     if (columns != 0 ? skipped_columns_ + columns != whole.dim : skipped_columns_ >= whole.dim)
       fail(errc::size_mismatch, described(tensor), ", but its rows should have ", skipped_columns_ + columns,
            " columns");
@@ -236,6 +237,7 @@ class tensor_rows {
   checkpoint& files_;
   packed_layout layout_;
   std::size_t skipped_columns_;
+  std::string scale_;
 };
 
 }  // namespace embshard::detail

@@ -38,13 +38,12 @@ class tensor_table {
       if (!heeds_companions_) continue;
       const std::optional<std::string> outer =
           number.empty() ? std::nullopt : std::optional(module_of(name_.substr(0, name_.find("{}"))));
-      added.found = companion_search(tensors_, added.tensor, outer).find(tensor);
-      if (which != heeded::all) added.found.id_maps.clear();
-      if (scale.empty()) continue;
-      if (!has_codes(added.tensor))
+      if (!scale.empty() && !has_codes(added.tensor))
         fail(errc::unsupported, added.tensor.described(), ", but only F8_E4M3, F8_E5M2 and I8 have a scale tensor");
-      std::string& given = (added.found.scales = {scale})[0];
+      std::string given = scale;
       if (const std::size_t mark = given.find("{}"); mark != std::string::npos) given.replace(mark, 2, number);
+      added.found = companion_search(tensors_, added.tensor, outer).find(tensor, given);
+      if (which != heeded::all) added.found.id_maps.clear();
     }
   }
 
@@ -175,12 +174,13 @@ class tensor_table {
     if (type != "I8")
       fail(errc::not_found, "'", tensor.path, "' has no scale for the FP8 tensor '", tensor.name, "', such as '",
            tensor.name, "_scale'. Name its scale or, if it has none, ", none_hint);
-    if (const std::optional<std::string> stray = stray_scale(tensors_, tensor.name))
+    if (const std::optional<std::string> stray = stray_scale(tensors_, tensor, found))
       fail(errc::invalid_argument, tensor.place(), " is I8, and '", *stray,
            "' may be its scale. Name its scale or, if it has none, ", none_hint);
-    if (is_one_of_several(tensors_.path()))
+    if (tensors_.is_partial())
       fail(errc::not_found, tensor.place(),
-           " is I8, and its scale may be in another of the model's files. Open their folder or, if it has none, ",
+           " is I8, and its scale may be in another of the model's files. Open a folder with all of them or, if it "
+           "has none, ",
            none_hint);
   }
 
