@@ -9,6 +9,7 @@
 #include "live/fork_test.cpp"
 #include "live/journal_test.cpp"
 #include "live/retrained_test.cpp"
+#include "live/rewritten_test.cpp"
 #include "live/stress_test.cpp"
 #include "live/updates_test.cpp"
 #include "storage/direct_file_test.cpp"

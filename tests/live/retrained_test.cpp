@@ -130,7 +130,7 @@ BOOST_FIXTURE_TEST_CASE(a_scale_that_was_read_before_its_file_changed_is_not_tak
   write_file(path, ones + raw(floats{2}));
   const es::matrix_source early = scaled();
   write_file(path, ones + raw(floats{3}));
-  BOOST_TEST(last_of(stored(early), 5) == 2);
+  CHECK_FAILS(stored(early), bad_file, path, "has changed");
   BOOST_TEST(last_of(stored(scaled()), 5) == 3);
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "embshard/detail/load/encode_stream.hpp"
+#include "embshard/detail/load/file_read.hpp"
 #include "embshard/detail/load/stored_matrix.hpp"
 #include "embshard/detail/storage/rocksdb_listing.hpp"
 #include "embshard/kernel/cpu/quantize.hpp"
@@ -23,6 +24,7 @@ void save_rocksdb(const matrix_source& source, index_span keys, const std::strin
   detail::naming_table(source.name, [&] {
     detail::check_dim(source.dim);
     detail::check_not_virtual(source);
+    detail::check_not_outdated(source);
     if (keys.size() != source.rows)
       detail::fail(errc::size_mismatch, "there are ", keys.size(), " keys for ", source.rows, " rows");
     for (std::size_t i = 0; i < keys.size(); ++i) {

@@ -43,8 +43,9 @@ EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path) : sa
   if (!starts_.empty()) find_other_pieces();
 }
 
-EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path, header_only /*tag*/)
-    : file_(std::make_shared<detail::system::file>(detail::system::file::open(path))) {
+EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path, header_only /*tag*/) {
+  const auto opened = std::make_shared<detail::system::file>(detail::system::file::open(path));
+  file_ = opened;
   if (detail::kind_of(*file_) != detail::file_kind::safetensors) refuse("is not a safetensors file");
   std::uint64_t header_bytes = 0;
   file_->read(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
@@ -52,6 +53,7 @@ EMBSHARD_INLINE safetensors_file::safetensors_file(const std::string& path, head
     refuse("claims a header of ", header_bytes, " bytes; the limit is ", max_header_bytes);
   const std::uint64_t size = file_->size();
   if (size < 8 + header_bytes) refuse("is truncated: its ", size, " bytes end inside a header of ", header_bytes);
+  opened->note_header(8 + header_bytes);
   std::string header(header_bytes, '\0');
   file_->read(8, std::as_writable_bytes(std::span(header)));
   parse(header, 8 + header_bytes, size);

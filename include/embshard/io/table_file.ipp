@@ -7,6 +7,7 @@
 #include <string>
 
 #include "embshard/detail/load/encode_stream.hpp"
+#include "embshard/detail/load/file_read.hpp"
 #include "embshard/detail/storage/table_writer.hpp"
 #include "embshard/io/table_file.hpp"
 
@@ -18,6 +19,7 @@ EMBSHARD_INLINE void write_table_file(const matrix_source& source, const row_for
                                       const encoder_set& encoders, executor_ref threads, const std::string& path) {
   check_dim(source.dim);
   check_not_virtual(source);
+  check_not_outdated(source);
   const shard_info whole{source.name,      format.name,     source.dim,
                          {0, source.rows}, {0, source.dim}, format.size(source.dim)};
   const table_header header = make_header(whole, {});

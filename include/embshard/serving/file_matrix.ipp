@@ -35,7 +35,15 @@ EMBSHARD_INLINE matrix_source extent_matrix(std::string name, std::size_t dim, r
   add(stored.runs, extents, scales.empty() ? stored.size.total() : stored.size.codes);
   add(stored.param_runs, scales, stored.size.params);
   if (!scales.empty()) match_params(stored);
-  return stored_matrix(std::move(name), dim, std::move(format), std::move(stored));
+  matrix_source source = stored_matrix(std::move(name), dim, std::move(format), std::move(stored));
+  if (const std::vector<row_run>& params = source.stored->param_runs; !params.empty() && params[0].held != nullptr) {
+    note_held(source, *params[0].held, [run = params[0]] {
+      std::vector<std::byte> entry(run.held->size());
+      run.file->read(run.offset, entry);
+      return entry;
+    });
+  }
+  return source;
 }
 
 /// Null unless all pieces lie in files, and in the same way.

@@ -116,6 +116,7 @@ class npy_array {
     if (length > max_header_bytes)
       refuse(errc::bad_file, "claims a header of ", length, " bytes; the limit is ", max_header_bytes);
     data_offset_ = (version == 1 ? 10 : 12) + length;
+    file_->note_header(data_offset_);
     std::string header(length, '\0');
     file_->read(data_offset_ - length, std::as_writable_bytes(std::span(header)));
     std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\n' || letter == '\t'; });
@@ -162,7 +163,7 @@ class npy_array {
     if (dim() == 0 || dim() > max_dim) refuse(errc::unsupported, "has dim ", dim(), ", not 1 to ", max_dim);
   }
 
-  std::shared_ptr<const system::file> file_;
+  std::shared_ptr<system::file> file_;
   std::vector<std::uint64_t> shape_;
   std::uint64_t data_offset_ = 0;
   std::size_t element_bytes_ = 0;

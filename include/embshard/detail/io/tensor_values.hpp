@@ -110,6 +110,8 @@ inline matrix_source fp8_in_place(const matrix_source& codes, const std::optiona
   matrix_source source = stored_matrix(codes.name, codes.dim, layout.format, std::move(stored));
   source.read = scales ? reading_sources(source.read, "scaled" + scales->described(), {source, scales->entries})
                        : reading_sources(source.read, "unscaled", {codes});
+  if (scales && !source.stored->param_runs.empty() && source.stored->param_runs[0].held != nullptr)
+    note_held(source, *source.stored->param_runs[0].held, [=] { return params_for(codes, *scales, layout); });
   return source;
 }
 
@@ -131,7 +133,7 @@ inline matrix_source mapped_and_weighed(const matrix_source& table, const std::o
   std::vector<matrix_source> parts{table};
   if (mapping) parts.push_back(elements_of(*mapping));
   if (weights) parts.push_back(elements_of(*weights));
-  return computed_rows(ids, parts, "mapped and weighed", [table, targets, factors](index_range rows) {
+  matrix_source source = computed_rows(ids, parts, "mapped and weighed", [table, targets, factors](index_range rows) {
     std::vector<float> values = targets->empty() ? floats_of_rows(table, rows) : std::vector<float>();
     for (std::uint64_t id = rows.begin; id < rows.end && !targets->empty(); ++id) {
       const auto row = static_cast<std::uint64_t>((*targets)[id]);
@@ -142,6 +144,9 @@ inline matrix_source mapped_and_weighed(const matrix_source& table, const std::o
       values[i] *= (*factors)[rows.begin + i / table.dim];
     return values;
   });
+  if (mapping) note_held(source, *targets, [tensor = *mapping] { return integers_in(tensor); });
+  if (weights) note_held(source, *factors, [tensor = *weights] { return floats_in(tensor); });
+  return source;
 }
 
 }  // namespace embshard::detail

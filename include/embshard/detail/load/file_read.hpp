@@ -24,6 +24,8 @@ struct file_read {
   /// With the source's shape and precision, all that the rows depend on but the bytes of `files`.
   std::string method;
   std::vector<std::shared_ptr<const system::file>> files = {};
+  /// Each says whether the files still have something that was read into memory when the source was made.
+  std::vector<std::function<bool()>> checks = {};
 
   void operator()(std::uint64_t first_row, std::span<std::byte> out) const { read(first_row, out); }
 };
@@ -37,8 +39,6 @@ struct file_read {
     for (const row_run& run : list) {
       made.method += concat(" ", to_string(run.rows), " ", run.offset, " ", run.stride, " ", run.block_rows, " ",
                             run.block_bytes, " ", run.seed);
-      // These were read when the source was made, and the file may have changed since.
-      if (run.held != nullptr) made.method += concat(" ", stamp_of(std::span(*run.held)));
       made.files.push_back(run.file);
     }
   }
@@ -55,8 +55,38 @@ struct file_read {
     if (inner == nullptr) return std::move(made.read);
     made.method += concat(" (", part.rows, " ", part.dim, " ", part.format.name, " ", inner->method, ")");
     made.files.insert(made.files.end(), inner->files.begin(), inner->files.end());
+    made.checks.insert(made.checks.end(), inner->checks.begin(), inner->checks.end());
   }
   return made;
+}
+
+/// For a source that keeps `held` in memory, which `take()` has read from its files.
+template <class Values, class Take>
+void note_held(matrix_source& source, const Values& held, Take take) {
+  auto* reader = source.read.target<file_read>();
+  if (reader == nullptr) return;
+  const auto stamp_of_all = [](const Values& values) { return stamp_of(std::as_bytes(std::span(values))); };
+  const std::uint64_t stamp = stamp_of_all(held);
+  reader->method += concat(" holding ", stamp);
+  reader->checks.emplace_back([=] { return stamp_of_all(take()) == stamp; });
+}
+
+/// Rows that were written over since a source was made must not be read by an old header, or with old scales.
+[[gnu::cold]] inline void check_not_outdated(const matrix_source& source) {
+  const auto* reader = source.read.target<file_read>();
+  if (reader == nullptr) return;
+  const system::file* changed = nullptr;
+  const auto require = [&](bool holds) {
+    if (!holds)
+      fail(errc::bad_file, "'", changed->path(), "' has changed since it was opened, so open it again for a new source");
+  };
+  for (const auto& file : reader->files) {
+    if (file.get() == changed || file->is_as_opened()) continue;
+    changed = file.get();
+    require(file->has_noted_header());
+  }
+  if (changed == nullptr) return;
+  for (const std::function<bool()>& check : reader->checks) require(check());
 }
 
 }  // namespace embshard::detail

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "embshard/detail/load/encode_stream.hpp"
+#include "embshard/detail/load/file_read.hpp"
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/detail/load/recipe_source.hpp"
 #include "embshard/detail/load/source_stamp.hpp"
@@ -148,6 +149,7 @@ EMBSHARD_INLINE void fill_bands(snapshot& table, const matrix_source& source, co
 [[gnu::cold]] EMBSHARD_INLINE std::shared_ptr<const snapshot> load_table(const table_recipe& recipe, const plan& layout,
                                                                          std::optional<std::size_t> only) {
   const matrix_source& source = recipe.source;
+  check_not_outdated(source);
   snapshot blank = recipe.blank(layout);
   for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
     checked_bands(layout, recipe.shape(), replica);

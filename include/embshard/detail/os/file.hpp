@@ -12,7 +12,9 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "embshard/detail/base/stamps.hpp"
 #include "embshard/detail/os/descriptor_pool.hpp"
 #include "embshard/detail/os/direct_reads.hpp"
 #include "embshard/detail/os/paths.hpp"
@@ -85,6 +87,7 @@ class file {
         pooled_(std::exchange(other.pooled_, nullptr)),
         path_(std::move(other.path_)),
         sector_(other.sector_),
+        header_(other.header_),
         is_nameless_(other.is_nameless_) {}
   file& operator=(file&&) = delete;
   ~file() {
@@ -110,6 +113,15 @@ class file {
   /// As the file is now.
   [[nodiscard]] file_stamp stamp() const { return try_hold().stamp(path_); }
   [[nodiscard]] std::uint64_t size() const { return stamp().size; }
+
+  /// For a file from `open`.
+  [[nodiscard]] bool is_as_opened() const { return stamp() == pooled_->identity().stamp; }
+
+  /// Remembers its first `bytes`, which say how to read the rest.
+  void note_header(std::size_t bytes) { header_ = {bytes, stamp_of_start(bytes)}; }
+  [[nodiscard]] bool has_noted_header() const {
+    return header_.bytes == 0 || (size() >= header_.bytes && stamp_of_start(header_.bytes) == header_.stamp);
+  }
 
   /// Whether `path` leads to this file now.
   [[nodiscard]] bool is_at(const std::string& path) const {
@@ -224,6 +236,13 @@ class file {
     if (uninterrupted([&] { return ::fsync(held.number()); }) != 0) fail_with(errno, "sync", path_);
   }
 
+  /// Lets a write that has begun finish. Ext4 and btrfs lock the inode for this seek, as XFS does for any read.
+  void wait_for_writes() const {
+#ifdef SEEK_DATA
+    ::lseek(try_hold().number(), 0, SEEK_DATA);
+#endif
+  }
+
   /// Starts writing dirty pages out, and takes the clean ones out of the page cache.
   void drop_cached_pages() const {
 #ifdef POSIX_FADV_DONTNEED
@@ -239,11 +258,22 @@ class file {
   }
 
  private:
+  struct header_note {
+    std::size_t bytes = 0;
+    std::uint64_t stamp = 0;
+  };
+
   file(owned_descriptor opened, std::string shown_as) : own_(std::move(opened)), path_(std::move(shown_as)) {}
 
   file(const std::string& path, int flags, const char* action, std::string shown_as)
       : file(descriptor_pool::of_process().open(path.c_str(), flags), std::move(shown_as)) {
     if (own_.error() != 0) fail_with(own_.error(), action, path_);
+  }
+
+  [[nodiscard]] std::uint64_t stamp_of_start(std::size_t bytes) const {
+    std::vector<std::byte> start(bytes);
+    read(0, start);
+    return stamp_of(start);
   }
 
   /// Hands its descriptor to the pool.
@@ -257,6 +287,7 @@ class file {
   pooled_file* pooled_ = nullptr;
   std::string path_;
   std::size_t sector_ = 0;
+  header_note header_;
   bool is_nameless_ = false;
 };
 

@@ -45,6 +45,7 @@ inline std::optional<file_stamp> trusted_stamp(const file& source) {
   const file_stamp stamp = settled_stamp(source);
   // Images and object stores give whole seconds, and often the same one to every version of a file.
   if (stamp.changed_ns % 1'000'000'000 == 0) return std::nullopt;
+  source.wait_for_writes();  // A write sets the times as it begins, and may take many seconds.
   try {
     // Elsewhere such a write sets the times if its page is clean.
     if (age_of(stamp) < std::chrono::hours(1)) source.sync();

@@ -1,0 +1,176 @@
+// Checkpoints of every kind that are written over in place, under stored shards, updates, and sources that were kept.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "common/temporary_directory.hpp"
+#include "embshard/embshard.hpp"
+#include "embshard/io/checkpoint.hpp"
+#include "embshard/io/npy.hpp"
+#include "embshard/io/table_file.hpp"
+#include "embshard/live/live_collection.hpp"
+#include "embshard/storage/direct_file.hpp"
+#include "support/numbered_rows.hpp"
+#include "support/sources.hpp"
+
+BOOST_AUTO_TEST_SUITE(live_rewritten)
+using namespace testing;
+namespace fs = std::filesystem;
+
+using drive = es::ssd<es::direct_file>;
+
+struct tensor {
+  std::string name, dtype;
+  std::vector<std::size_t> shape;
+  std::string data, retrained;
+  floats rows;  ///< Of the table, once this tensor and those before it are retrained.
+};
+
+/// In each, the table starts as rows of 1 and of 2.
+std::vector<std::vector<tensor>> checkpoints() {
+  const tensor fp8{"t.weight", "F8_E4M3", {2, 1}, "\x38\x40", "\x38\x48", {1, 4}},
+      plain{"embeddings", "F32", {2, 1}, raw(floats{1, 2}), raw(floats{1, 4}), {1, 4}};
+  const auto doubles = [](double second) { return raw(std::vector<double>{1, second}); };
+  return {{plain},
+          {{"t.weight", "F64", {2, 1}, doubles(2), doubles(4), {1, 4}}},
+          {fp8, {"t.weight_scale", "F32", {1}, raw(floats{1}), raw(floats{3}), {3, 12}}},
+          {fp8, {"t.weight_scale", "F32", {2, 1}, raw(floats{1, 1}), raw(floats{1, 3}), {1, 12}}},
+          {{"t.weight", "I8", {2, 1}, "\1\2", "\1\4", {1, 4}},
+           {"t.weight_scale", "F32", {2, 1}, raw(floats{1, 1}), raw(floats{1, 3}), {1, 12}}},
+          {plain,
+           {"weights", "F64", {2}, doubles(1), doubles(3), {1, 12}},
+           {"mapping", "I64", {2}, raw(ids{0, 1}), raw(ids{1, 0}), {4, 3}}}};
+}
+
+struct model_cache : es::tools::temporary_directory {
+  es::places<drive> where = es::places<drive>().add<drive>({*this / "shards", "ranker"});
+
+  /// Keeps the inode, and puts the time back.
+  static void write_over(const std::string& file, const std::string& contents) {
+    const fs::file_time_type before = fs::exists(file) ? fs::last_write_time(file) : fs::file_time_type::clock::now();
+    std::ofstream(file, std::ios::binary) << contents;
+    fs::last_write_time(file, before);
+  }
+
+  void save(const tensor& saved, const std::string& data, const std::string& step = "9") const {
+    nlohmann::json header;
+    header["__metadata__"]["step"] = step;
+    header[saved.name] = {{"dtype", saved.dtype}, {"shape", saved.shape}, {"data_offsets", {0, data.size()}}};
+    write_over(*this / saved.name, safetensors_bytes(header.dump(), data));
+  }
+
+  /// As in a Hugging Face cache, the folder has links. Each tensor has a file of its own.
+  void save(const std::vector<tensor>& tensors) const {
+    fs::create_directory(*this / "snapshot");
+    nlohmann::json index;
+    for (const tensor& each : tensors) {
+      save(each, each.data);
+      fs::create_symlink("../" + each.name, *this / ("snapshot/" + each.name + ".safetensors"));
+      index["weight_map"][each.name] = each.name + ".safetensors";
+    }
+    write_file(*this / "snapshot/model.safetensors.index.json", index.dump());
+  }
+
+  [[nodiscard]] es::matrix_source source(const tensor& table) const {
+    return es::checkpoint(*this / "snapshot").matrix(table.name);
+  }
+
+  [[nodiscard]] floats served(const es::matrix_source& from) const {
+    floats out(from.rows * from.dim, NAN);
+    es::collection<es::fp32>({{from, "fp32"}}, where).table(from.name).reader().gather(run_of(0, from.rows), out);
+    return out;
+  }
+
+  [[nodiscard]] es::live_collection<es::fp32> live(const es::matrix_source& from) const {
+    return {{{from, "fp32"}}, where, {*this / "updates"}};
+  }
+};
+
+BOOST_AUTO_TEST_CASE(shards_and_updates_follow_each_tensor_that_the_rows_depend_on) {
+  for (const std::vector<tensor>& tensors : checkpoints()) {
+    const model_cache cache;
+    cache.save(tensors);
+    CHECK_BITS(cache.served(cache.source(tensors[0])), {1, 2});
+    for (const tensor& each : tensors) {
+      BOOST_TEST_INFO_SCOPE(tensors[0].dtype << " " << each.name);
+      fs::remove_all(cache / "updates");
+      static_cast<void>(cache.live(cache.source(tensors[0])));
+      cache.save(each, each.retrained);
+      CHECK_FAILS(cache.live(cache.source(tensors[0])), invalid_argument, "other rows");
+      CHECK_BITS(cache.served(cache.source(tensors[0])), each.rows);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_kept_source_never_joins_new_rows_to_old_scales) {
+  for (const std::vector<tensor>& tensors : checkpoints()) {
+    const model_cache cache;
+    cache.save(tensors);
+    for (const tensor& each : tensors) {
+      BOOST_TEST_INFO_SCOPE(tensors[0].dtype << " " << each.name);
+      const es::matrix_source kept = es::stacked("t", {cache.source(tensors[0])});
+      cache.save(each, each.retrained);
+      // Only what is held in memory cannot follow the file.
+      if (each.shape.size() == 1) {
+        CHECK_FAILS(cache.served(kept), bad_file, each.name, "has changed since it was opened");
+      } else {
+        CHECK_BITS(cache.served(kept), each.rows);
+      }
+      CHECK_BITS(cache.served(es::stacked("t", {cache.source(tensors[0])})), each.rows);
+    }
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_kept_source_of_extents_does_not_go_on_with_its_old_scale, model_cache) {
+  const std::string file = *this / "raw";
+  write_over(file, raw(floats{1}) + "\x38\x40");
+  const es::matrix_source kept = es::extent_matrix<es::fp8_e4m3<float>>("t", 1, {{file, 4, 2}}, {{file, 0, 1}});
+  write_over(file, raw(floats{1}) + "\x38\x48");
+  CHECK_BITS(served(kept), {1, 4});
+  write_over(file, raw(floats{3}) + "\x38\x40");
+  CHECK_FAILS(served(kept), bad_file, file, "has changed since it was opened");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_kept_source_is_refused_once_its_file_has_another_header, model_cache) {
+  const tensor table = checkpoints()[0][0];
+  save({table});
+  const es::matrix_source kept = source(table);
+  save(table, table.retrained, "10");
+  CHECK_FAILS(served(kept), bad_file, "embeddings.safetensors", "has changed since it was opened");
+  CHECK_FAILS(es::save_table<es::fp32>(kept, *this / "saved"), bad_file, "has changed since it was opened");
+
+  const auto save_npy = [this](const std::string& shape) {
+    const std::string header = "{'descr':'<f4','fortran_order':False,'shape':" + shape + "}";
+    write_over(*this / "t.npy",
+               std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' + header + raw(floats{1, 2}));
+  };
+  save_npy("(2,1)");
+  const es::matrix_source array = es::npy_matrix(*this / "t.npy");
+  save_npy("(2,1)");
+  CHECK_BITS(served(array), {1, 2});
+  save_npy("(1,2)");
+  CHECK_FAILS(served(array), bad_file, "t.npy", "has changed since it was opened");
+}
+
+// A write sets the file's times as it begins, and not as it ends.
+BOOST_FIXTURE_TEST_CASE(a_shard_that_is_made_during_one_long_write_does_not_outlast_it, model_cache) {
+  const std::string file = *this / "raw";
+  const floats nines(std::size_t{1} << 26, 9);
+  const std::size_t size = nines.size() * sizeof(float);
+  write_file(file, "");
+  fs::resize_file(file, size);
+  const auto last_row = [&] { return es::extent_matrix<es::fp32>("t", 1, {{file, size - 4, 1}}); };
+  const es::matrix_source early = last_row();
+  const int descriptor = ::open(file.c_str(), O_RDWR | O_CLOEXEC);
+  auto writer = std::async(std::launch::async, [&] { return ::pwrite(descriptor, nines.data(), size, 0); });
+  for (float first = 0; first == 0 && writer.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready;)
+    BOOST_REQUIRE(::pread(descriptor, &first, sizeof(first), 0) == 4);
+  static_cast<void>(served(early));
+  BOOST_TEST(writer.get() == static_cast<ssize_t>(size));
+  ::close(descriptor);
+  CHECK_BITS(served(last_row()), {9});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
