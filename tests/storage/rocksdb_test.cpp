@@ -151,6 +151,22 @@ BOOST_FIXTURE_TEST_CASE(updates_are_tied_to_the_keys_and_rows_of_a_database, dat
   CHECK_BITS(out, {7, 7, 3, 4});
 }
 
+BOOST_FIXTURE_TEST_CASE(copies_of_a_database_that_were_written_to_apart_are_other_sources, database) {
+  es::save_rocksdb<es::fp32>(es::matrix("t", floats{1, 2}, 2), ids{0}, path);
+  const auto opened_copy = [&](const std::string& name, const floats& row) {
+    std::filesystem::copy(path, folder / name);
+    es::detail::opened_rocksdb opened{};
+    BOOST_REQUIRE(rocksdb::DB::Open(es::detail::rocksdb_options(), folder / name, &opened).ok());
+    BOOST_REQUIRE(
+        std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr))->Put({}, std::string(8, '\0'), raw(row)).ok());
+    return es::live_collection<es::fp32>({{es::rocksdb_matrix<es::fp32>(folder / name)}},
+                                         es::places<keyed>().add<keyed>(), {folder / "updates"});
+  };
+  opened_copy("first", {3, 4});
+  CHECK_FAILS(opened_copy("other", {9, 9}), invalid_argument, "other rows");
+  BOOST_CHECK_NO_THROW(opened_copy("same", {3, 4}));
+}
+
 BOOST_FIXTURE_TEST_CASE(damage_and_misuse_are_explained, database) {
   const es::matrix_source source = numbered{2}.source(3000);
   const ids keys = run_of(0, 3000);

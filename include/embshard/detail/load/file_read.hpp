@@ -78,7 +78,8 @@ void note_held(matrix_source& source, const Values& held, Take take) {
   const system::file* changed = nullptr;
   const auto require = [&](bool holds) {
     if (!holds)
-      fail(errc::bad_file, "'", changed->path(), "' has changed since it was opened, so open it again for a new source");
+      fail(errc::bad_file, "'", changed->path(),
+           "' has changed since it was opened, so open it again for a new source");
   };
   for (const auto& file : reader->files) {
     if (file.get() == changed || file->is_as_opened()) continue;

@@ -1,6 +1,8 @@
 // All that a database holds, so that updates can be tied to it. Needs RocksDB.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -8,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/os/file_stamp.hpp"
 #include "embshard/detail/storage/rocksdb_format.hpp"
 #include "embshard/detail/storage/stored_rows.hpp"
 
@@ -17,7 +20,8 @@ class rocksdb_listing final : public key_listing {
  public:
   explicit rocksdb_listing(std::shared_ptr<const rocksdb_reader> reader) : reader_(std::move(reader)) {}
 
-  /// A database gets a random identity, each write gets a number, and its files never change.
+  /// A database gets a random identity, each write gets a number, and its files never change. Its copies share the
+  /// identity and count on alike, but whoever opens one to write gives it a new file `CURRENT`.
   [[nodiscard]] std::string edition() const override {
     rocksdb::DB& database = reader_->database();
     std::string text;
@@ -25,7 +29,10 @@ class rocksdb_listing final : public key_listing {
     std::vector<rocksdb::LiveFileMetaData> files;
     database.GetLiveFilesMetaData(&files);
     for (const rocksdb::LiveFileMetaData& file : files) text += concat(" ", file.name, " ", file.size);
-    return concat(text, " ", database.GetLatestSequenceNumber());
+    struct stat status{};
+    if (::stat((reader_->path() + "/CURRENT").c_str(), &status) != 0) return {};
+    const auto current = system::file_stamp::from(status);
+    return concat(text, " ", database.GetLatestSequenceNumber(), " ", current.inode, " ", current.changed_ns);
   }
 
   void scan(index_range keys, function_ref<void(std::span<const std::byte>)> take) const override {
