@@ -61,6 +61,8 @@ parts = static_library(
   has_mpi ? ['bundles/mpi.cpp'] : [],
   has_golden ? ['golden_test.cpp'] : [],
   cpp_pch: 'support/pch/precompiled.hpp',
+  # Or g++ would not list the headers in it, and ccache would return objects from before they changed.
+  cpp_args: cpp.get_id() == 'gcc' ? '-fpch-deps' : [],
   dependencies: [tests_dep, openmp, tbb, rocksdb, has_mpi ? mpi : []],
   override_options: quick_to_compile,
   build_by_default: false,
