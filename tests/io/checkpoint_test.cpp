@@ -374,7 +374,7 @@ BOOST_FIXTURE_TEST_CASE(fp8_blocks_are_served_in_place_and_their_edges_may_be_ra
       BOOST_TEST(model.tables() == std::vector<std::string>{"w"});
       BOOST_TEST(source.format.name.starts_with(precision), source.format.name);
       CHECK_BITS(values_of(source, 1), floats(expected.begin() + static_cast<std::ptrdiff_t>(dim), expected.end()));
-      if (precision != "fp32") CHECK_BITS(gathered(source, run_of(0, static_cast<std::int64_t>(rows))), expected);
+      if (precision != "fp32") CHECK_BITS(gathered(source, run_of(0, rows)), expected);
     }
   };
   check(2, 256, 1, 128, "fp8_e4m3_fp32_128");
@@ -469,10 +469,12 @@ BOOST_FIXTURE_TEST_CASE(signed_bytes_heed_scales_and_shifts_under_other_names, m
 }
 
 BOOST_FIXTURE_TEST_CASE(the_raw_weight_of_a_wrapped_module_is_refused, model_folder) {
-  for (const auto& [name, other] : {std::pair{"e.base_layer.weight", "e.trainable_tokens_delta.default"},
-                                    {"weight_orig", "weight_u"},
-                                    {"parametrizations.weight.original", "parametrizations.weight.0._u"}})
+  const auto check_refused = [this](const char* name, const char* other) {
     CHECK_FAILS(only({f32(name, {1, 1}, {1}), f32(other, {1}, {1})}).matrix(name), unsupported, other);
+  };
+  check_refused("e.base_layer.weight", "e.trainable_tokens_delta.default");
+  check_refused("weight_orig", "weight_u");
+  check_refused("parametrizations.weight.original", "parametrizations.weight.0._u");
 }
 
 // Stored shards are reused while the files that their source names are unchanged.
