@@ -266,6 +266,8 @@ BOOST_FIXTURE_TEST_CASE(a_closed_file_that_cannot_be_had_again_is_refused_by_nam
 
 BOOST_FIXTURE_TEST_CASE(the_pool_makes_room_for_the_rest_of_the_process, small_model) {
   const model tables(in_own_files(folder.path()), on<in_place>());
+  // UBSan needs a pipe for the first virtual call on each type, which includes making the text of an error.
+  CHECK_FAILS(es::table_file(folder / "absent"), not_found, "absent");
   std::vector<std::ifstream> others;
   while (others.emplace_back(folder / "t0").is_open()) continue;
   check(tables);

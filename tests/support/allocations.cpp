@@ -1,16 +1,31 @@
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <mutex>
 #include <utility>
 
 #include "support/allocations.hpp"
+
+extern "C" [[gnu::weak]] void __asan_init();  // NOLINT(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace {
 
 std::atomic<std::size_t> calls = 0, held = 0;
 thread_local std::size_t until_failure = 0;
 
+// The C library's malloc holds its locks across a fork, so that a child finds them free. AddressSanitizer's does not.
+std::mutex heap;
+[[maybe_unused]] const int registered =
+    pthread_atfork([] { heap.lock(); }, [] { heap.unlock(); }, [] { heap.unlock(); });
+
+std::unique_lock<std::mutex> hold_heap() {
+  return &__asan_init != nullptr ? std::unique_lock(heap) : std::unique_lock<std::mutex>();
+}
+
 void* allocate(std::size_t size, std::size_t alignment) noexcept {
+  const auto held_heap = hold_heap();
   ++calls;
   void* block = nullptr;
   const bool is_due = until_failure == 1;
@@ -21,6 +36,7 @@ void* allocate(std::size_t size, std::size_t alignment) noexcept {
 }
 
 void release(void* block) noexcept {
+  const auto held_heap = hold_heap();
   held -= block != nullptr ? 1 : 0;
   std::free(block);
 }

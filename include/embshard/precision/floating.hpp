@@ -15,7 +15,7 @@ namespace detail {
 
 template <element T>
 struct floating_rows {
-  using builtin_rows = floating_rows;
+  using builtin_rows = floating_rows;  ///< Lets the library see what a derived precision has replaced.
   using value_type = T;
   static constexpr unsigned bits = 8 * sizeof(T);
 

@@ -98,7 +98,7 @@ struct byte_floats {
 template <class Scale = float, std::size_t Block = 0>
 struct fp8_e4m3 : detail::byte_floats<4, 7, true> {
   static_assert(element<Scale> || std::same_as<Scale, ue8m0>, "an FP8 scale is float, bfloat16, float16 or ue8m0");
-  using builtin_rows = fp8_e4m3;
+  using builtin_rows = fp8_e4m3;  ///< Lets the library see what a derived precision has replaced.
   static constexpr std::size_t scale_block = Block;
 
   static std::string name() {
@@ -147,7 +147,7 @@ struct fp8_e4m3 : detail::byte_floats<4, 7, true> {
 /// FBGEMM's FP8 rows, which have no scale, NaN or infinity. As there, encoding saturates: by default at 240.
 template <std::uint32_t ExponentBits = 4, std::uint32_t Bias = 7>
 struct fp8_fbgemm : detail::byte_floats<ExponentBits, Bias, false> {
-  using builtin_rows = fp8_fbgemm;
+  using builtin_rows = fp8_fbgemm;  ///< Lets the library see what a derived precision has replaced.
 
   static std::string name() { return detail::concat("fp8_fbgemm_", ExponentBits, "_", Bias); }
   static constexpr std::size_t param_bytes(std::size_t /*dim*/) { return 0; }

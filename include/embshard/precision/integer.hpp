@@ -170,20 +170,20 @@ struct integer_rows {
 
 /// 8-bit codes with an FP32 scale and bias, as PyTorch's `embedding_bag_byte_prepack`.
 struct int8 : detail::integer_rows<8, float> {
-  using builtin_rows = int8;
+  using builtin_rows = int8;  ///< Lets the library see what a derived precision has replaced.
   static std::string name() { return "int8"; }
 };
 
 /// The codes of `int8` with its scale and bias rounded to FP16, as in FBGEMM's table-batched embeddings.
 struct int8_half : detail::integer_rows<8, float16> {
-  using builtin_rows = int8_half;
+  using builtin_rows = int8_half;  ///< Lets the library see what a derived precision has replaced.
   static std::string name() { return "int8_half"; }
 };
 
 /// Writes `int8_half` rows with the bytes of TorchRec's INT8 quantizer. That rounds the scale and bias to FP16 before
 /// it chooses the codes, which loses less where a row's range is below about 0.01. Files name these rows `int8_half`.
 struct int8_torchrec : detail::integer_rows<8, float16, true> {
-  using builtin_rows = int8_torchrec;
+  using builtin_rows = int8_torchrec;  ///< Lets the library see what a derived precision has replaced.
   static std::string name() { return int8_half::name(); }
 };
 
@@ -194,13 +194,13 @@ struct detail::read_as<int8_torchrec> {
 
 /// 4-bit codes with an FP16 scale and bias, as PyTorch's `embedding_bag_4bit_prepack`.
 struct int4 : detail::integer_rows<4, float16> {
-  using builtin_rows = int4;
+  using builtin_rows = int4;  ///< Lets the library see what a derived precision has replaced.
   static std::string name() { return "int4"; }
 };
 
 /// 2-bit codes with an FP16 scale and bias, as PyTorch's `embedding_bag_2bit_prepack`.
 struct int2 : detail::integer_rows<2, float16> {
-  using builtin_rows = int2;
+  using builtin_rows = int2;  ///< Lets the library see what a derived precision has replaced.
   static std::string name() { return "int2"; }
 };
 

@@ -33,6 +33,7 @@ class pooled_file {
     file_use use;
     std::string path;  ///< Absolute and without links, so that it stays good if the process or a link moves.
 
+    friend bool operator==(const key&, const key&) = default;  // nvcc loses the one that <=> implies.
     friend std::strong_ordering operator<=>(const key&, const key&) = default;
   };
 

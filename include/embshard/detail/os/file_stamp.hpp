@@ -27,6 +27,7 @@ struct file_stamp {
     return device == other.device && inode == other.inode;
   }
 
+  friend bool operator==(const file_stamp&, const file_stamp&) = default;  // nvcc loses the one that <=> implies.
   friend std::strong_ordering operator<=>(const file_stamp&, const file_stamp&) = default;
 };
 
