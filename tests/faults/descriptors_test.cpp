@@ -208,7 +208,8 @@ BOOST_FIXTURE_TEST_CASE(a_prefetch_keeps_the_files_of_a_model_that_is_replaced, 
   es::collection_reader reader = tables.reader({{.io = {es::io_backend::pread, 2}}});
   es::prefetched old = reader.prefetch(all.batch());
   tables.replace(in_memory(2), where);
-  BOOST_TEST(gives(reader, std::move(old), 1));
+  const bool has_old_rows = gives(reader, std::move(old), 1);
+  BOOST_TEST(has_old_rows);
   BOOST_TEST(gives(reader, all.batch(), 2));
 }
 
@@ -290,7 +291,8 @@ BOOST_FIXTURE_TEST_CASE(threads_and_pending_prefetches_share_the_pool, small_mod
     }));
   }
   for (std::future<bool>& result : results) BOOST_TEST(result.get());
-  BOOST_TEST(gives(idle, std::move(pending), 0));
+  const bool has_its_rows = gives(idle, std::move(pending), 0);
+  BOOST_TEST(has_its_rows);
 }
 
 using few_tables = many_tables<20, 1024>;
@@ -303,7 +305,10 @@ BOOST_FIXTURE_TEST_CASE(consumed_prefetches_leave_a_few_queues, few_tables) {
     // The kernel is slow to close a queue of Linux AIO.
     std::vector<es::prefetched> handles(backend == es::io_backend::linux_aio ? 20 : 200);
     for (es::prefetched& handle : handles) handle = reader.prefetch(all.batch());
-    for (es::prefetched& handle : handles) BOOST_TEST(gives(reader, std::move(handle), 0));
+    for (es::prefetched& handle : handles) {
+      const bool has_its_rows = gives(reader, std::move(handle), 0);
+      BOOST_TEST(has_its_rows);
+    }
     BOOST_TEST(descriptors() <= 12);
     BOOST_TEST(aio_queues <= 10);
   }

@@ -219,8 +219,8 @@ BOOST_AUTO_TEST_CASE(rows_that_end_in_their_scale_and_bias_must_say_so) {
           R"("name": "t", "data_type": ")" + type + R"(", "embedding_dim": )" + std::to_string(dim) + R"(, "tensor": )";
       CHECK_FAILS(file.open(table + R"("back")"), bad_value, "table 't'", "scale_bias_position");
       CHECK_BITS(values_of(file.open(table + R"("back", "scale_bias_position": "BACK")")[0].source), made.values);
-      const std::string its_type = precision == "int8" ? R"(, "scale_bias_type": "FP32")" : "";
-      CHECK_BITS(values_of(file.open(table + R"("front")" + its_type)[0].source), made.values);
+      const char* front = precision == "int8" ? R"("front", "scale_bias_type": "FP32")" : R"("front")";
+      CHECK_BITS(values_of(file.open(table + front)[0].source), made.values);
 
       es::checkpoint model(file.folder / "state");
       const es::packed_layout at_back{precision, 0, es::scale_bias_position::back};

@@ -62,7 +62,7 @@ struct file_read {
 
 /// For a source that keeps `held` in memory, which `take()` has read from its files.
 template <class Values, class Take>
-void note_held(matrix_source& source, const Values& held, Take take) {
+void note_held(matrix_source& source, const Values& held, const Take& take) {
   auto* reader = source.read.target<file_read>();
   if (reader == nullptr) return;
   const auto stamp_of_all = [](const Values& values) { return stamp_of(std::as_bytes(std::span(values))); };
