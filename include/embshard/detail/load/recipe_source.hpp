@@ -4,12 +4,11 @@
 #include <cstdint>
 
 #include "embshard/detail/load/encode_stream.hpp"
+#include "embshard/detail/load/table_recipe.hpp"
 #include "embshard/detail/storage/shard_source.hpp"
 #include "embshard/sharding/plan.hpp"
 
 namespace embshard::detail {
-
-struct table_recipe;
 
 /// For a source that can be read.
 class recipe_source final : public shard_source {

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "embshard/detail/load/loading.hpp"
 #include "embshard/detail/load/recipe_source.hpp"
 #include "embshard/detail/load/source_stamp.hpp"
 
