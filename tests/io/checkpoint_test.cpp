@@ -477,6 +477,23 @@ BOOST_FIXTURE_TEST_CASE(the_raw_weight_of_a_wrapped_module_is_refused, model_fol
   check_refused("parametrizations.weight.original", "parametrizations.weight.0._u");
 }
 
+BOOST_FIXTURE_TEST_CASE(one_table_heeds_the_companions_that_a_state_dict_does, model_folder) {
+  const std::string module = "embedding_bags.t.";
+  const tensor table = f32(module + "weight", {2, 1}, {1, 2});
+  for (const tensor& other : {f32(module + "lora_A", {1, 2}, {3, 4}), f32(module + "lora_embedding_B.x", {1, 1}, {3}),
+                              f32(module + "trainable_tokens_delta.x", {1, 1}, {3}),
+                              f32(module + "mask", {2, 1}, {0, 1}), f32(module + "row_scale", {2}, {3, 4}),
+                              tensor{module + "index_remappings_array", "I64", {3}, raw(ids{1, -1, 0})}}) {
+    CHECK_FAILS(only({table, other}).matrix(table.name), unsupported, other.name);
+    CHECK_FAILS(es::read_state_dict(path()), unsupported, other.name);
+    CHECK_BITS(values_of(es::checkpoint(path()).matrix(table.name, es::no_scale)), {1, 2});
+  }
+  CHECK_BITS(values_of(only({table, f32(module + "mask_token", {1}, {3})}).matrix(table.name)), {1, 2});
+  const tensor bare = f32("weight", {2, 1}, {1, 2});
+  CHECK_FAILS(only({bare, f32("lora_A", {1, 2}, {3, 4})}).matrix("weight"), unsupported, "lora_A");
+  CHECK_BITS(values_of(only({bare, f32("per_sample_weights", {2}, {3, 4})}).matrix("weight")), {1, 2});
+}
+
 // Stored shards are reused while the files that their source names are unchanged.
 BOOST_FIXTURE_TEST_CASE(a_source_names_the_files_of_its_companions, model_folder) {
   save("codes.safetensors", {{"fp8", "F8_E4M3", {2, 1}, "88"},

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <limits>
 #include <map>
 #include <optional>
@@ -13,6 +12,7 @@
 #include <string_view>
 #include <utility>
 
+#include "embshard/detail/io/tensor_companions.hpp"
 #include "embshard/io/safetensors.hpp"
 
 namespace embshard::detail {
@@ -39,19 +39,9 @@ inline std::optional<std::string> weighted_feature_in_key(const std::string& key
   return module.substr(module.rfind('.') + 1);
 }
 
-inline bool mentions(std::string_view key, std::initializer_list<std::string_view> words) {
-  return std::any_of(words.begin(), words.end(),
-                     [&](std::string_view word) { return key.find(word) != std::string_view::npos; });
-}
-
 /// Whether a tensor belongs to one of TorchRec's modules that turn ids into rows before a table sees them.
 inline bool maps_ids(std::string_view key) {
   return mentions(key, {"_managed_collision_", "_mch_", "_hash_zch_", "_itep_module", "_itp_address_lookup"});
-}
-
-/// Whether a tensor of this name, beside a table, would choose its rows or change their values.
-inline bool changes_rows(std::string_view name) {
-  return mentions(name, {"remap", "mapping", "prun", "scale", "zero", "qbias", "weights", "mask", "lora_"});
 }
 
 /// Whether a file has its tensors in the order of their names, or as the safetensors package sorts them: by dtype, with

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,23 @@ inline bool has_codes(const stored_tensor& tensor) { return is_code_dtype(tensor
 
 /// `a.b.` for `a.b.weight`.
 inline std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.') + 1); }
+
+inline bool mentions(std::string_view key, std::initializer_list<std::string_view> words) {
+  return std::any_of(words.begin(), words.end(),
+                     [&](std::string_view word) { return key.find(word) != std::string_view::npos; });
+}
+
+inline bool names_an_adapter(std::string_view name) { return mentions(name, {"lora_", "trainable_tokens_"}); }
+
+inline bool names_a_mapping(std::string_view name) { return mentions(name, {"remap", "mapping", "prun"}); }
+
+inline bool names_quantizer_params(std::string_view name) { return mentions(name, {"scale", "zero", "qbias"}); }
+
+/// Whether a tensor of this name, beside a table, would choose its rows or change their values.
+inline bool changes_rows(std::string_view name) {
+  return names_an_adapter(name) || names_a_mapping(name) || names_quantizer_params(name) ||
+         mentions(name, {"weights", "mask"});
+}
 
 struct companions {
   std::vector<std::string> scales, zero_points;
@@ -53,6 +71,7 @@ class companion_search {
     if (name != table_.name && found_.all().empty()) look_around(table_.name);
     if (!scale.empty()) found_.scales = {scale};
     if (table_.dtype == "I8" && found_.scales.size() == 1) look_beside(found_.scales[0]);
+    look_through_module(name);
     return std::move(found_);
   }
 
@@ -145,6 +164,25 @@ class companion_search {
                           : kind == role::weights ? is_for_each_row
                                                   : is_its_own || (is_for_each_row && found_.scales.empty());
       if (counts) add(list_for(kind), name);
+    }
+  }
+
+  /// The rest of a weight's module, where a name need only hint at a companion if its shape fits too.
+  void look_through_module(const std::string& name) {
+    const std::string module = module_of(name);
+    if (name != module + "weight") return;
+    const bool is_quantized = has_codes(table_) || table_.has_integers();
+    // At the top of a file, most tensors have nothing to do with the table.
+    for (const std::string& key : tensors_.names_from(module.empty() ? "lora_" : module)) {
+      const std::string member = key.substr(module.size(), key.find('.', module.size()) - module.size());
+      if (!changes_rows(member) || (is_quantized && names_quantizer_params(member))) continue;
+      const stored_tensor other = tensors_.open(key);
+      if (other.bytes == 0 || other.name == table_.name) continue;
+      if (names_a_mapping(member) && other.is_flat() && other.has_integers()) {
+        add(found_.id_maps, key);
+      } else if (names_an_adapter(member) || (!other.shape.empty() && other.rows() == table_.rows())) {
+        add(found_.others, key);
+      }
     }
   }
 
