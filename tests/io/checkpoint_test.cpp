@@ -494,6 +494,16 @@ BOOST_FIXTURE_TEST_CASE(one_table_heeds_the_companions_that_a_state_dict_does, m
   CHECK_BITS(values_of(only({bare, f32("per_sample_weights", {2}, {3, 4})}).matrix("weight")), {1, 2});
 }
 
+BOOST_FIXTURE_TEST_CASE(the_companions_of_numbered_pieces_are_judged_together, model_folder) {
+  const tensor first{"e.0.weight", "I8", {1, 1}, "\x01"}, second{"e.1.weight", "I8", {1, 1}, "\x02"};
+  CHECK_BITS(values_of(only({first, second}).matrix("e.{}.weight")), {1, 2});
+  CHECK_FAILS(only({first, second, f32("e.0.weight_scale", {}, {3})}).matrix("e.{}.weight"), not_found, "e.1.weight",
+              "no scale");
+  CHECK_FAILS(
+      only({f32("e.p0", {1, 1}, {1}), f32("e.p1", {2, 1}, {2, 3}), f32("e.weights", {3}, {4, 5, 6})}).matrix("e.p{}"),
+      unsupported, "e.weights");
+}
+
 // Stored shards are reused while the files that their source names are unchanged.
 BOOST_FIXTURE_TEST_CASE(a_source_names_the_files_of_its_companions, model_folder) {
   save("codes.safetensors", {{"fp8", "F8_E4M3", {2, 1}, "88"},

@@ -58,10 +58,16 @@ struct companions {
   }
 };
 
+/// What numbered pieces make up.
+struct pieced_table {
+  std::string module;
+  std::uint64_t rows = 0;
+};
+
 class companion_search {
  public:
-  /// `outer` is the module of all the pieces, if the table is a numbered piece.
-  companion_search(const tensor_set& tensors, const stored_tensor& table, std::optional<std::string> outer)
+  /// `outer` is set if the table is a numbered piece.
+  companion_search(const tensor_set& tensors, const stored_tensor& table, std::optional<pieced_table> outer)
       : tensors_(tensors), table_(table), outer_(std::move(outer)) {}
 
   /// Looks under `name` and, for a tied tensor that has none there, under the name that it was saved by.
@@ -136,8 +142,8 @@ class companion_search {
     }
     if (is_weight && !module.empty()) look_under(module.substr(0, module.size() - 1) + "_", lacks_scale);
     if (outer_ && found_.scales.empty()) {
-      look_under(*outer_ + "weight_", true);
-      look_under(*outer_, lacks_scale);
+      look_under(outer_->module + "weight_", true);
+      look_under(outer_->module, lacks_scale);
     }
     for (const auto& [ending, added] : wrappers) {
       if (!name.ends_with(ending)) continue;
@@ -159,7 +165,8 @@ class companion_search {
       if (!tensors_.has(name) || (kind == role::other_of_codes && !has_codes(table_))) continue;
       const stored_tensor other = tensors_.open(name);
       if (other.name == table_.name) continue;
-      const bool is_for_each_row = other.is_flat() && other.rows() == table_.rows();
+      const bool is_for_each_row =
+          other.is_flat() && (other.rows() == table_.rows() || (outer_ && other.rows() == outer_->rows));
       const bool counts = kind == role::mapping   ? other.is_flat() && other.has_integers()
                           : kind == role::weights ? is_for_each_row
                                                   : is_its_own || (is_for_each_row && found_.scales.empty());
@@ -211,7 +218,7 @@ class companion_search {
 
   const tensor_set& tensors_;
   const stored_tensor& table_;
-  std::optional<std::string> outer_;
+  std::optional<pieced_table> outer_;
   companions found_;
 };
 

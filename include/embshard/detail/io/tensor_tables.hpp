@@ -29,15 +29,17 @@ class tensor_table {
   /// `scale` is the name of a tensor, or empty for the usual ones. It is not used if none is heeded.
   tensor_table(const tensor_set& tensors, std::string name, const std::string& scale, heeded which)
       : tensors_(tensors), name_(std::move(name)), heeds_companions_(which != heeded::none) {
-    for (const auto& [tensor, number] : numbered_tensors()) {
+    const std::vector<std::pair<std::string, std::string>> numbered = numbered_tensors();
+    pieced_table whole{module_of(name_.substr(0, name_.find("{}")))};
+    for (const auto& [tensor, number] : numbered) whole.rows += tensors_.open(tensor).rows();
+    for (const auto& [tensor, number] : numbered) {
       piece& added = pieces_.emplace_back(piece{tensors_.open(tensor), {}});
       const std::vector<std::uint64_t>& shape = added.tensor.shape;
       if (shape.size() != 2 && shape.size() != 3)
         fail(errc::size_mismatch, added.tensor.place(), " has shape ", shape_text(shape),
              ", not [rows, dim] or [rows, layers, width]");
       if (!heeds_companions_) continue;
-      const std::optional<std::string> outer =
-          number.empty() ? std::nullopt : std::optional(module_of(name_.substr(0, name_.find("{}"))));
+      const std::optional<pieced_table> outer = number.empty() ? std::nullopt : std::optional(whole);
       if (!scale.empty() && !has_codes(added.tensor))
         fail(errc::unsupported, added.tensor.described(), ", but only F8_E4M3, F8_E5M2 and I8 have a scale tensor");
       std::string given = scale;
@@ -50,6 +52,7 @@ class tensor_table {
   /// In the precision that loses nothing or, for FP8 codes, in `wanted`.
   [[nodiscard]] matrix_source values(const std::optional<fp8_layout>& wanted = {}) const {
     for (const piece& part : pieces_) check_usable(part, wanted);
+    check_all_or_none_are_scaled();
     const companions& found = pieces_[0].found;
     matrix_source table = scaled_pieces(wanted);
     if (found.mapping.empty() && found.weights.empty()) return table;
@@ -182,6 +185,16 @@ class tensor_table {
            " is I8, and its scale may be in another of the model's files. Open a folder with all of them or, if it "
            "has none, ",
            none_hint);
+  }
+
+  /// Alone, a piece of I8 that has lost its scale would pass for whole numbers.
+  void check_all_or_none_are_scaled() const {
+    const auto is_scaled = [](const piece& part) { return !part.found.scales.empty(); };
+    if (std::none_of(pieces_.begin(), pieces_.end(), is_scaled)) return;
+    for (const piece& part : pieces_) {
+      if (!is_scaled(part) && has_codes(part.tensor) && part.tensor.bytes != 0)
+        fail(errc::not_found, part.tensor.place(), " has no scale, though other pieces of '", name_, "' have one");
+    }
   }
 
   [[nodiscard]] matrix_source joined(std::vector<matrix_source> sources) const {
