@@ -504,6 +504,30 @@ BOOST_FIXTURE_TEST_CASE(the_companions_of_numbered_pieces_are_judged_together, m
       unsupported, "e.weights");
 }
 
+BOOST_FIXTURE_TEST_CASE(blocks_within_layers_or_rows_follow_the_same_rules, model_folder) {
+  const auto ones = [](const std::vector<std::size_t>& shape) {
+    return tensor{"w", "F8_E4M3", shape, std::string(384, '8')};
+  };
+  const auto runs_of = [](std::size_t length) {
+    floats values;
+    for (const float scale : {1.0F, 2.0F, 3.0F, 4.0F}) values.insert(values.end(), length, scale);
+    return values;
+  };
+  // Two blocks of FP8 in 192 columns are 128 and 64 wide, unless the configuration says otherwise.
+  es::checkpoint layered = only({ones({1, 2, 192}), f32("w_scale", {1, 2, 2}, {1, 2, 3, 4})});
+  CHECK_FAILS(layered.matrix("w"), size_mismatch, "blocks of 128", "layer of 192");
+  write_file(*this / "config.json", R"({"quantization_config": {"weight_block_size": [128, 96]}})");
+  CHECK_BITS(values_of(layered.matrix("w")), runs_of(96));
+  CHECK_BITS(values_of(only({ones({2, 192}), f32("w_scale", {2, 2}, {1, 2, 3, 4})}).matrix("w")), runs_of(96));
+
+  es::checkpoint ragged =
+      only({{"w", "F8_E4M3", {1, 2, 200}, std::string(400, '8')}, f32("w_scale", {1, 2, 2}, {1, 2, 3, 4})});
+  CHECK_FAILS((ragged.matrix<es::fp8_e4m3<float, 128>>("w")), size_mismatch, "layer of 200");
+  // These blocks are not the configuration's, so it says nothing of their width.
+  CHECK_FAILS(only({{"w", "I8", {4, 192}, std::string(768, '8')}, f32("w_scale", {2, 2}, {1, 2, 3, 4})}).matrix("w"),
+              size_mismatch, "weight_block_size");
+}
+
 // Stored shards are reused while the files that their source names are unchanged.
 BOOST_FIXTURE_TEST_CASE(a_source_names_the_files_of_its_companions, model_folder) {
   save("codes.safetensors", {{"fp8", "F8_E4M3", {2, 1}, "88"},

@@ -56,12 +56,13 @@ inline std::uint64_t block_size_for(std::uint64_t extent, std::uint64_t count, b
   return extent % count != 0 || power == even || (is_fp8 && power == 128) ? power : 0;
 }
 
-/// For codes of shape `[rows, layers, width]`, the blocks must not straddle layers. Returns 0 if they would.
-inline std::uint64_t block_in_layers(const std::vector<std::uint64_t>& codes,
-                                     const std::vector<std::uint64_t>& scales) {
-  if (scales.size() > 3 || scales[1] != codes[1]) return 0;
-  const std::uint64_t count = scales.size() == 3 ? scales[2] : 1;
-  return codes[2] % count == 0 ? codes[2] / count : 0;
+/// The size that a config.json states along one axis, if it cuts `extent` into `count`. Else as `block_size_for`.
+inline std::uint64_t stated_or_usual_size(const std::vector<block_shape>& stated, std::uint64_t block_shape::* axis,
+                                          std::uint64_t extent, std::uint64_t count, bool is_fp8) {
+  for (const block_shape& block : stated) {
+    if (is_cut_into(extent, block.*axis, count)) return std::min(block.*axis, extent);
+  }
+  return block_size_for(extent, count, is_fp8);
 }
 
 /// The blocks that `scales` has an entry for. `codes` is not empty. `columns` is their width, if the caller knows it.
@@ -75,21 +76,34 @@ inline block_shape blocks_of(const stored_tensor& codes, const stored_tensor& sc
   if (codes.shape.size() == 3 && scales.rows() != 1 && scales.rows() != codes.rows()) refuse();
   if (columns != 0 && !is_cut_into(codes.columns(), columns, scales.columns()))
     refuse(" if ", columns, " columns share a scale");
-  if (columns == 0 && scales.columns() != 1) {
-    if (codes.shape.size() == 3) columns = block_in_layers(codes.shape, scales.shape);
-    if (codes.shape.size() == 3 ? columns == 0 : scales.shape[1] != scales.columns()) refuse();
-  }
+  const bool is_by_layer = codes.shape.size() == 3 && scales.shape.size() > 1 && scales.shape[1] == codes.shape[1];
+  if (columns == 0 && scales.columns() != 1 &&
+      (codes.shape.size() == 3 ? !is_by_layer || scales.shape.size() > 3 : scales.shape[1] != scales.columns()))
+    refuse();
+
+  // Each layer is cut by itself.
+  const std::uint64_t layers = is_by_layer ? codes.shape[1] : 1, width = codes.columns() / layers,
+                      across = scales.columns() / layers;
+  const bool has_plain_rows = scales.rows() == 1 || scales.rows() == codes.rows(),
+             has_plain_columns = columns != 0 || across == 1;
+  std::vector<block_shape> stated;
+  if (!has_plain_rows || !has_plain_columns)
+    stated = configured_blocks(system::directory_of(codes.parts[0].file->path()));
+  const auto fits_rows = [&](const block_shape& each) { return is_cut_into(codes.rows(), each.rows, scales.rows()); };
+  const auto fits_columns = [&](const block_shape& each) { return is_cut_into(width, each.columns, across); };
+  // Blocks that fit both ways come first. Others need only fit where there is doubt.
+  std::erase_if(stated, [&](const block_shape& each) {
+    return (!has_plain_rows && !fits_rows(each)) || (!has_plain_columns && !fits_columns(each));
+  });
+  const auto fitting = std::find_if(stated.begin(), stated.end(),
+                                    [&](const block_shape& each) { return fits_rows(each) && fits_columns(each); });
+  if (fitting != stated.end()) std::iter_swap(stated.begin(), fitting);
   const bool is_fp8 = codes.dtype != "I8";
-  block_shape block{block_size_for(codes.rows(), scales.rows(), is_fp8),
-                    columns != 0 ? columns : block_size_for(codes.columns(), scales.columns(), is_fp8)};
-  const bool is_plain =
-      (scales.rows() == 1 || scales.rows() == codes.rows()) && (columns != 0 || scales.columns() == 1);
-  if (is_plain) return block;
-  for (const block_shape& stated : configured_blocks(system::directory_of(codes.parts[0].file->path()))) {
-    if (is_cut_into(codes.rows(), stated.rows, scales.rows()) &&
-        is_cut_into(codes.columns(), stated.columns, scales.columns()))
-      return {std::min(stated.rows, codes.rows()), columns != 0 ? columns : stated.columns};
-  }
+  const block_shape block{
+      stated_or_usual_size(stated, &block_shape::rows, codes.rows(), scales.rows(), is_fp8),
+      columns != 0 ? columns : stated_or_usual_size(stated, &block_shape::columns, width, across, is_fp8)};
+  if (layers > 1 && block.columns != 0 && width % block.columns != 0)
+    refuse(": blocks of ", block.columns, " columns do not fill a layer of ", width);
   if (block.rows == 0 || block.columns == 0)
     refuse(R"(: put {"quantization_config": {"weight_block_size": [ROWS, COLUMNS]}} in a config.json beside it)");
   return block;
