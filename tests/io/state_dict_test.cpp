@@ -360,6 +360,17 @@ BOOST_AUTO_TEST_CASE(the_pieces_that_ranks_saved_are_one_table) {
   CHECK_BITS(values_of(found.tables.at(1).source), {-1, 1, 3, 5, 29, 29, 7, 15});
 }
 
+BOOST_AUTO_TEST_CASE(a_processor_is_not_passed_over_for_having_torchrecs_name) {
+  for (const std::string processor : {"feature_processor.", "model._feature_processors."}) {
+    state_file file;
+    file.add("model.ebc.embedding_bags.t.weight", "F32", {1, 1}, raw(floats{1}));
+    file.add(processor + "position_weights.t", "F32", {1}, raw(floats{2}));
+    BOOST_TEST((file.read().tables[0].use.is_weighted == true));
+    file.add(processor + "position_weights.f", "F32", {1}, raw(floats{2}));
+    CHECK_FAILS(file.read(), unsupported, "the feature 'f'");
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(whole_numbers_may_have_a_point, state_file) {
   add_table("t");
   BOOST_TEST((open(R"("name": "t", "padding_idx": 0.0, "num_embeddings": 1.0)")[0].use.rules.padding_idx == 0));

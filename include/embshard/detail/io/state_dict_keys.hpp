@@ -39,6 +39,46 @@ inline std::optional<std::string> weighted_feature_in_key(const std::string& key
   return module.substr(module.rfind('.') + 1);
 }
 
+/// The files of a checkpoint, by tensor.
+using tensor_names = std::map<std::string, std::string>;
+
+inline bool has_key_from(const tensor_names& tensors, const std::string& start) {
+  const auto next = tensors.lower_bound(start);
+  return next != tensors.end() && next->first.starts_with(start);
+}
+
+/// The start of the keys of a table's feature processors, if it is in a `FeatureProcessedEmbeddingBagCollection`.
+inline std::optional<std::string> processors_of(const std::string& tensor, const tensor_names& tensors) {
+  const std::size_t inner = tensor.rfind("_embedding_bag_collection.embedding_bags.");
+  const std::string processors = inner != std::string::npos
+                                     ? tensor.substr(0, inner) + "_feature_processors."
+                                     : tensor.substr(0, tensor.rfind("embedding_bags.")) + "feature_processor.";
+  // The name that a quantized collection gives them is also one that any model might use.
+  const std::string start = inner != std::string::npos ? processors : processors + "position_weights.";
+  return has_key_from(tensors, start) ? std::optional(processors) : std::nullopt;
+}
+
+/// The tensor of a feature's position weights among `processors`.
+inline std::optional<std::string> position_weights_in(const std::string& processors, const std::string& feature,
+                                                      const tensor_names& tensors) {
+  for (const std::string& name :
+       {concat(processors, feature, ".position_weight"), concat(processors, "position_weights.", feature)}) {
+    if (tensors.contains(name)) return name;
+  }
+  return std::nullopt;
+}
+
+/// Whether `key` is among the `processors_of` some table. Its name alone cannot tell, since a model of one's own may
+/// call a processor the same.
+inline bool is_beside_its_tables(const std::string& key, const tensor_names& tensors) {
+  const auto follows = [&](std::string_view processors, std::string_view tables) {
+    const std::size_t found = ("." + key).find(processors);
+    return found != std::string::npos && has_key_from(tensors, concat(key.substr(0, found), tables));
+  };
+  return follows("._feature_processors.", "_embedding_bag_collection.embedding_bags.") ||
+         follows(".feature_processor.position_weights.", "embedding_bags.");
+}
+
 /// Whether a tensor belongs to one of TorchRec's modules that turn ids into rows before a table sees them.
 inline bool maps_ids(std::string_view key) {
   return mentions(key, {"_managed_collision_", "_mch_", "_hash_zch_", "_itep_module", "_itp_address_lookup"});

@@ -148,24 +148,19 @@ class state_dict_reader {
       refuse_if_companion(key);
       if (info.shape.size() >= 2) matrices.push_back(key);
       const std::optional<std::string> feature = weighted_feature_in_key(key);
-      if (!feature) continue;
-      if (is_guessed && !uses.contains(*feature) && !is_beside_its_tables(key))
+      // Those beside their tables are left to `find_position_weights`.
+      if (!feature || is_beside_its_tables(key, files_.tensors())) continue;
+      if (is_guessed && !uses.contains(*feature))
         fail(errc::unsupported, "'", key, "' of '", path_, "' weighs the feature '", *feature,
              "', whose table is not known: give feature_names and position_weights in a configuration");
       // The model computes these weights before it calls the collection, so the batch must bring them.
       for (auto [use, end] = uses.equal_range(*feature); use != end; ++use) {
         table_use& its = *use->second;
-        if (!its.is_weighted && !its.is_sequence && its.mode != max && its.position_weights.empty() &&
-            !is_beside_its_tables(key))
+        if (!its.is_weighted && !its.is_sequence && its.mode != max && its.position_weights.empty())
           its.is_weighted = true;
       }
     }
     return matrices;
-  }
-
-  /// `find_position_weights` has dealt with such a tensor.
-  static bool is_beside_its_tables(const std::string& key) {
-    return mentions("." + key, {"._feature_processors.", ".feature_processor.position_weights."});
   }
 
   /// A companion's name continues that of a table's tensor, or of its module.
@@ -322,20 +317,14 @@ class state_dict_reader {
   /// A `FeatureProcessedEmbeddingBagCollection` keeps its processors beside its tables. A feature whose processor is
   /// not found there needs the weights that this would have computed.
   void find_position_weights(const std::string& tensor, table_config& table) {
-    const std::size_t inner = tensor.rfind("_embedding_bag_collection.embedding_bags.");
-    const std::string processors = inner != std::string::npos
-                                       ? tensor.substr(0, inner) + "_feature_processors."
-                                       : tensor.substr(0, tensor.rfind("embedding_bags.")) + "feature_processor.";
-    // The name that a quantized collection gives them is also one that any model might use.
-    const std::string start = inner != std::string::npos ? processors : processors + "position_weights.";
-    const auto next = files_.tensors().lower_bound(start);
-    if (next == files_.tensors().end() || !next->first.starts_with(start)) return;
+    const std::optional<std::string> processors = processors_of(tensor, files_.tensors());
+    if (!processors) return;
     for (const std::string& key : features_of(table)) {
-      for (const std::string& name :
-           {concat(processors, "position_weights.", key), concat(processors, key, ".position_weight")}) {
-        if (files_.tensors().contains(name)) table.use.position_weights[key] = floats(name);
+      if (const std::optional<std::string> name = position_weights_in(*processors, key, files_.tensors())) {
+        table.use.position_weights[key] = floats(*name);
+      } else {
+        table.use.is_weighted = true;
       }
-      if (!table.use.position_weights.contains(key)) table.use.is_weighted = true;
     }
   }
 
