@@ -181,6 +181,26 @@ class ToolTest(unittest.TestCase):
             self.assertEqual(self.lookup("--scale", "none", file="state"), [3, 33, 1, 16])
             (self.folder / "out").unlink()
 
+    def test_one_table_of_a_state_dict_is_weighted_as_in_its_model(self):
+        name, weights = "fp._embedding_bag_collection.embedding_bags.t.weight", ("F32", [2], [2, 0.5])
+        for key in "position_weights.t", "t.position_weight":
+            self.save("state", **{name: TABLE, f"fp._feature_processors.{key}": weights})
+            self.assertEqual(self.lookup("--tensor", name, file="state"), [1.5, 39, 2, 32])
+        self.assertEqual(self.lookup("--scale", "none", file="state"), [3, 33, 1, 16])
+        self.run_tool("convert", "state", "table", warnings=["position weights"])
+        self.assertIn("can be served", self.run_tool("verify", "state", "--tensor", name))
+
+        tables = {f"ebc.embedding_bags.{table}.weight": TABLE for table in "tu"}
+        for key in "fp._feature_processors.position_weights.f", "own.position_weights.u":
+            self.save("state", **{name: TABLE, key: weights}, **tables)
+            self.assertEqual(self.lookup("--tensor", "ebc.embedding_bags.t.weight", file="state"), [3, 33, 1, 16])
+        (self.folder / "out").unlink()
+        for key in "fp._feature_processors.position_weights.f", "own.position_weights.t", "own.f.position_weight":
+            self.save("state", **{name: TABLE, key: weights})
+            self.assertIn("feature processor", self.refusal(file="state"))
+        self.save_batch([0, 3], [0, 2], per_sample_weights=weights)
+        self.assertEqual(self.lookup(file="state"), [1.5, 39])
+
     def test_verify_passes_models_that_are_no_collection(self):
         self.save("vit", **{"embeddings.patches.weight": ("F32", [1, 1, 1, 1], [1])})
         self.save("clip", **{f"{tower}.embeddings.position.weight": TABLE for tower in ("text", "vision")})

@@ -114,7 +114,13 @@ state_dict tables_to_convert(const convert_arguments& arguments) {
   if (!arguments.takes_all) {
     table_config only = open_table(input, arguments.destination);
     only.source = detail::refusing_bad_scales(std::move(only.source));
-    return {{only}};
+    state_dict model{{only}};
+    if (!only.use.position_weights.empty() || only.use.rules.padding_idx) {
+      model.warnings.push_back(detail::concat("a table file holds only rows, so the ",
+                                              only.use.position_weights.empty() ? "padding_idx" : "position weights",
+                                              " of '", only.source.name, "' will not be applied. Convert with --all"));
+    }
+    return model;
   }
   check_not_an_input(arguments.destination + "/collection.json", arguments.config);
   return open_model(input, arguments.config);

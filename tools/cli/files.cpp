@@ -1,5 +1,7 @@
 #include <filesystem>
 #include <iostream>
+#include <optional>
+#include <set>
 #include <system_error>
 
 #include "cli/commands.hpp"
@@ -28,6 +30,32 @@ void check_ids_are_rows(const checkpoint& model, const std::string& name) {
                    "--config or, to take the rows by their numbers, give --scale none");
     }
   }
+}
+
+/// How a table of a state dict is weighted, on the terms of `convert --all`: its feature has its name.
+table_use use_of(checkpoint& model, const std::string& name) {
+  const detail::tensor_names& tensors = model.tensors();
+  const std::optional<std::string> table = detail::table_in_key(name);
+  table_use use;
+  if (!table || name.find("embedding_bags.") == std::string::npos) return use;
+  use.features = {*table};
+  if (const std::optional<std::string> processors = detail::processors_of(name, tensors)) {
+    if (const std::optional<std::string> weights = detail::position_weights_in(*processors, *table, tensors)) {
+      use.position_weights[*table] = model.floats(*weights);
+    } else {
+      use.is_weighted = true;
+    }
+    return use;
+  }
+  std::set<std::string> other_tables;
+  for (const auto& [key, file] : tensors) other_tables.insert(detail::table_in_key(key).value_or(""));
+  other_tables.erase(*table);
+  for (const auto& [key, file] : tensors) {
+    const std::optional<std::string> feature = detail::weighted_feature_in_key(key);
+    if (feature && !other_tables.contains(*feature) && !detail::is_beside_its_tables(key, tensors))
+      use.is_weighted = true;
+  }
+  return use;
 }
 
 matrix_source matrix_in(checkpoint& model, const table_arguments& table) {
@@ -121,7 +149,9 @@ table_config open_table(const table_arguments& table, const std::string& output)
       check_no_layout_is_given(table);
       return one_of(read_state_dict(path).tables, table);
     }
-    return {matrix_in(model, table)};
+    table_config found{matrix_in(model, table)};
+    if (table.scale != no_scale) found.use = use_of(model, found.source.name);
+    return found;
   }
   check_no_layout_is_given(table);
   matrix_source only = kind == detail::file_kind::npy ? npy_matrix(path) : table_file(path).matrix();

@@ -27,7 +27,9 @@ void weigh_as_the_model_does(const table_use& use, batch_file& batch) {
   if (use.is_weighted == false) batch.weights.clear();
   if (use.position_weights.empty()) {
     if (use.is_weighted == true && batch.weights.size() != batch.indices.size())
-      detail::fail(errc::invalid_argument, "the table is weighted, but the batch has no per_sample_weights");
+      detail::fail(errc::invalid_argument,
+                   "the table is weighted, by its collection or by a feature processor that is not applied, but the "
+                   "batch has no per_sample_weights");
     return;
   }
   const std::vector<float>& weights = use.position_weights.begin()->second;
