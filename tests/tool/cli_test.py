@@ -201,6 +201,15 @@ class ToolTest(unittest.TestCase):
         self.save_batch([0, 3], [0, 2], per_sample_weights=weights)
         self.assertEqual(self.lookup(file="state"), [1.5, 39])
 
+    def test_ids_are_noticed_beside_pieces_scales_and_itep(self):
+        name, ids = "_embedding_bag_collection.embedding_bags.t.weight", ("I64", [4], [3, 2, 1, 0])
+        self.save("state", **{name: TABLE, "_itep_module.t_itp_address_lookup": ids})
+        self.assertIn("t_itp_address_lookup", self.refusal(file="state"))
+        self.save("state", **{"tbes.0.t.weight": TABLE, "tbes.0.t.weight_id": ids})
+        self.assertIn("weight_id", self.refusal("--tensor", "tbes.{}.t.weight", file="state"))
+        self.save("state", weight=("I8", *TABLE[1:]), step=("F32", [], [2]), weight_id=ids)
+        self.assertRegex(self.refusal("--scale", "step", file="state"), "weight_id.*--config$")
+
     def test_verify_passes_models_that_are_no_collection(self):
         self.save("vit", **{"embeddings.patches.weight": ("F32", [1, 1, 1, 1], [1])})
         self.save("clip", **{f"{tower}.embeddings.position.weight": TABLE for tower in ("text", "vision")})

@@ -19,15 +19,27 @@
 namespace embshard::tools {
 namespace {
 
-/// The ids of a virtual or managed-collision table are not the numbers of its rows.
-void check_ids_are_rows(const checkpoint& model, const std::string& name) {
+/// Whether `tensor` is `pattern`, in which `{}` stands for a number.
+bool is_named(const std::string& tensor, const std::string& pattern) {
+  const std::size_t mark = pattern.find("{}");
+  if (mark == std::string::npos || tensor.compare(0, mark, pattern, 0, mark) != 0) return tensor == pattern;
+  const std::string after = pattern.substr(mark + 2);
+  return tensor.size() > mark + after.size() && tensor.ends_with(after) &&
+         tensor.find_first_not_of("0123456789", mark) >= tensor.size() - after.size();
+}
+
+/// The ids of a virtual, managed-collision or ITEP table are not the numbers of its rows.
+void check_ids_are_rows(checkpoint& model, const std::string& name) {
   const std::optional<std::string> table = detail::table_in_key(name);
   for (const auto& [other, file] : model.tensors()) {
-    if (other == name + "_id" ||
-        (table && detail::maps_ids(other) && other.find("." + *table + ".") != std::string::npos)) {
+    if (is_named(other, name + "_id") ||
+        (table && detail::maps_ids(other) &&
+         detail::mentions(other, {detail::concat(".", *table, "."), detail::concat(".", *table, "_itp_")}))) {
+      // With no scale, codes would be taken for values.
+      const bool has_codes = model.tensors().contains(name) && detail::is_code_dtype(model.info(name).dtype);
       detail::fail(errc::unsupported, "'", other, "' says which id each row of '", name,
-                   "' has. Use convert --all with ",
-                   "--config or, to take the rows by their numbers, give --scale none");
+                   "' has. Use convert --all with --config",
+                   has_codes ? "" : " or, to take the rows by their numbers, give --scale none");
     }
   }
 }
@@ -66,7 +78,7 @@ matrix_source matrix_in(checkpoint& model, const table_arguments& table) {
     detail::fail(errc::not_found, "'", table.file, "' has ", model.tables().size(),
                  " matrices: name one with --tensor; it has ", detail::names_like("weight", sizes));
   }
-  if (table.scale.empty()) check_ids_are_rows(model, name);
+  if (table.scale != no_scale) check_ids_are_rows(model, name);
   if (describes_packing(table)) {
     if (table.packed.precision.empty()) throw usage_error("say with --packed which precision the rows have");
     if (!table.scale.empty() && table.scale != no_scale)
