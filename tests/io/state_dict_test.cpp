@@ -371,6 +371,24 @@ BOOST_AUTO_TEST_CASE(a_processor_is_not_passed_over_for_having_torchrecs_name) {
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(the_halves_of_an_fp32_bias_are_not_taken_for_a_scale_and_bias, state_file) {
+  // These biases are exact in BF16, so their lower halves are 0.
+  const packed_rows made(8, 8, 20, true);
+  add("t", "U8", {20, 16}, made.back);
+  read(R"({"tables": [{"name": "t", "tensor": "t", "data_type": "INT8", "scale_bias_position": "BACK"}]})");
+  es::checkpoint model(folder / "state");
+  for (const char* precision : {"int8_half", "int4"})
+    CHECK_FAILS(es::packed_matrix(model, "t", {precision, 0, es::scale_bias_position::back}), bad_value, "all 0");
+}
+
+BOOST_FIXTURE_TEST_CASE(packed_rows_that_were_saved_as_signed_bytes_are_not_whole_numbers, state_file) {
+  add("embedding_bags.t.weight", "I8", {1, 6}, "\x10\x32" + scale_and_bias);
+  CHECK_FAILS(open(R"("name": "t", "data_type": "INT4")"), unsupported, "I8", "U8");
+  CHECK_FAILS(open(R"("name": "t", "data_type": "INT8", "scale_bias_position": "BACK")"), unsupported, "I8", "U8");
+  CHECK_FAILS(read({}, {"int4", 4}), unsupported, "I8", "U8");
+  CHECK_BITS(values_of(open(R"("name": "t", "data_type": "INT8")")[0].source), {16, 50, 0, 64, 0, -68});
+}
+
 BOOST_FIXTURE_TEST_CASE(whole_numbers_may_have_a_point, state_file) {
   add_table("t");
   BOOST_TEST((open(R"("name": "t", "padding_idx": 0.0, "num_embeddings": 1.0)")[0].use.rules.padding_idx == 0));

@@ -57,6 +57,7 @@ class sampled_row {
            (range > 0x1p-14F && range < 64 ? 1 : 0);
   }
 
+  [[nodiscard]] bool has_several_codes() const { return least_code_ != greatest_code_; }
   [[nodiscard]] std::pair<float, float> params() const { return {scale_, bias_}; }
   [[nodiscard]] const std::vector<float>& values() const { return values_; }
 
@@ -78,6 +79,18 @@ inline std::optional<std::uint64_t> impossible_row(const matrix_source& source) 
     if (!sampled_row(source, row).is_possible()) return row;
   }
   return std::nullopt;
+}
+
+/// Whether every sampled scale is 0, though some row has codes to tell apart. The FP32 bias of a table that was BF16,
+/// or whose rows start at 0, reads so as an FP16 scale and bias.
+inline bool has_only_zero_scales(const matrix_source& source) {
+  bool has_codes = false;
+  for (const std::uint64_t row : rows_to_sample(source.rows)) {
+    const sampled_row sample(source, row);
+    if (sample.params().first != 0) return false;
+    has_codes = has_codes || sample.has_several_codes();
+  }
+  return has_codes;
 }
 
 /// Up to 32 rows to which two ways of reading the same bytes give different values. A row of zeros has the same in

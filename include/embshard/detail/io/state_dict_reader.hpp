@@ -270,6 +270,11 @@ class state_dict_reader {
     if (!scale.empty() && !is_code_dtype(info.dtype)) entry["scale"].refuse("is only for FP8 and I8 tensors");
     if (!scale.empty() && scale != no_scale && entry.has("shards"))
       entry["scale"].refuse("cannot serve several shards");
+    const bool seems_packed = entry.has("scale_bias_position") || entry.has("scale_bias_type") ||
+                              layout.precision == "int4" || layout.precision == "int2" || !packed_.precision.empty();
+    if (info.dtype == "I8" && seems_packed && layout.dim == 0 && scale.empty() && files_.companions(tensor).empty())
+      fail(errc::unsupported, "'", tensor, "' is I8, but packed rows are U8. Save it as that or, if it holds whole ",
+           R"(numbers, give "none" as its scale in a configuration)");
     accounted_.insert(scale);
     return {files_, std::move(layout), columns[0], scale};
   }

@@ -129,7 +129,8 @@ class tensor_rows {
     if (columns == 0 && !is_back && !is_split)
       fail(errc::invalid_argument, described(tensor), " and may be padded, so it needs its embedding_dim, or --dim",
            params != 0 && !layout_.position ? concat(". If its rows end in a scale and bias, ", position_hint) : "");
-    if (columns == 0) columns = (std::max(width, around + 1) - around) * 8 / format.bits;
+    const bool is_dim_inferred = columns == 0;
+    if (is_dim_inferred) columns = (std::max(width, around + 1) - around) * 8 / format.bits;
     check_dim(columns);
 
     const std::size_t needed = around + format.code_bytes(columns);
@@ -146,6 +147,11 @@ class tensor_rows {
     matrix_source source =
         is_split ? with_split_params(tensor, format, columns) : fused(tensor, format, columns, is_back);
     if (params != 0) check_scales(tensor, source, is_split);
+    if (is_back && is_dim_inferred && has_only_zero_scales(source))
+      fail(errc::bad_value, described(tensor), ", and read as ", format.name,
+           " its sampled scales are all 0. The rows of embedding_bag_byte_prepack are int8, with an FP32 scale and "
+           "bias. If these are ",
+           format.name, ", give their embedding_dim, or --dim");
     return source;
   }
 
