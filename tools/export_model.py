@@ -52,11 +52,18 @@ def processors_of(module: Any) -> Any:
     return None
 
 
+def warn_if_changed(path: str, module: Any) -> None:
+    """For one of TorchRec's collections."""
+    if not type(module).forward.__module__.startswith(("torchrec.", "torch.")) or len(module._forward_hooks) != 0:
+        warnings.warn(f"'{path}' has a forward of its own or a hook, and only its tables are exported", stacklevel=2)
+
+
 def embedding_modules(module: Any, path: str = "", processors: Any = None) -> Iterator[tuple[str, Any, list[Any], Any]]:
     """Each module that holds tables, with TorchRec's configurations of them and its feature processors."""
     kind = kind_of(module)
     if any("FeatureProcessed" in name for name in (kind, *(base.__name__ for base in type(module).__mro__))):
         processors = processors_of(module)
+        warn_if_changed(path, module)
     if "ManagedCollision" in kind or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
     for name, what in ("lora_embedding_A", "LoRA weights"), ("trainable_tokens_delta", "trainable tokens"):
@@ -77,6 +84,7 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
         configs = getattr(module, name, None)
         configs = configs() if callable(configs) else configs
         if isinstance(configs, list) and configs and key_of(configs[0], module.state_dict()):
+            warn_if_changed(path, module)
             yield path, module, configs, processors
             return
     is_wrapper = kind in ("OptimizedModule", "DataParallel", "DistributedDataParallel")

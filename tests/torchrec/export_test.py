@@ -259,6 +259,17 @@ class ExportTest(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "trainable tokens"):
             export(loaded, self.path)
 
+    def test_a_collection_that_computes_more_is_warned_of(self):
+        class Doubled(torchrec.EmbeddingBagCollection):
+            def forward(self, features):
+                return 2 * super().forward(features).values()
+
+        hooked = bags()
+        hooked.register_forward_hook(lambda _module, _features, output: 2 * output.values())
+        for module in Doubled(hooked.embedding_bag_configs()), hooked:
+            with self.assertWarnsRegex(UserWarning, "'sparse' has a forward of its own or a hook"):
+                export(torch.nn.ModuleDict({"sparse": module}), self.path)
+
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
         model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})
