@@ -93,7 +93,8 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
             yield from embedding_modules(child, path if is_wrapper else f"{path}.{name}".lstrip("."), processors)
 
 
-def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
+def settings_of(path: str, module: Any) -> Table:
+    """Those of an `nn.Embedding` or an `nn.EmbeddingBag`, whose weight this brings up to date."""
     if module.max_norm is not None:
         raise ValueError(f"'{path}' has a max_norm, which rescales rows at each lookup")
     has_own_forward = type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward)
@@ -104,11 +105,24 @@ def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
         else:
             has_own_hook = True
     if has_own_forward or has_own_hook:
-        warnings.warn(f"'{path}' has a forward of its own or a hook, and only its weights are exported", stacklevel=3)
+        warnings.warn(f"'{path}' has a forward of its own or a hook, and only its weights are exported", stacklevel=4)
+    return {"pooling": getattr(module, "mode", "none").upper(), "padding_idx": module.padding_idx}
+
+
+def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
+    settings = settings_of(path, module)
     key = f"{path}.weight".lstrip(".")
     tensors[key] = module.weight
-    pooling = getattr(module, "mode", "none").upper()
-    return {"name": path or "weight", "tensor": key, "pooling": pooling, "padding_idx": module.padding_idx}
+    return {"name": path or "weight", "tensor": key} | settings
+
+
+def describe_inner(path: str, module: Any, config: Any) -> Table:
+    """A float collection calls a plain module for each table, which may have been changed or replaced."""
+    for kind in "embedding_bags", "embeddings":
+        inner = getattr(getattr(module, kind, None), "_modules", {}).get(config.name)
+        if isinstance(inner, torch.nn.EmbeddingBag | torch.nn.Embedding):
+            return settings_of(f"{path}.{kind}.{config.name}".lstrip("."), inner)
+    return {}
 
 
 def local_shards(value: Any) -> list[tuple[list[int], Any]]:
@@ -238,6 +252,7 @@ def export(model: torch.nn.Module, path: str) -> list[str]:
         state = module.state_dict()
         found = [
             describe_torchrec(prefix, config, state, tensors)
+            | describe_inner(prefix, module, config)
             | describe_weights(prefix, module, config, processors, tensors)
             for config in configs
         ]

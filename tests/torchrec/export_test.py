@@ -270,6 +270,17 @@ class ExportTest(unittest.TestCase):
             with self.assertWarnsRegex(UserWarning, "'sparse' has a forward of its own or a hook"):
                 export(torch.nn.ModuleDict({"sparse": module}), self.path)
 
+    def test_a_bag_that_was_changed_inside_its_collection(self):
+        module = bags()
+        module.embedding_bags["users"] = torch.nn.EmbeddingBag.from_pretrained(
+            torch.randn(ROWS, DIM), include_last_offset=True, padding_idx=25
+        )
+        export(module, self.path)
+        self.check_bags(module)
+        module.embedding_bags["wörter"].max_norm = 1
+        with self.assertRaisesRegex(ValueError, "'embedding_bags.wörter' has a max_norm"):
+            export(module, self.path)
+
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
         model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})
