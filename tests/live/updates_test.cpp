@@ -428,6 +428,50 @@ BOOST_FIXTURE_TEST_CASE(a_lost_file_is_refused, with_folder) {
   CHECK_FAILS(live(config, where, options), bad_file, "0.rows' was lost");
 }
 
+BOOST_FIXTURE_TEST_CASE(updates_stay_in_their_directory_when_a_link_to_it_moves_on, with_folder) {
+  namespace fs = std::filesystem;
+  const auto config = model.tables({});
+  for (const char* release : {"first", "second"}) fs::create_directory(folder / release);
+  fs::create_directory_symlink("first", folder / "current");
+  options = {.directory = folder / "current/updates", .journal_bytes = 0};
+  {
+    live draining(config, options);
+    fs::remove(folder / "current");
+    fs::create_directory_symlink("second", folder / "current");
+    live started(config, options);
+    started.apply(model.update(started, 1));
+    while (draining.version() != 5) draining.apply(model.update(draining, draining.version() + 1));
+  }
+  BOOST_TEST(model.version_in(live(config, {folder / "first/updates"})) == 5);
+  BOOST_TEST(model.version_in(live(config, {folder / "second/updates"})) == 1);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_directory_that_was_taken_away_takes_no_more_updates, with_folder) {
+  namespace fs = std::filesystem;
+  const auto config = model.tables({});
+  for (const char* taken : {"", "/lock", "/journal"}) {
+    BOOST_TEST_INFO_SCOPE(taken);
+    fs::remove_all(options.directory);
+    live tables(config, options);
+    tables.apply(model.update(tables, 1));
+    fs::rename(options.directory + taken, folder / "aside");
+    CHECK_FAILS(tables.apply(model.update(tables, 2)), io, options.directory, "removed or replaced");
+    BOOST_TEST(model.version_in(tables) == 1);
+    fs::rename(folder / "aside", options.directory + taken);
+    BOOST_TEST(tables.apply(model.update(tables, 2)) == 2U);
+  }
+  fs::remove_all(options.directory);
+  live draining(config, options);
+  fs::remove_all(options.directory);
+  {
+    live started(config, options);
+    started.apply(model.update(started, 1));
+    CHECK_FAILS(draining.replace(config, where, "tuesday"), io, "removed or replaced");
+    started.apply(model.update(started, 2));
+  }
+  BOOST_TEST(model.version_in(live(config, options)) == 2);
+}
+
 BOOST_AUTO_TEST_CASE(a_route_sends_each_value_once_to_each_owner_and_to_no_other) {
   const es::plan ours{{{{0, 40}, {0, 6}, 0}, {{40, 100}, {0, 2}, 1}, {{40, 100}, {2, 6}, 2}, {{0, 100}, {0, 6}, 3, 1}}};
   const std::vector<std::size_t> hosts = {7, 7, 8, 9};

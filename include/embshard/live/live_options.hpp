@@ -16,7 +16,8 @@ namespace embshard {
 /// The settings of a `live_collection`.
 struct live_options {
   /// Where updates are kept, made if it is missing. Without one they are lost with the process, and tables with rows
-  /// in a storage take none. One collection has it at a time, until its last reader is gone.
+  /// in a storage take none. One collection has it at a time, until its last reader is gone. Links are followed once,
+  /// at the start. If it is moved or removed while in use, `apply` and `replace` throw `errc::io`.
   std::string directory = {};
   /// Names the model that the sources hold. The directory's updates are applied to no other tag, and to no sources
   /// with other contents.

@@ -178,6 +178,7 @@ class journal_writer {
   }
 
   [[nodiscard]] std::uint64_t bytes() const { return header_.committed_bytes; }
+  [[nodiscard]] bool is_at(const std::string& path) const { return file_.is_at(path); }
 
   /// Removes for good whatever was appended and not acknowledged.
   void trim() {

@@ -28,7 +28,9 @@ class update_store {
   explicit update_store(const std::string& directory) : site_{directory, system::random_word(), {}} {
     if (directory.empty()) return;
     system::make_directories(directory);
-    const auto held = std::make_shared<directory_lock>(directory);
+    // Files are made in it for as long as the model is served, and the process or a link may move meanwhile.
+    site_.directory = system::without_links(directory);
+    const auto held = std::make_shared<directory_lock>(site_.directory);
     site_.lock = {held, &held->file};
     if (!site_.lock->lock(false))
       fail(errc::busy, "'", directory, "' is in use by another live collection, or by its readers");
@@ -37,7 +39,7 @@ class update_store {
       return;
     }
     for (const std::string& name : patch_files()) {
-      if (system::file::open(concat(directory, "/", name)).size() != 0)
+      if (system::file::open(concat(site_.directory, "/", name)).size() != 0)
         fail(errc::bad_file, "'", directory, "' has updated rows, but its journal is missing");
     }
   }
@@ -62,6 +64,7 @@ class update_store {
   /// Brings freshly loaded tables to the last whole version, up to `at_most`, and returns that.
   std::uint64_t open(std::span<live_table> tables, std::uint64_t at_most) {
     if (!is_durable()) return 0;
+    check_is_ours();
     if (!system::exists(path())) {
       start_anew(site_, tables, print_, 0, {});
       system::file::sync_name_of_directory(site_.directory);
@@ -95,6 +98,7 @@ class update_store {
   /// Readies the journal for a record. `current` has what is not yet in the patch files.
   void make_room(std::span<live_table> tables, const model_version& current, std::size_t journal_bytes) {
     if (!is_durable()) return;
+    check_is_ours();
     if (has_lost_writes_)
       fail(errc::io, "a file in '", site_.directory, "' could not be synced; reopen the collection to go on");
     if (journal_ && journal_->bytes() - base_bytes_ <= std::max(journal_bytes, base_bytes_)) return journal_->trim();
@@ -115,6 +119,7 @@ class update_store {
   /// Makes the directory that of other tables, whose files are at `site`. If it throws, `make_room` puts the old back.
   void switch_to(patch_site site, std::span<live_table> tables, model_print print, std::uint64_t version) {
     if (!is_durable()) return;
+    check_is_ours();
     start_anew(site, tables, print, version, {});
     site_ = std::move(site), print_ = std::move(print);
     has_lost_writes_ = false;
@@ -122,7 +127,7 @@ class update_store {
 
   /// Those of models that were replaced, or whose load failed. Readers keep the ones that they have open.
   void remove_stale_files() const {
-    if (!journal_) return;
+    if (!journal_ || !is_ours()) return;
     for (const std::string& name : patch_files()) {
       if (!name.starts_with(concat(site_.generation, "-"))) system::remove(concat(site_.directory, "/", name));
     }
@@ -152,6 +157,17 @@ class update_store {
 
   [[nodiscard]] bool is_durable() const { return !site_.directory.empty(); }
   [[nodiscard]] std::string path() const { return journal_path(site_.directory); }
+
+  /// Otherwise no reopening would find what is appended, and a new journal might replace that of another model.
+  [[nodiscard]] bool is_ours() const {
+    return site_.lock->is_at(site_.directory + "/lock") && (!journal_ || journal_->is_at(path()));
+  }
+
+  void check_is_ours() const {
+    if (!is_ours())
+      fail(errc::io, "'", site_.directory,
+           "', or its lock or journal, was removed or replaced while in use, so it cannot keep updates");
+  }
 
   [[nodiscard]] std::vector<std::string> patch_files() const {
     std::vector<std::string> names = system::names_in(site_.directory);
