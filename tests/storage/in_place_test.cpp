@@ -57,6 +57,20 @@ BOOST_AUTO_TEST_CASE(offsets_past_4_gib_are_read) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_piece_that_was_cut_short_is_followed_by_the_next) {
+  const es::tools::temporary_directory folder;
+  const std::string path = folder / "rows";
+  write_file(path, raw(floats{1, 2, 3, 4, 5, 6, 7, 8}));
+  es::matrix_source padded = es::extent_matrix<es::fp32>("padded", 1, {{path, 0, 3}, {path, 12, 2}});
+  padded.rows = 2;
+  const es::matrix_source source = es::stacked("t", {padded, es::extent_matrix<es::fp32>("added", 1, {{path, 20, 3}})});
+  for (const std::size_t tier : {0U, 1U, 2U}) {
+    floats out(5);
+    in_place_or_loaded<es::fp32>(source, es::table_wise{tier}.cut({5, 1})).reader().gather(run_of(0, 5), out);
+    CHECK_BITS(out, {1, 2, 6, 7, 8});
+  }
+}
+
 BOOST_AUTO_TEST_CASE(what_cannot_be_read_in_place_is_refused) {
   const es::tools::temporary_directory folder;
   const std::string path = folder / "rows";

@@ -50,15 +50,19 @@ EMBSHARD_INLINE matrix_source extent_matrix(std::string name, std::size_t dim, r
 inline std::shared_ptr<const stored_rows> joined_runs(const std::vector<matrix_source>& pieces) {
   stored_rows all{pieces[0].format.size(pieces[0].dim)};
   std::uint64_t first = 0;
-  const auto append = [&](std::vector<row_run>& runs, const std::vector<row_run>& more) {
-    for (const row_run& run : more) runs.emplace_back(run).rows = {first + run.rows.begin, first + run.rows.end};
+  // A piece may have been given fewer rows than its files have, as to drop a vocabulary's padding.
+  const auto append = [&](std::vector<row_run>& runs, const std::vector<row_run>& more, std::uint64_t rows) {
+    for (const row_run& run : more) {
+      const index_range kept = run.rows.within({0, rows});
+      if (!kept.empty()) runs.emplace_back(run).rows = {first + kept.begin, first + kept.end};
+    }
   };
   for (const matrix_source& piece : pieces) {
     if (piece.rows == 0) continue;
     if (piece.stored == nullptr || (first != 0 && piece.stored->param_runs.empty() != all.param_runs.empty()))
       return nullptr;
-    append(all.runs, piece.stored->runs);
-    append(all.param_runs, piece.stored->param_runs);
+    append(all.runs, piece.stored->runs, piece.rows);
+    append(all.param_runs, piece.stored->param_runs, piece.rows);
     first += piece.rows;
   }
   return std::make_shared<const stored_rows>(std::move(all));
