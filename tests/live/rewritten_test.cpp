@@ -9,6 +9,7 @@
 #include "embshard/embshard.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/npy.hpp"
+#include "embshard/io/state_dict.hpp"
 #include "embshard/io/table_file.hpp"
 #include "embshard/live/live_collection.hpp"
 #include "embshard/storage/direct_file.hpp"
@@ -152,6 +153,67 @@ BOOST_FIXTURE_TEST_CASE(a_kept_source_is_refused_once_its_file_has_another_heade
   CHECK_BITS(served(array), {1, 2});
   save_npy("(1,2)");
   CHECK_FAILS(served(array), bad_file, "t.npy", "has changed since it was opened");
+}
+
+BOOST_FIXTURE_TEST_CASE(so_is_one_that_is_stacked_on_rows_in_memory_or_given_as_an_update, model_cache) {
+  const tensor table = checkpoints()[0][0];
+  save({table});
+  floats added = {7};
+  const es::matrix_source kept = source(table), longer = es::stacked("t", {kept, es::matrix("added", added, 1)});
+  CHECK_BITS(served(longer), {1, 2, 7});
+  added[0] = 8;
+  CHECK_BITS(served(longer), {1, 2, 8});
+  es::live_collection<es::fp32> tables({{longer}});
+  save(table, table.retrained, "10");
+  CHECK_FAILS(served(longer), bad_file, "has changed since it was opened");
+  CHECK_FAILS(tables.begin_update().set("t", ids{0, 1}, kept), bad_file, "has changed since it was opened");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_kept_config_never_joins_new_rows_to_old_ids_or_weights, model_cache) {
+  const std::string file = *this / "model.safetensors", config = *this / "config.json";
+  // Both editions have the same header, and give id 0 the row 1 and id 1 the row 2.
+  const auto contents = [](bool is_swapped) {
+    return safetensors_bytes(R"({"rows": {"dtype": "F32", "shape": [2, 1], "data_offsets": [0, 8]},
+                                 "rows_id": {"dtype": "I64", "shape": [2], "data_offsets": [8, 24]},
+                                 "decay": {"dtype": "F32", "shape": [1], "data_offsets": [24, 28]}})",
+                             is_swapped ? raw(floats{2, 1}) + raw(ids{1, 0}) + raw(floats{3})
+                                        : raw(floats{1, 2}) + raw(ids{0, 1}) + raw(floats{1}));
+  };
+  const auto opened = [&](const std::string& keys) {
+    write_file(config,
+               R"({"ignored_tensors": ["rows_id"], "tables": [{"name": "t", "tensor": "rows", )" + keys + "}]}");
+    return es::open_state_dict(file, config);
+  };
+  const ids mapping = {0, 1};
+  for (const std::string kept_part : {"ids", "pruning map", "position weights"}) {
+    BOOST_TEST_INFO_SCOPE(kept_part);
+    const auto open = [&] {
+      if (kept_part == "ids") return opened(R"("num_embeddings": 4, "total_num_buckets": 1)");
+      if (kept_part == "position weights")
+        return opened(R"("use_virtual_table": false, "position_weights": {"t": "decay"})");
+      std::vector<es::table_config> pruned = opened(R"("use_virtual_table": false)");
+      pruned[0].use.rules.pruning = mapping;
+      return pruned;
+    };
+    write_over(file, contents(false));
+    std::vector<es::table_config> kept = open();
+    write_file(*this / "next", contents(true));
+    fs::rename(*this / "next", file);
+    es::live_collection<es::fp32> tables(kept);
+    floats out(2);
+    tables.table_reader("t").gather(mapping, out);
+    CHECK_BITS(out, {1, 2});
+
+    write_over(file, contents(false));
+    kept = open();
+    tables.replace(kept, where);
+    write_over(file, contents(true));
+    CHECK_FAILS(es::collection<es::fp32>(kept), bad_file, file, "has changed since it was opened", kept_part);
+    CHECK_FAILS(tables.replace(kept, es::places<es::cpu>().add<es::cpu>()), bad_file, kept_part);
+    if (kept_part == "ids")
+      CHECK_FAILS((es::table<es::fp32, es::table_wise, es::cpu>(kept[0].source)), bad_file, "ids");
+    fs::remove_all(*this / "shards");
+  }
 }
 
 // A write sets the file's times as it begins, and not as it ends.

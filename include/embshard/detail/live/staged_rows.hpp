@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "embshard/detail/load/encode_stream.hpp"
+#include "embshard/detail/load/file_read.hpp"
 
 namespace embshard::detail {
 
@@ -85,6 +86,7 @@ class staged_rows {
   void check(index_span ids, const matrix_source& values, index_range columns) const {
     check_not_virtual(values);
     check_readable(values);
+    check_not_outdated(values);
     if (columns.empty() || columns.end > schema_->dim)
       fail(errc::invalid_argument, "columns ", to_string(columns), " do not lie within dim ", schema_->dim);
     if (values.rows != ids.size() || values.dim != columns.size())

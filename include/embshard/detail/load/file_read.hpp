@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "embshard/detail/base/stamps.hpp"
+#include "embshard/detail/os/write_times.hpp"
 #include "embshard/detail/storage/stored_rows.hpp"
 #include "embshard/serving/matrix_source.hpp"
 
@@ -26,6 +27,7 @@ struct file_read {
   std::vector<std::shared_ptr<const system::file>> files = {};
   /// Each says whether the files still have something that was read into memory when the source was made.
   std::vector<std::function<bool()>> checks = {};
+  bool has_other_rows = false;  ///< Of no file, so that the files' times say nothing of them.
 
   void operator()(std::uint64_t first_row, std::span<std::byte> out) const { read(first_row, out); }
 };
@@ -45,14 +47,15 @@ struct file_read {
   return made;
 }
 
-/// For a `read` that takes nothing but `parts`. It stays as it is unless they all come from files.
+/// For a `read` that takes nothing but `parts`.
 [[gnu::cold]] inline read_function reading_sources(read_function read, std::string method,
                                                    const std::vector<matrix_source>& parts) {
   file_read made{std::move(read), std::move(method)};
   for (const matrix_source& part : parts) {
     if (part.rows == 0) continue;
     const auto* inner = part.read.target<file_read>();
-    if (inner == nullptr) return std::move(made.read);
+    made.has_other_rows |= inner == nullptr || inner->has_other_rows;
+    if (inner == nullptr) continue;
     made.method += concat(" (", part.rows, " ", part.dim, " ", part.format.name, " ", inner->method, ")");
     made.files.insert(made.files.end(), inner->files.begin(), inner->files.end());
     made.checks.insert(made.checks.end(), inner->checks.begin(), inner->checks.end());
@@ -71,8 +74,21 @@ void note_held(matrix_source& source, const Values& held, const Take& take) {
   reader->checks.emplace_back([=] { return stamp_of_all(take()) == stamp; });
 }
 
-/// Rows that were written over since a source was made must not be read by an old header, or with old scales.
+/// For a source that goes with `kept`, which was made for its rows as they were and cannot be compared with a file.
+[[gnu::cold]] inline void check_not_rewritten(const matrix_source& source, const char* kept) {
+  const auto* reader = source.read.target<file_read>();
+  // The rows of another table file fail their checksums.
+  if (reader == nullptr || (source.stored != nullptr && source.stored->has_checksums())) return;
+  for (const auto& file : reader->files) {
+    if (!system::is_unwritten_since(*file, file->first_stamp()))
+      fail(errc::bad_file, "'", file->path(), "' has changed since it was opened, and the table's ", kept,
+           " may be for its old rows, so open it again for both");
+  }
+}
+
+/// Rows that were written over since a source was made must not be read by an old header, or with old scales or ids.
 [[gnu::cold]] inline void check_not_outdated(const matrix_source& source) {
+  if (source.ids != nullptr) check_not_rewritten(source, "ids");
   const auto* reader = source.read.target<file_read>();
   if (reader == nullptr) return;
   const system::file* changed = nullptr;

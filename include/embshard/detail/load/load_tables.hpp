@@ -21,6 +21,9 @@ struct model;
 void check_use(const std::string& name, const table_use& use, const row_format& format, std::size_t dim,
                std::uint64_t ids, bool is_virtual);
 
+/// Throws if the source's files were written over, and the table has something that was made for their old rows.
+void check_not_outdated(const table_config& table);
+
 std::shared_ptr<const model> make_model(std::vector<collection_table> tables);
 
 /// A precision, with the kernels that some tiers can need.

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/load/file_read.hpp"
 #include "embshard/detail/load/load_tables.hpp"
 #include "embshard/detail/load/model.hpp"
 #include "embshard/detail/load/model_outputs.hpp"
@@ -39,6 +40,12 @@ EMBSHARD_INLINE void check_use(const std::string& name, const table_use& use, co
     if (weights.empty() || !std::all_of(weights.begin(), weights.end(), [](float weight) { return is_finite(weight); }))
       fail(errc::bad_value, "the position weights of '", key, "' are ", weights.empty() ? "empty" : "not all finite");
   }
+}
+
+EMBSHARD_INLINE void check_not_outdated(const table_config& table) {
+  check_not_outdated(table.source);
+  if (!table.use.rules.pruning.is_identity()) check_not_rewritten(table.source, "pruning map");
+  if (!table.use.position_weights.empty()) check_not_rewritten(table.source, "position weights");
 }
 
 EMBSHARD_INLINE std::shared_ptr<const model> make_model(std::vector<collection_table> tables) {
@@ -95,6 +102,7 @@ EMBSHARD_INLINE void for_each_checked(const std::vector<table_config>& tables,
         const erased_precision& erased = precision_of(table, precisions);
         const table_recipe recipe = recipe_for(table, erased, where, loading);
         const plan layout = table.sharding.cut(recipe.shape());
+        check_not_outdated(table);
         if (is_checked) return use(table, recipe, layout);
         for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
           checked_bands(layout, recipe.shape(), replica);

@@ -30,7 +30,7 @@ EMBSHARD_INLINE std::uint64_t stamp_of_files(const matrix_source& source) {
     return edition.empty() ? 0 : stamp_of(std::as_bytes(std::span(edition)));
   }
   const auto* reader = source.read.target<file_read>();
-  if (reader == nullptr) return 0;
+  if (reader == nullptr || reader->has_other_rows) return 0;
   std::string text = concat(source.rows, " ", source.dim, " ", source.format.name, " ", reader->method);
   std::map<const system::file*, std::uint64_t> stamps;
   for (const auto& file : reader->files) {

@@ -115,7 +115,8 @@ class file {
   [[nodiscard]] std::uint64_t size() const { return stamp().size; }
 
   /// For a file from `open`.
-  [[nodiscard]] bool is_as_opened() const { return stamp() == pooled_->identity().stamp; }
+  [[nodiscard]] const file_stamp& first_stamp() const { return pooled_->identity().stamp; }
+  [[nodiscard]] bool is_as_opened() const { return stamp() == first_stamp(); }
 
   /// Remembers its first `bytes`, which say how to read the rest.
   void note_header(std::size_t bytes) { header_ = {bytes, stamp_of_start(bytes)}; }
@@ -125,7 +126,7 @@ class file {
 
   /// Whether `path` leads to this file now.
   [[nodiscard]] bool is_at(const std::string& path) const {
-    struct stat named{};
+    struct stat named {};
     return ::stat(path.c_str(), &named) == 0 &&
            file_stamp::from(named).has_inode_of(pooled_ != nullptr ? pooled_->identity().stamp : stamp());
   }
@@ -220,7 +221,7 @@ class file {
 
   /// If there is a file at `path`.
   void take_permissions_of(const std::string& path, mode_t more = 0) const {
-    struct stat status{};
+    struct stat status {};
     if (::stat(path.c_str(), &status) == 0) ::fchmod(try_hold().number(), (status.st_mode & 0777) | more);
   }
 
