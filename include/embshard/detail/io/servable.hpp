@@ -33,6 +33,7 @@ inline void check_servable(const std::vector<table_config>& model) {
     const matrix_source& source = table.source;
     naming_table(source.name, [&] {
       check_dim(source.dim);
+      check_not_outdated(table);
       const bool is_virtual = source.ids != nullptr;
       check_use(source.name, table.use, source.format, source.dim,
                 is_virtual ? source.ids->buckets.id_count : source.rows, is_virtual);
