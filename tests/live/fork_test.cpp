@@ -6,8 +6,10 @@
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/storage/direct_file.hpp"
+#include "embshard/storage/in_place.hpp"
 #include "support/editions.hpp"
 #include "support/numbered_rows.hpp"
+#include "support/sources.hpp"
 
 BOOST_AUTO_TEST_SUITE(live_fork)
 using namespace testing;
@@ -159,6 +161,43 @@ BOOST_FIXTURE_TEST_CASE(both_processes_go_on_with_a_reader_its_threads_and_its_p
     BOOST_TEST(status_of(leaver) == 0);
     BOOST_TEST(goes_on_from(0));
     BOOST_TEST(status_of(user) == 0);
+  }
+}
+
+// Under Linux AIO, they may get the numbers that the parent's have.
+BOOST_FIXTURE_TEST_CASE(a_childs_new_queues_are_not_taken_for_those_that_it_inherited, served) {
+  const numbered table{128};
+  write_file(folder / "raw", raw(table.rows(run_of(0, 2000))));
+  const es::table<es::fp32, es::table_wise, es::ssd<es::in_place>> stored(
+      es::extent_matrix<es::fp32>("t", table.dim, {{folder / "raw", 0, 2000}}));
+  for (const es::io_backend backend : usable_backends()) {
+    BOOST_TEST_INFO_SCOPE(name_of(backend));
+    const auto opened = [&](std::size_t count) {
+      std::vector<es::reader> readers;
+      while (readers.size() < count) readers.push_back(stored.reader({.io = {backend, 16, 16}}));
+      return readers;
+    };
+    const ids early = run_of(0, 16, 50), late = run_of(1000, 16, 50);
+    floats out(late.size() * table.dim);
+    std::vector<es::reader> inherited = opened(2);
+    for (es::reader& reader : inherited) reader.gather(reader.prefetch(early), out);
+    const pid_t child = in_child([&] {
+      std::vector<es::reader> own = opened(8);
+      for (es::reader& reader : own) reader.gather(early, out);
+      std::vector<es::prefetched> pending;
+      pending.reserve(inherited.size());
+      for (es::reader& reader : inherited) pending.push_back(reader.prefetch(early));
+      for (es::reader& reader : own) {
+        reader.gather(late, out);
+        if (out != table.rows(late)) return false;
+      }
+      for (es::prefetched& batch : pending) {
+        own[0].gather(std::move(batch), out);
+        if (out != table.rows(early)) return false;
+      }
+      return true;
+    });
+    BOOST_TEST(status_of(child) == 0);
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "embshard/detail/os/aio.hpp"
 #include "embshard/detail/os/calls.hpp"
+#include "embshard/detail/os/fork.hpp"
 #include "embshard/detail/os/liburing.hpp"
 #include "embshard/storage/storage.hpp"
 
@@ -113,7 +114,10 @@ class aio_queue final : public read_queue {
     const long result = system::aio_setup(static_cast<unsigned>(depth), context_);
     if (result < 0) system::fail_with(static_cast<int>(-result), "set up", "linux_aio");
   }
-  ~aio_queue() override { system::aio_destroy(context_); }
+  /// The child of a `fork` lacks the context, and may have been given its number for another.
+  ~aio_queue() override {
+    if (!owner_.is_inherited()) system::aio_destroy(context_);
+  }
 
   [[nodiscard]] io_backend backend() const override { return io_backend::linux_aio; }
 
@@ -142,6 +146,7 @@ class aio_queue final : public read_queue {
       finish(events_[static_cast<std::size_t>(i)].tag, events_[static_cast<std::size_t>(i)].result);
   }
 
+  system::process_mark owner_;
   system::aio_context context_ = 0;
   std::vector<system::aio_request> blocks_;
   std::vector<system::aio_request*> batch_;
