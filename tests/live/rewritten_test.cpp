@@ -14,6 +14,7 @@
 #include "embshard/io/table_file.hpp"
 #include "embshard/live/live_collection.hpp"
 #include "embshard/storage/direct_file.hpp"
+#include "embshard/storage/in_place.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/sources.hpp"
 
@@ -216,6 +217,42 @@ BOOST_FIXTURE_TEST_CASE(a_kept_config_never_joins_new_rows_to_old_ids_or_weights
     if (kept_part == "ids")
       CHECK_FAILS((es::table<es::fp32, es::table_wise, es::cpu>(kept[0].source)), bad_file, "ids");
     fs::remove_all(*this / "shards");
+  }
+}
+
+struct pruned_model : model_cache {
+  const std::string file = *this / "raw";
+  const ids mapping = {1, 0};
+
+  pruned_model() { write_over(file, raw(floats{1, 2})); }
+
+  [[nodiscard]] std::vector<es::table_config> opened_as(const std::string& path) const {
+    return {{es::extent_matrix<es::fp32>("t", 1, {{path, 0, 2}}), {}, {.rules = {.pruning = mapping}}}};
+  }
+
+  static floats rows_in(const es::live_model& tables) {
+    floats out(2);
+    tables.reader().gather({std::vector<std::string>{"t"}, ids{0, 1}, ids{2}}, out);
+    return out;
+  }
+};
+
+BOOST_FIXTURE_TEST_CASE(a_write_is_noticed_after_a_link_or_the_process_has_moved, pruned_model) {
+  const fs::path start = fs::current_path();
+  const auto in_place = es::places<es::ssd<es::in_place>>().add<es::ssd<es::in_place>>();
+  for (const bool is_by_link : {false, true}) {
+    BOOST_TEST_INFO_SCOPE(is_by_link);
+    write_over(file, raw(floats{1, 2}));
+    fs::create_symlink("raw", *this / "current");
+    fs::current_path(path());
+    const std::vector<es::table_config> kept = opened_as(is_by_link ? *this / "current" : "raw");
+    fs::current_path(start);
+    fs::remove(*this / "current");
+    es::live_collection<es::fp32> tables(kept);
+    write_over(file, raw(floats{7, 8}));
+    CHECK_FAILS(tables.replan({{"t", es::table_wise{}}}, in_place), unsupported, "has changed since");
+    CHECK_FAILS(tables.replace(kept, where), bad_file, "pruning map");
+    CHECK_BITS(rows_in(tables), {2, 1});
   }
 }
 

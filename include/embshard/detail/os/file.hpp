@@ -117,6 +117,8 @@ class file {
   /// For a file from `open`.
   [[nodiscard]] const file_stamp& first_stamp() const { return pooled_->identity().stamp; }
   [[nodiscard]] bool is_as_opened() const { return stamp() == first_stamp(); }
+  /// Where `path()` led at that time. It stays good if the process or a link moves.
+  [[nodiscard]] const std::string& first_path() const { return pooled_->identity().path; }
 
   /// Remembers its first `bytes`, which say how to read the rest.
   void note_header(std::size_t bytes) { header_ = {bytes, stamp_of_start(bytes)}; }

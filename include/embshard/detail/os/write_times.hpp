@@ -29,7 +29,7 @@ inline file_stamp settled_stamp(const file& source) {
 inline bool is_unwritten_since(const file& source, const file_stamp& then) {
   try {
     const file_stamp now = source.stamp();
-    return now == then || (now.modified_ns == then.modified_ns && !source.is_at(source.path()));
+    return now == then || (now.modified_ns == then.modified_ns && !source.is_at(source.first_path()));
   } catch (const error&) {
     return false;
   }
@@ -40,7 +40,8 @@ inline std::optional<file_stamp> trusted_stamp(const file& source) {
 #ifdef __linux__
   // On tmpfs, a write through a mapping may set no time at all.
   constexpr int tmpfs = 0x01021994;
-  if (struct statfs place{}; ::statfs(source.path().c_str(), &place) != 0 || place.f_type == tmpfs) return std::nullopt;
+  if (struct statfs place{}; ::statfs(source.first_path().c_str(), &place) != 0 || place.f_type == tmpfs)
+    return std::nullopt;
 #endif
   const file_stamp stamp = settled_stamp(source);
   // Images and object stores give whole seconds, and often the same one to every version of a file.
