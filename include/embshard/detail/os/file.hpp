@@ -128,7 +128,7 @@ class file {
 
   /// Whether `path` leads to this file now.
   [[nodiscard]] bool is_at(const std::string& path) const {
-    struct stat named {};
+    struct stat named{};
     return ::stat(path.c_str(), &named) == 0 &&
            file_stamp::from(named).has_inode_of(pooled_ != nullptr ? pooled_->identity().stamp : stamp());
   }
@@ -223,7 +223,7 @@ class file {
 
   /// If there is a file at `path`.
   void take_permissions_of(const std::string& path, mode_t more = 0) const {
-    struct stat status {};
+    struct stat status{};
     if (::stat(path.c_str(), &status) == 0) ::fchmod(try_hold().number(), (status.st_mode & 0777) | more);
   }
 
