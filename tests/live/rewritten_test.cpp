@@ -223,6 +223,7 @@ BOOST_FIXTURE_TEST_CASE(a_kept_config_never_joins_new_rows_to_old_ids_or_weights
 struct pruned_model : model_cache {
   const std::string file = *this / "raw";
   const ids mapping = {1, 0};
+  const es::places<es::ssd<es::in_place>> in_place = es::places<es::ssd<es::in_place>>().add<es::ssd<es::in_place>>();
 
   pruned_model() { write_over(file, raw(floats{1, 2})); }
 
@@ -239,7 +240,6 @@ struct pruned_model : model_cache {
 
 BOOST_FIXTURE_TEST_CASE(a_write_is_noticed_after_a_link_or_the_process_has_moved, pruned_model) {
   const fs::path start = fs::current_path();
-  const auto in_place = es::places<es::ssd<es::in_place>>().add<es::ssd<es::in_place>>();
   for (const bool is_by_link : {false, true}) {
     BOOST_TEST_INFO_SCOPE(is_by_link);
     write_over(file, raw(floats{1, 2}));
@@ -253,6 +253,24 @@ BOOST_FIXTURE_TEST_CASE(a_write_is_noticed_after_a_link_or_the_process_has_moved
     CHECK_FAILS(tables.replan({{"t", es::table_wise{}}}, in_place), unsupported, "has changed since");
     CHECK_FAILS(tables.replace(kept, where), bad_file, "pruning map");
     CHECK_BITS(rows_in(tables), {2, 1});
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_source_outlasts_new_permissions_and_links, pruned_model) {
+  const std::function<void()> changes[] = {
+      [this] { fs::permissions(file, fs::perms::owner_exec, fs::perm_options::add); },
+      [this] { fs::create_hard_link(file, *this / "backup"); }, [this] { fs::remove(*this / "backup"); }};
+  for (const std::function<void()>& change : changes) {
+    write_over(file, raw(floats{1, 2}));
+    const std::vector<es::table_config> kept = opened_as(file);
+    es::live_collection<es::fp32> tables(kept);
+    change();
+    tables.replan({{"t", es::table_wise{}}}, in_place);
+    CHECK_BITS(rows_in(tables), {2, 1});
+    tables.replace(kept, where);
+    CHECK_BITS(rows_in(tables), {2, 1});
+    write_file(file, raw(floats{7, 8}));
+    CHECK_FAILS(es::collection<es::fp32>(kept), bad_file, "pruning map");
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include <array>
 #include <compare>
 #include <cstdint>
 
@@ -12,6 +13,7 @@ namespace embshard::detail::system {
 struct file_stamp {
   std::uint64_t device = 0, inode = 0, size = 0;
   std::int64_t modified_ns = 0, changed_ns = 0;
+  std::array<std::uint64_t, 4> attributes = {};  ///< Its mode, owner, group and number of links.
 
   static file_stamp from(const struct stat& status) {
     // Unsigned, so that a date past 2262 wraps.
@@ -19,8 +21,12 @@ struct file_stamp {
       return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 +
                                        static_cast<std::uint64_t>(time.tv_nsec));
     };
-    return {status.st_dev, status.st_ino, static_cast<std::uint64_t>(status.st_size), nanoseconds(status.st_mtim),
-            nanoseconds(status.st_ctim)};
+    return {status.st_dev,
+            status.st_ino,
+            static_cast<std::uint64_t>(status.st_size),
+            nanoseconds(status.st_mtim),
+            nanoseconds(status.st_ctim),
+            {status.st_mode, status.st_uid, status.st_gid, status.st_nlink}};
   }
 
   [[nodiscard]] bool has_inode_of(const file_stamp& other) const {

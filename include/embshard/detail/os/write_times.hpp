@@ -25,11 +25,12 @@ inline file_stamp settled_stamp(const file& source) {
   return stamp;
 }
 
-/// Losing its name changes the time of a file's inode too, and counts for nothing.
+/// The time of a file's inode shows a write that kept its other time, unless a new name or attribute accounts for it.
 inline bool is_unwritten_since(const file& source, const file_stamp& then) {
   try {
     const file_stamp now = source.stamp();
-    return now == then || (now.modified_ns == then.modified_ns && !source.is_at(source.first_path()));
+    if (now.size != then.size || now.modified_ns != then.modified_ns) return false;
+    return now == then || now.attributes != then.attributes || !source.is_at(source.first_path());
   } catch (const error&) {
     return false;
   }
