@@ -5,6 +5,7 @@
 
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
+#include "embshard/io/table_file.hpp"
 #include "embshard/precision/greedy.hpp"
 #include "embshard/storage/direct_file.hpp"
 #include "support/editions.hpp"
@@ -86,7 +87,7 @@ std::size_t bytes_read_so_far() {
 }
 
 boost::test_tools::assertion_result reads_are_counted_and_files_have_times(boost::unit_test::test_unit_id /*test*/) {
-  struct statfs place{};
+  struct statfs place {};
   return bytes_read_so_far() != 0 && ::statfs(fs::temp_directory_path().c_str(), &place) == 0 &&
          place.f_type != 0x01021994;
 }
@@ -214,6 +215,32 @@ BOOST_FIXTURE_TEST_CASE(a_move_does_not_go_back_to_a_file_that_has_changed, trai
   CHECK_FAILS(model.replan({{"t", es::table_wise{2}}}, where), unsupported, path, "has changed");
   model.replan({{"t", es::table_wise{1}}}, where);
   BOOST_TEST(last_of(model.table_reader("t"), 5) == 1);
+}
+
+BOOST_FIXTURE_TEST_CASE(nor_to_one_whose_rows_were_changed_by_a_read_of_ones_own, trained) {
+  es::save_table<es::fp32>(file(), folder / "table");
+  const es::matrix_source own = es::table_file(folder / "table").matrix();
+  es::matrix_source watched = own, changed = own;
+  watched.read = [&](std::uint64_t first, std::span<std::byte> out) { own.read(first, out); };
+  retrain(5, 9);
+  changed.read = es::matrix("t", values, dim).read;
+  where.add<drive>();
+  CHECK_FAILS(live({{changed, {}, {}, es::table_wise{3}}}, where), unsupported, "direct_file", "gives other rows");
+
+  live model = opened(watched, 0);
+  model.apply(model.begin_update().set("t", ids{0}, floats(dim, 2)));
+  for (const std::size_t tier : {2U, 3U}) {
+    model.replan({{"t", es::table_wise{tier}}}, where);
+    BOOST_TEST(last_of(model.table_reader("t"), 0) == 2);
+  }
+  model.replace({{changed}}, where);
+  live fresh({{changed}}, where);
+  for (live* each : {&model, &fresh}) {
+    CHECK_FAILS(each->replan({{"t", es::table_wise{2}}}, where), unsupported, "gave other rows");
+    CHECK_FAILS(each->replan({{"t", es::table_wise{3}}}, where), invalid_argument, "gave other rows");
+    each->replan({{"t", es::table_wise{1}}}, where);
+    BOOST_TEST(last_of(each->table_reader("t"), 5) == 9);
+  }
 }
 
 BOOST_FIXTURE_TEST_CASE(a_version_1_shard_is_compared_in_full, trained) {

@@ -71,6 +71,56 @@ BOOST_AUTO_TEST_CASE(a_piece_that_was_cut_short_is_followed_by_the_next) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_read_that_gives_other_rows_than_the_file_is_refused) {
+  const es::tools::temporary_directory folder;
+  const std::string path = folder / "rows";
+  write_file(path, raw(numbered{2}.rows(run_of(0, 2000))));
+  const auto from_row = [&](std::uint64_t first, std::uint64_t rows) {
+    return es::extent_matrix<es::fp32>("t", 2, {{path, first * 8, rows}});
+  };
+  const auto zeroing = [](es::matrix_source source, es::index_range rows) {
+    source.read = [read = source.read, rows](std::uint64_t first, std::span<std::byte> out) {
+      read(first, out);
+      const es::index_range zeroed = rows.within({first, first + out.size() / 8});
+      if (!zeroed.empty()) std::ranges::fill(out.subspan((zeroed.begin - first) * 8, zeroed.size() * 8), std::byte{});
+    };
+    return source;
+  };
+  const es::matrix_source own = from_row(0, 1000);
+  es::matrix_source swapped = own, longer = own;
+  swapped.read = from_row(1000, 1000).read;
+  longer.read = from_row(0, 1001).read, longer.rows = 1001;
+  for (const es::matrix_source& source :
+       {zeroing(own, {1, 2}), zeroing(own, {999, 1000}), zeroing(own, {400, 500}), swapped, longer,
+        es::stacked("t", {own, zeroing(from_row(1000, 3), {1, 2}), own})}) {
+    const auto on_tier = [&](std::size_t tier) {
+      return in_place_or_loaded<es::fp32>(source, es::table_wise{tier}.cut({source.rows, 2}));
+    };
+    CHECK_FAILS(on_tier(0), unsupported, "table 't'", "in_place", "gives other rows");
+    CHECK_FAILS(on_tier(1), unsupported, "table 't'", "mapped", "gives other rows");
+    BOOST_CHECK_NO_THROW(on_tier(2));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_read_that_agrees_with_the_file_is_asked_for_few_rows) {
+  const es::tools::temporary_directory folder;
+  write_file(folder / "rows", raw(numbered{2}.rows(run_of(0, 2000))));
+  const es::matrix_source own = es::extent_matrix<es::fp32>("t", 2, {{folder / "rows", 0, 2000}});
+  es::matrix_source counted = own, narrow = own;
+  std::size_t bytes_read = 0;
+  counted.read = [&](std::uint64_t first, std::span<std::byte> out) { own.read(first, out), bytes_read += out.size(); };
+  narrow.read = es::extent_matrix<es::fp32>("t", 1, {{folder / "rows", 0, 2000, 8}}).read, narrow.dim = 1;
+  for (const std::size_t tier : {0U, 1U}) {
+    bytes_read = 0;
+    es::reader reader = in_place_or_loaded<es::fp32>(counted, es::table_wise{tier}.cut({2000, 2})).reader();
+    numbered{2}.check(reader, {0, 1999, 700});
+    BOOST_TEST(bytes_read <= (64U + 16 + 64) * 8);
+    floats out(1);
+    in_place_or_loaded<es::fp32>(narrow, es::table_wise{tier}.cut({2000, 1})).reader().gather(ids{700}, out);
+    CHECK_BITS(out, {numbered{2}.rows({700})[0]});
+  }
+}
+
 BOOST_AUTO_TEST_CASE(what_cannot_be_read_in_place_is_refused) {
   const es::tools::temporary_directory folder;
   const std::string path = folder / "rows";

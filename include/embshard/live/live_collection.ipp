@@ -137,11 +137,12 @@ EMBSHARD_INLINE live_model::live_model(const std::vector<table_config>& tables, 
                  "remove the shard");
   };
   std::vector<detail::loaded_table> all;
-  detail::for_each_checked(tables, precisions, where, options.loading,
-                           [&](const table_config& table, detail::table_recipe recipe, const embshard::plan& layout) {
-                             if (!is_proven) recipe.on_stale_shard = refuse_stale;
-                             all.emplace_back(detail::load_table(recipe, layout), table.use, recipe);
-                           });
+  detail::for_each_checked(
+      tables, precisions, where, options.loading,
+      [&](const table_config& table, detail::table_recipe recipe, const embshard::plan& layout) {
+        if (!is_proven) recipe.on_stale_shard = refuse_stale;
+        all.emplace_back(detail::load_table(recipe, layout), table.use, recipe).compare_with_files(recipe.source);
+      });
   state_->model.open(std::move(all));
 }
 

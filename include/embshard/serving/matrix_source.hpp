@@ -38,7 +38,7 @@ struct matrix_source {
   /// It may be empty if every shard of the table finds its rows on a drive.
   std::function<void(std::uint64_t first_row, std::span<std::byte> out)> read = {};
   /// Set by the sources of files: where the rows lie, for tiers that read them in place. Clear it if you replace `read`
-  /// with one that gives other rows.
+  /// with one that gives other rows, since such a tier compares only some of them.
   std::shared_ptr<const detail::stored_rows> stored = {};
   /// The id of each row of a virtual table. `virtual_matrix` sets it.
   std::shared_ptr<const detail::virtual_source> ids = {};

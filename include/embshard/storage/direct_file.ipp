@@ -48,7 +48,7 @@ EMBSHARD_INLINE direct_file::direct_file(const options& settings, const shard_in
   }
   const std::string path = detail::concat(settings.path, "/", detail::file_name_of(shard), ".embshard");
   if (settings.path.empty() || (is_from_table_files && shard.stored->runs[0].file->is_at(path))) {
-    files_.emplace(*shard.stored, shard.rows, shard.code_offset, shard.size, access_);
+    files_.emplace(detail::files_of_source(shard, "direct_file"), shard.rows, shard.code_offset, shard.size, access_);
     return;
   }
   const bool is_tagged = !settings.tag.empty() && !shard.is_updated;

@@ -16,6 +16,7 @@
 #include "embshard/detail/live/staged_rows.hpp"
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/detail/load/model.hpp"
+#include "embshard/detail/load/source_stamp.hpp"
 #include "embshard/detail/memory/memory_accounts.hpp"
 #include "embshard/detail/os/write_times.hpp"
 
@@ -28,6 +29,7 @@ struct loaded_table {
   table_schema schema;
   matrix_source origin;                    ///< Without its `read`, since what that refers to may be gone.
   std::vector<system::file_stamp> stamps;  ///< Of the files of `origin`, at that time.
+  bool differs_from_files = false;         ///< Whether `read` was seen to give other rows than they have.
 
   loaded_table(std::shared_ptr<const snapshot> loaded, table_use its_use, const table_recipe& recipe)
       : shards(std::move(loaded)),
@@ -37,6 +39,15 @@ struct loaded_table {
         origin{recipe.source.name,   recipe.source.rows, recipe.source.dim, recipe.source.format, {},
                recipe.source.stored, recipe.source.ids} {
     for_each_file([this](const system::file& file) { stamps.push_back(system::settled_stamp(file)); });
+  }
+
+  /// For a table that may move, while its source's `read` is still there.
+  void compare_with_files(const matrix_source& source) {
+    try {
+      differs_from_files = source.format.name == schema.format.name && differs_from_stored(source, {0, source.rows});
+    } catch (const error&) {
+      differs_from_files = true;  // The table has its rows, so only such a move need fail.
+    }
   }
 
   /// One of the source's files that may have been written to since, or empty.

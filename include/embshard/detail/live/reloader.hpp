@@ -167,15 +167,18 @@ class reloader {
                       layout);
   }
 
-  /// Some tiers read the source's files in place, which will not do once those have other rows.
+  /// Some tiers read the source's files in place, which will not do if those have other rows.
   [[nodiscard]] std::shared_ptr<const snapshot> load_moved(const table_recipe& recipe, matrix_source source,
                                                            const plan& layout, const loaded_table& table) {
     const std::string stale = table.rewritten_file();
-    if (!stale.empty()) source.stored = nullptr;
+    if (!stale.empty() || table.differs_from_files) source.stored = nullptr;
     try {
       return load(recipe, source, layout, true);
     } catch (const error& cause) {
-      if (stale.empty() || (cause.code() != errc::unsupported && cause.code() != errc::invalid_argument)) throw;
+      if (cause.code() != errc::unsupported && cause.code() != errc::invalid_argument) throw;
+      if (table.differs_from_files)
+        fail(cause.code(), "its source's `read` gave other rows than its files have (", cause.what(), ")");
+      if (stale.empty()) throw;
       fail(cause.code(), "'", stale, "' has changed since the table was loaded, so it is no longer a source (",
            cause.what(), ")");
     }
@@ -197,7 +200,8 @@ class reloader {
     std::vector<loaded_table> loaded;
     for_each_checked(configs, precisions_, where_, model_.options().loading,
                      [&, this](const table_config& table, const table_recipe& recipe, const plan& layout) {
-                       loaded.emplace_back(load(recipe, recipe.source, layout, false), table.use, recipe);
+                       loaded.emplace_back(load(recipe, recipe.source, layout, false), table.use, recipe)
+                           .compare_with_files(recipe.source);
                      });
     return loaded;
   }

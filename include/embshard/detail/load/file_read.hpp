@@ -25,6 +25,7 @@ struct file_read {
   /// With the source's shape and precision, all that the rows depend on but the bytes of `files`.
   std::string method;
   std::vector<std::shared_ptr<const system::file>> files = {};
+  std::vector<std::uint64_t> offsets = {};  ///< Where it starts to read each of `files`.
   /// Each says whether the files still have something that was read into memory when the source was made.
   std::vector<std::function<bool()>> checks = {};
   bool has_other_rows = false;  ///< Of no file, so that the files' times say nothing of them.
@@ -42,6 +43,7 @@ struct file_read {
       made.method += concat(" ", to_string(run.rows), " ", run.offset, " ", run.stride, " ", run.block_rows, " ",
                             run.block_bytes, " ", run.seed);
       made.files.push_back(run.file);
+      made.offsets.push_back(run.offset);
     }
   }
   return made;
@@ -58,6 +60,7 @@ struct file_read {
     if (inner == nullptr) continue;
     made.method += concat(" (", part.rows, " ", part.dim, " ", part.format.name, " ", inner->method, ")");
     made.files.insert(made.files.end(), inner->files.begin(), inner->files.end());
+    made.offsets.insert(made.offsets.end(), inner->offsets.begin(), inner->offsets.end());
     made.checks.insert(made.checks.end(), inner->checks.begin(), inner->checks.end());
   }
   return made;

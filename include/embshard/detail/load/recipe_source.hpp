@@ -18,6 +18,7 @@ class recipe_source final : public shard_source {
   std::uint64_t stamp_at_hand() override;
   std::uint64_t stamp() override;
   bool all_of(function_ref<bool(std::uint64_t, const host_rows&)> holds) override;
+  bool differs_from_files() override;
 
  private:
   void encode(const matrix_source& source, index_range rows, row_sink sink) const;

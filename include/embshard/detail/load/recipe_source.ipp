@@ -38,6 +38,11 @@ EMBSHARD_INLINE bool recipe_source::all_of(function_ref<bool(std::uint64_t, cons
   return all_hold;
 }
 
+EMBSHARD_INLINE bool recipe_source::differs_from_files() {
+  // A table that moves is read with its updates, which will lie over the files. It was compared when it was loaded.
+  return !recipe_.is_updated && differs_from_stored(recipe_.source, piece_.rows);
+}
+
 EMBSHARD_INLINE void recipe_source::encode(const matrix_source& source, index_range rows, row_sink sink) const {
   encode_stream(source, rows, recipe_.format, recipe_.encoders, recipe_.loading.cpu.threads, sink);
 }

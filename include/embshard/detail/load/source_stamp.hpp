@@ -25,6 +25,10 @@ std::uint64_t stamp_of_files(const matrix_source& source);
 /// Passes `rows` on as the source has them, a MiB at a time.
 void read_through(const matrix_source& source, index_range rows, function_ref<void(std::span<const std::byte>)> take);
 
+/// Whether `read` is seen to give other bytes for `rows` than a tier would find through `stored`. It calls `read` only
+/// if that is not the library's own, and only for some of the rows.
+bool differs_from_stored(const matrix_source& source, index_range rows);
+
 }  // namespace embshard::detail
 
 #ifndef EMBSHARD_SEPARATE_COMPILATION

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <span>
@@ -52,6 +53,51 @@ EMBSHARD_INLINE void read_through(const matrix_source& source, index_range rows,
     source.read(first, bytes);
     take(bytes);
   }
+}
+
+/// False also for a `read` that the library made for another source.
+inline bool reads_its_runs(const matrix_source& source) {
+  const auto* reader = source.read.target<file_read>();
+  if (reader == nullptr || reader->has_other_rows) return false;
+  const std::vector<row_run>& runs = source.stored->runs;
+  std::size_t found = 0;
+  for (std::size_t i = 0; i < reader->files.size() && found < runs.size(); ++i) {
+    if (reader->files[i] == runs[found].file && reader->offsets[i] == runs[found].offset) ++found;
+  }
+  return found == runs.size();
+}
+
+/// The source may have fewer columns than its files.
+inline bool any_row_differs(const matrix_source& source, index_range rows) {
+  const row_size size = source.format.size(source.dim), stored = source.stored->size;
+  std::vector<std::byte> given(rows.size() * size.total()), held(rows.size() * stored.total()), cut(given.size());
+  source.read(rows.begin, given);
+  read_rows(*source.stored, rows.begin, held);
+  row_geometry({}, size, rows.size()).store(row_geometry({}, stored, rows.size()).view(held.data()), cut.data());
+  return std::memcmp(given.data(), cut.data(), cut.size()) != 0;
+}
+
+[[gnu::cold]] EMBSHARD_INLINE bool differs_from_stored(const matrix_source& source, index_range rows) {
+  if (!source.read || source.stored == nullptr || source.stored->runs.empty()) return false;
+  const stored_rows& stored = *source.stored;
+  const row_size size = source.format.size(source.dim);
+  if (rows.end > stored.runs.back().rows.end || size.codes > stored.size.codes || size.params > stored.size.params)
+    return true;
+  if (reads_its_runs(source)) return false;
+  // Each piece of a stack has its own `read`. Padding and special tokens are at the ends.
+  constexpr std::uint64_t end_rows = 64;
+  for (const row_run& run : stored.runs) {
+    const index_range part = run.rows.within(rows);
+    if (part.empty()) continue;
+    const index_range head = part.within({part.begin, part.begin + end_rows});
+    const index_range tail{part.end - std::min(end_rows, part.end - head.end), part.end};
+    if (any_row_differs(source, head)) return true;
+    for (const std::uint64_t row : sampled_rows({head.end, tail.begin})) {
+      if (any_row_differs(source, {row, row + 1})) return true;
+    }
+    if (!tail.empty() && any_row_differs(source, tail)) return true;
+  }
+  return false;
 }
 
 }  // namespace embshard::detail

@@ -18,6 +18,8 @@ class shard_source {
   virtual std::uint64_t stamp_at_hand() = 0;
   /// Tests the rows that `append` would get, in pieces. They are counted from the start of the shard.
   virtual bool all_of(function_ref<bool(std::uint64_t first, const host_rows& rows)> holds) = 0;
+  /// Whether it is seen to have other rows than those in `shard_info::stored`.
+  virtual bool differs_from_files() = 0;
 };
 
 }  // namespace embshard::detail

@@ -8,12 +8,17 @@
 #include <span>
 #include <vector>
 
+#include "embshard/detail/storage/shard_source.hpp"
 #include "embshard/detail/storage/stored_rows.hpp"
 
 namespace embshard::detail {
 
 EMBSHARD_INLINE const stored_rows& files_of_source(const shard_info& shard, const char* reader) {
-  if (shard.stored != nullptr && shard.stored->database == nullptr) return *shard.stored;
+  if (shard.stored != nullptr && shard.stored->database == nullptr) {
+    if (shard.source == nullptr || !shard.source->differs_from_files()) return *shard.stored;
+    fail(errc::unsupported, reader, " reads rows where they are, but the source's `read` gives other rows than its ",
+         "files have: use a tier that copies them, or save the source as a table file first");
+  }
   if (shard.source_precision != shard.precision) {
     fail(errc::unsupported, reader, " reads rows where they are, but the source is ", shard.source_precision,
          " and the table ", shard.precision, ": give the table that precision, or convert the source first");
