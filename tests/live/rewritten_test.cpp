@@ -159,6 +159,36 @@ BOOST_FIXTURE_TEST_CASE(a_kept_source_is_refused_once_its_file_has_another_heade
   CHECK_FAILS(served(array), bad_file, "t.npy", "has changed since it was opened");
 }
 
+BOOST_FIXTURE_TEST_CASE(a_read_that_is_only_watched_hides_none_of_that, model_cache) {
+  const auto watched = [](es::matrix_source from) {
+    from.read = [read = from.read](std::uint64_t first, std::span<std::byte> out) { read(first, out); };
+    return from;
+  };
+  const std::string file = *this / "raw";
+  write_over(file, raw(floats{1}) + "\x38\x40");
+  const es::matrix_source scaled =
+      watched(es::extent_matrix<es::fp8_e4m3<float>>("t", 1, {{file, 4, 2}}, {{file, 0, 1}}));
+  const ids row_ids = {0, 1}, counts = {2};
+  const es::matrix_source keyed = es::virtual_matrix(scaled, row_ids, counts, 4);
+  es::live_collection<es::fp32> tables({{keyed, "fp32"}});
+  write_over(file, raw(floats{1}) + "\x38\x48");
+  CHECK_BITS(served(scaled), {1, 4});
+  CHECK_FAILS(served(keyed), bad_file, file, "has changed since it was opened", "ids");
+  BOOST_CHECK_NO_THROW(tables.replan({{"t", es::table_wise{}}}, where));
+  write_over(file, raw(floats{3}) + "\x38\x40");
+  CHECK_FAILS(served(scaled), bad_file, file, "has changed since it was opened");
+  CHECK_FAILS(served(es::stacked("t", {scaled})), bad_file, file, "has changed since it was opened");
+
+  const std::vector<tensor> tensors = checkpoints()[2];
+  save(tensors);
+  const es::matrix_source kept = watched(source(tensors[0]));
+  save(tensors[0], tensors[0].retrained, "10");
+  CHECK_FAILS(served(kept), bad_file, "t.weight.safetensors", "has changed since it was opened");
+  const es::matrix_source again = watched(source(tensors[0]));
+  save(tensors[0], tensors[0].data, "10"), save(tensors[1], tensors[1].retrained);
+  CHECK_FAILS(served(again), bad_file, "has changed since it was opened");
+}
+
 BOOST_FIXTURE_TEST_CASE(so_is_one_that_is_stacked_on_rows_in_memory_or_given_as_an_update, model_cache) {
   const tensor table = checkpoints()[0][0];
   save({table});

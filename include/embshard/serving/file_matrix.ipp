@@ -63,6 +63,7 @@ inline std::shared_ptr<const stored_rows> joined_runs(const std::vector<matrix_s
       return nullptr;
     append(all.runs, piece.stored->runs, piece.rows);
     append(all.param_runs, piece.stored->param_runs, piece.rows);
+    all.checks.insert(all.checks.end(), piece.stored->checks.begin(), piece.stored->checks.end());
     first += piece.rows;
   }
   return std::make_shared<const stored_rows>(std::move(all));

@@ -75,14 +75,33 @@ void note_held(matrix_source& source, const Values& held, const Take& take) {
   const std::uint64_t stamp = stamp_of_all(held);
   reader->method += concat(" holding ", stamp);
   reader->checks.emplace_back([=] { return stamp_of_all(take()) == stamp; });
+  if (source.stored == nullptr) return;
+  stored_rows stored = *source.stored;
+  stored.checks.push_back(reader->checks.back());
+  source.stored = std::make_shared<const stored_rows>(std::move(stored));
 }
+
+/// What a source's rows depend on. If any part of `read` is not the library's own, `stored` still tells.
+struct source_files {
+  std::vector<std::shared_ptr<const system::file>> files;
+  std::vector<std::function<bool()>> checks;
+
+  explicit source_files(const matrix_source& source) {
+    const auto* reader = source.read.target<file_read>();
+    if (reader != nullptr) files = reader->files, checks = reader->checks;
+    if (!source.read || source.stored == nullptr || (reader != nullptr && !reader->has_other_rows)) return;
+    for (const row_run& run : source.stored->runs) files.push_back(run.file);
+    for (const row_run& run : source.stored->param_runs) files.push_back(run.file);
+    checks.insert(checks.end(), source.stored->checks.begin(), source.stored->checks.end());
+  }
+};
 
 /// For a source that goes with `kept`, which was made for its rows as they were and cannot be compared with a file.
 [[gnu::cold]] inline void check_not_rewritten(const matrix_source& source, const char* kept) {
-  const auto* reader = source.read.target<file_read>();
   // The rows of another table file fail their checksums.
-  if (reader == nullptr || (source.stored != nullptr && source.stored->has_checksums())) return;
-  for (const auto& file : reader->files) {
+  if (source.stored != nullptr && source.stored->has_checksums()) return;
+  const source_files read(source);
+  for (const auto& file : read.files) {
     if (!system::is_unwritten_since(*file, file->first_stamp()))
       fail(errc::bad_file, "'", file->path(), "' has changed since it was opened, and the table's ", kept,
            " may be for its old rows, so open it again for both");
@@ -92,21 +111,20 @@ void note_held(matrix_source& source, const Values& held, const Take& take) {
 /// Rows that were written over since a source was made must not be read by an old header, or with old scales or ids.
 [[gnu::cold]] inline void check_not_outdated(const matrix_source& source) {
   if (source.ids != nullptr) check_not_rewritten(source, "ids");
-  const auto* reader = source.read.target<file_read>();
-  if (reader == nullptr) return;
+  const source_files read(source);
   const system::file* changed = nullptr;
   const auto require = [&](bool holds) {
     if (!holds)
       fail(errc::bad_file, "'", changed->path(),
            "' has changed since it was opened, so open it again for a new source");
   };
-  for (const auto& file : reader->files) {
+  for (const auto& file : read.files) {
     if (file.get() == changed || file->is_as_opened()) continue;
     changed = file.get();
     require(file->has_noted_header());
   }
   if (changed == nullptr) return;
-  for (const std::function<bool()>& check : reader->checks) require(check());
+  for (const std::function<bool()>& check : read.checks) require(check());
 }
 
 }  // namespace embshard::detail

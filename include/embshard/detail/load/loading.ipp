@@ -149,7 +149,7 @@ EMBSHARD_INLINE void fill_bands(snapshot& table, const matrix_source& source, co
 [[gnu::cold]] EMBSHARD_INLINE std::shared_ptr<const snapshot> load_table(const table_recipe& recipe, const plan& layout,
                                                                          std::optional<std::size_t> only) {
   const matrix_source& source = recipe.source;
-  check_not_outdated(source);
+  if (!recipe.is_updated) check_not_outdated(source);  // A table that moves is read from its shards.
   snapshot blank = recipe.blank(layout);
   for (std::size_t replica = 0; replica < replica_count(layout); ++replica)
     checked_bands(layout, recipe.shape(), replica);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -90,6 +91,8 @@ struct stored_rows {
   std::vector<row_run> param_runs = {};                 ///< Empty if a row's parameters follow its codes.
   std::shared_ptr<const rocksdb_reader> database = {};  ///< In place of runs.
   std::shared_ptr<const key_listing> keys = {};         ///< Of the database.
+  /// Each says whether the files still have parameters that are held in memory.
+  std::vector<std::function<bool()>> checks = {};
 
   /// The bytes of a row in `runs`.
   [[nodiscard]] std::size_t run_bytes() const { return param_runs.empty() ? size.total() : size.codes; }
