@@ -87,7 +87,7 @@ std::size_t bytes_read_so_far() {
 }
 
 boost::test_tools::assertion_result reads_are_counted_and_files_have_times(boost::unit_test::test_unit_id /*test*/) {
-  struct statfs place {};
+  struct statfs place{};
   return bytes_read_so_far() != 0 && ::statfs(fs::temp_directory_path().c_str(), &place) == 0 &&
          place.f_type != 0x01021994;
 }

@@ -100,6 +100,8 @@ BOOST_AUTO_TEST_CASE(a_read_that_gives_other_rows_than_the_file_is_refused) {
     CHECK_FAILS(on_tier(1), unsupported, "table 't'", "mapped", "gives other rows");
     BOOST_CHECK_NO_THROW(on_tier(2));
   }
+  CHECK_FAILS((es::table<es::fp32, es::table_wise, es::mapped>(es::stacked("t", {longer, own}))), unsupported,
+              "not a file");
 }
 
 BOOST_AUTO_TEST_CASE(a_read_that_agrees_with_the_file_is_asked_for_few_rows) {

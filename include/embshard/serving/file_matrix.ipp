@@ -61,6 +61,8 @@ inline std::shared_ptr<const stored_rows> joined_runs(const std::vector<matrix_s
     if (piece.rows == 0) continue;
     if (piece.stored == nullptr || (first != 0 && piece.stored->param_runs.empty() != all.param_runs.empty()))
       return nullptr;
+    // A `read` of the user's may add rows that no file has.
+    if (piece.stored->runs.empty() || piece.stored->runs.back().rows.end < piece.rows) return nullptr;
     append(all.runs, piece.stored->runs, piece.rows);
     append(all.param_runs, piece.stored->param_runs, piece.rows);
     all.checks.insert(all.checks.end(), piece.stored->checks.begin(), piece.stored->checks.end());
