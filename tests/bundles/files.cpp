@@ -1,5 +1,8 @@
 // The suites that need xxHash and nlohmann/json.
 // NOLINTBEGIN(bugprone-suspicious-include)
+#include "io/checkpoint_companions_test.cpp"
+#include "io/checkpoint_pieces_test.cpp"
+#include "io/checkpoint_scales_test.cpp"
 #include "io/checkpoint_test.cpp"
 #include "io/collection_file_test.cpp"
 #include "io/plan_file_test.cpp"

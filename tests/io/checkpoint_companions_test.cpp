@@ -1,0 +1,94 @@
+// Tensors other than scales that change a table's rows.
+#include <set>
+
+#include "embshard/detail/load/file_read.hpp"
+#include "embshard/io/state_dict.hpp"
+#include "io/model_folder.hpp"
+
+BOOST_AUTO_TEST_SUITE(io_checkpoint_companions)
+using namespace testing;
+using namespace testing::checkpoints;
+
+BOOST_FIXTURE_TEST_CASE(the_weights_and_the_mapping_of_model2vec_are_applied, model_folder) {
+  const tensor table = f32("embeddings", {4, 2}, four_rows()),
+               weights{"weights", "F64", {4}, raw(std::vector<double>{2, 1, 1, 0.5})};
+  const auto mapping = [](const ids& rows) { return tensor{"mapping", "I64", {rows.size()}, raw(rows)}; };
+  es::checkpoint model = only({table, weights});
+  BOOST_TEST(model.tables() == std::vector<std::string>{"embeddings"});
+  CHECK_BITS(values_of(model.matrix("embeddings")), {2, 20, 2, 20, 3, 30, 2, 20});
+  CHECK_BITS(values_of(model.file_of("embeddings").matrix("embeddings"), 2), {3, 30, 2, 20});
+  CHECK_BITS(values_of(model.matrix("embeddings", es::no_scale)), four_rows());
+  CHECK_FAILS(model.matrix<es::fp32>("embeddings", 2), unsupported, "'weights'");
+  CHECK_BITS(values_of(only({table, mapping({3, 3, 0, 1, 2})}).matrix("embeddings"), 1), {4, 40, 1, 10, 2, 20, 3, 30});
+  CHECK_BITS(values_of(only({table, weights, mapping({3, 0, 0, 1})}).matrix("embeddings")),
+             {8, 80, 1, 10, 1, 10, 1, 10});
+  CHECK_FAILS(only({table, mapping({4})}).matrix("embeddings"), bad_value, "row 4");
+  CHECK_FAILS(only({table, weights, mapping({0})}).matrix("embeddings"), size_mismatch, "'weights'");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_companion_that_cannot_be_applied_is_refused, model_folder) {
+  const tensor plain = f32("e.weight", {2, 1}, {1, 2}), codes{"e.weight", "I8", {2, 1}, "\x01\x02"};
+  for (const char* name : {"e.weight_scale", "e.scales", "e.weights", "e.weight.absmax"}) {
+    CHECK_FAILS(only({plain, f32(name, {2}, {3, 4})}).matrix("e.weight"), unsupported, name, "--scale none");
+    CHECK_BITS(values_of(es::checkpoint(path()).matrix("e.weight", "none")), {1, 2});
+  }
+  for (const char* name : {"e.zeros", "e.absmax", "e.biases", "e.weight_scale_2"})
+    CHECK_FAILS(only({codes, f32("e.scales", {}, {2}), f32(name, {2}, {3, 4})}).matrix("e.weight"), unsupported, name);
+  CHECK_FAILS(only({plain, {"e.mapping", "I64", {1}, raw(ids{1})}}).matrix("e.weight"), unsupported, "e.mapping");
+  CHECK_BITS(values_of(es::safetensors_file(*this / "model.safetensors").matrix("e.weight")), {1, 2});
+  CHECK_FAILS(only({codes, f32("e.row_scale", {2}, {3, 4})}).matrix("e.weight"), invalid_argument, "e.row_scale");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("e.weight", "e.row_scale")), {3, 8});
+  CHECK_FAILS(only({f32("e.base_layer.weight", {1, 1}, {1}), f32("e.lora_embedding_A", {1, 1}, {1})})
+                  .matrix("e.base_layer.weight"),
+              unsupported, "lora_embedding_A");
+  // These are about something else.
+  CHECK_BITS(values_of(only({plain, f32("e.bias", {2}, {3, 4}), f32("e.input_scale", {}, {3}), f32("scale", {}, {3})})
+                           .matrix("e.weight")),
+             {1, 2});
+}
+
+BOOST_FIXTURE_TEST_CASE(the_raw_weight_of_a_wrapped_module_is_refused, model_folder) {
+  const auto check_refused = [this](const char* name, const char* other) {
+    CHECK_FAILS(only({f32(name, {1, 1}, {1}), f32(other, {1}, {1})}).matrix(name), unsupported, other);
+  };
+  check_refused("e.base_layer.weight", "e.trainable_tokens_delta.default");
+  check_refused("weight_orig", "weight_u");
+  check_refused("parametrizations.weight.original", "parametrizations.weight.0._u");
+}
+
+BOOST_FIXTURE_TEST_CASE(one_table_heeds_the_companions_that_a_state_dict_does, model_folder) {
+  const std::string module = "embedding_bags.t.";
+  const tensor table = f32(module + "weight", {2, 1}, {1, 2});
+  for (const tensor& other : {f32(module + "lora_A", {1, 2}, {3, 4}), f32(module + "lora_embedding_B.x", {1, 1}, {3}),
+                              f32(module + "trainable_tokens_delta.x", {1, 1}, {3}),
+                              f32(module + "mask", {2, 1}, {0, 1}), f32(module + "row_scale", {2}, {3, 4}),
+                              tensor{module + "index_remappings_array", "I64", {3}, raw(ids{1, -1, 0})}}) {
+    CHECK_FAILS(only({table, other}).matrix(table.name), unsupported, other.name);
+    CHECK_FAILS(es::read_state_dict(path()), unsupported, other.name);
+    CHECK_BITS(values_of(es::checkpoint(path()).matrix(table.name, es::no_scale)), {1, 2});
+  }
+  CHECK_BITS(values_of(only({table, f32(module + "mask_token", {1}, {3})}).matrix(table.name)), {1, 2});
+  const tensor bare = f32("weight", {2, 1}, {1, 2});
+  CHECK_FAILS(only({bare, f32("lora_A", {1, 2}, {3, 4})}).matrix("weight"), unsupported, "lora_A");
+  CHECK_BITS(values_of(only({bare, f32("per_sample_weights", {2}, {3, 4})}).matrix("weight")), {1, 2});
+}
+
+// Stored shards are reused while the files that their source names are unchanged.
+BOOST_FIXTURE_TEST_CASE(a_source_names_the_files_of_its_companions, model_folder) {
+  save("codes.safetensors", {{"fp8", "F8_E4M3", {2, 1}, "88"},
+                             {"i8", "I8", {2, 1}, "88"},
+                             {"e5m2", "F8_E5M2", {2, 1}, "88"},
+                             f32("embeddings", {1, 1}, {1})});
+  save("more.safetensors",
+       {f32("fp8_scale", {}, {2}), f32("i8_scale", {}, {2}), f32("e5m2_scale", {}, {2}), f32("weights", {1}, {2})});
+  for (const char* name : {"fp8", "i8", "e5m2", "embeddings"}) {
+    const es::matrix_source source = es::checkpoint(path()).matrix(name);
+    const auto* read = source.read.target<es::detail::file_read>();
+    BOOST_REQUIRE(read != nullptr);
+    std::set<std::string> paths;
+    for (const auto& file : read->files) paths.insert(file->path());
+    BOOST_TEST((paths == std::set<std::string>{*this / "codes.safetensors", *this / "more.safetensors"}), name);
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,160 @@
+// Tables that were saved in numbered pieces, or by several ranks.
+#include <numeric>
+
+#include "embshard/io/state_dict.hpp"
+#include "io/model_folder.hpp"
+#include "support/numbered_rows.hpp"
+
+BOOST_AUTO_TEST_SUITE(io_checkpoint_pieces)
+using namespace testing;
+using namespace testing::checkpoints;
+
+BOOST_FIXTURE_TEST_CASE(a_table_in_pieces_is_served_from_read_only_files, model_folder) {
+  save("a.safetensors", {{"t.0", "F32", {1, 2}, raw(floats{1, 10})}, {"t.2", "F32", {1, 2}, raw(floats{4, 40})}});
+  save("b.safetensors", {{"odd", "U8", {1}, "x"}, {"t.1", "F32", {2, 2}, raw(floats{2, 20, 3, 30})}});
+  for (const bool has_index : {false, true}) {
+    index["weight_map"]["elsewhere"] = "not-downloaded.safetensors";
+    if (has_index) save_index("\xef\xbb\xbf");
+    const std::vector<std::string> before = files_in(path());
+    es::reader reader =
+        es::table<es::fp32, es::table_wise, es::ssd<es::in_place>>(es::checkpoint(path()).matrix("t.{}")).reader();
+    CHECK_BITS(result_of(on_reader(reader), 2, es::bag_batch::fixed(ids{3, 1}, 1), {}), {4, 40, 2, 20});
+    BOOST_TEST(files_in(path()) == before);
+  }
+  CHECK_FAILS(es::checkpoint(*this / "model.safetensors.index.json").matrix("elsewhere"), not_found, "not-downloaded");
+}
+
+BOOST_FIXTURE_TEST_CASE(pieces_go_in_numeric_order_and_none_may_be_missing, model_folder) {
+  std::vector<tensor> pieces(12);
+  for (std::size_t piece = 0; piece < 12; ++piece)
+    pieces[piece] = {"e.shard_" + std::to_string(piece) + ".weight",
+                     "F32",
+                     {1, 3},
+                     raw(numbered{3}.rows({static_cast<std::int64_t>(piece)}))};
+  const auto opened = [&] {
+    save("m.safetensors", pieces);
+    return es::checkpoint(*this / "m.safetensors").matrix("e.shard_{}.weight");
+  };
+  CHECK_BITS(values_of(opened(), 1), numbered{3}.rows(run_of(1, 11)));
+  CHECK_BITS(gathered(opened(), {10, 2, 11}), numbered{3}.rows({10, 2, 11}));
+  pieces[11].name = "e.shard_03.weight";
+  CHECK_FAILS(opened(), bad_file, "piece 3 twice");
+  pieces[11] = {"e.shard_11.weight", "F32", {3, 1}, raw(floats(3))};
+  CHECK_FAILS(opened(), size_mismatch, "e.shard_11.weight", "dim 1");
+  pieces.erase(pieces.begin());
+  CHECK_FAILS(opened(), not_found, "no piece 0");
+  CHECK_FAILS(es::checkpoint(path()).matrix("x.{}"), not_found, "e.shard_1.weight");
+}
+
+BOOST_FIXTURE_TEST_CASE(one_scale_tensor_for_several_pieces_is_shared_out_among_them, model_folder) {
+  save("m.safetensors", {{"p0", "F8_E4M3", {2, 1}, "88"},
+                         {"p1", "F8_E4M3", {2, 1}, "88"},  // '8' is 1.0.
+                         {"by_piece", "F32", {2}, raw(floats{1, 2})},
+                         {"by_row", "F32", {4, 1}, raw(floats{1, 2, 3, 4})},
+                         {"wrong", "F32", {3}, raw(floats(3))}});
+  es::checkpoint model(path());
+  CHECK_BITS(gathered(model.matrix("p{}", "by_piece"), {0, 1, 2, 3}), {1, 1, 2, 2});
+  CHECK_BITS(gathered(model.matrix("p{}", "by_row"), {0, 1, 2, 3}), {1, 2, 3, 4});
+  CHECK_FAILS(model.matrix("p{}", "wrong"), size_mismatch, "[3]", "4 rows");
+}
+
+BOOST_FIXTURE_TEST_CASE(the_rows_that_ranks_saved_are_joined_and_one_piece_is_refused, model_folder) {
+  const std::string name = "embedding_bags.t.weight";
+  save_piece("rank0", f32(name, {2, 2}, {1, 10, 2, 20}), {0, 0});
+  save_piece("rank1", f32(name, {2, 2}, {3, 30, 4, 40}), {2, 0});
+  save_piece("rank2", f32(name, {0, 2}, {}), {4, 0});
+  es::checkpoint model(path());
+  CHECK_BITS(gathered(model.matrix(name), {0, 3}), {1, 10, 4, 40});
+  CHECK_BITS(model.floats(name), four_rows());
+  BOOST_TEST(model.info(name).shape[0] == 4U);
+  CHECK_BITS(values_of(es::open_state_dict(path())[0].source), four_rows());
+  CHECK_FAILS(model.file_of(name).floats(name), unsupported, "piece");
+  for (const char* file : {"rank0.safetensors", "rank1.safetensors"}) {
+    CHECK_FAILS(es::checkpoint(*this / file).matrix(name), unsupported, "piece", "DCP_SHARDING_INFO");
+    CHECK_FAILS(es::safetensors_file(*this / file).matrix(name), unsupported, "piece");
+    CHECK_FAILS(es::safetensors_file(*this / file).matrix<es::fp32>(name, 2), unsupported, "piece");
+    CHECK_FAILS(es::safetensors_file(*this / file).read(name), unsupported, "piece");
+    CHECK_FAILS(es::open_state_dict(*this / file), unsupported, "piece");
+  }
+  index["weight_map"][name] = "rank0.safetensors";
+  save_index();
+  CHECK_FAILS(es::checkpoint(path()).matrix(name), unsupported, "piece");
+}
+
+BOOST_FIXTURE_TEST_CASE(the_pieces_of_ranks_must_fill_their_tensor_once, model_folder) {
+  const auto opened = [this] { return values_of(es::checkpoint(path()).matrix("t")); };
+  save_piece("b", f32("t", {2, 2}, {3, 30, 4, 40}), {2, 0});
+  CHECK_FAILS(opened(), not_found, "gap", "[4, 2]");
+  save_piece("a", f32("t", {3, 2}, {1, 10, 2, 20, 3, 30}), {0, 0});
+  CHECK_FAILS(opened(), bad_file, "overlap", "a.safetensors", "b.safetensors");
+  save_piece("a", {"t", "F16", {2, 2}, "12345678"}, {0, 0});
+  CHECK_FAILS(opened(), bad_file, "differ", "F16");
+  save_piece("a", f32("t", {2, 2}, {1, 10, 2, 20}), {0});
+  CHECK_FAILS(opened(), bad_file, "saved_offsets");
+  save_piece("a", f32("t", {2, 1}, {1, 2}), {0, 0});
+  CHECK_FAILS(opened(), not_found, "gap");
+  save_piece("c", f32("t", {2, 1}, {10, 20}), {0, 1});
+  CHECK_BITS(opened(), four_rows());
+  save_piece("d", f32("t", {2, 1}, {10, 20}), {0, 1});
+  CHECK_BITS(opened(), four_rows());
+  save_piece("d", f32("t", {2, 1}, {10, 21}), {0, 1});
+  CHECK_FAILS(opened(), bad_file, "different values");
+}
+
+BOOST_FIXTURE_TEST_CASE(ranks_may_cut_every_axis, model_folder) {
+  // Each element of the [4, 4, 6] tensor is its own position.
+  for (std::size_t rank = 0; rank < 8; ++rank) {
+    const std::vector<std::size_t> start{rank % 2 * 2, rank / 2 % 2 * 2, rank / 4 * 3};
+    floats values;
+    for (std::size_t i = 0; i < 12; ++i) {
+      const std::size_t position = (start[0] + i / 6) * 24 + (start[1] + i / 3 % 2) * 6 + start[2] + i % 3;
+      values.push_back(static_cast<float>(position));
+    }
+    save_piece("rank" + std::to_string(rank), f32("t", {2, 2, 3}, values), start);
+  }
+  floats expected(72);
+  std::iota(expected.begin(), expected.end(), 24.0F);
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("t"), 1), expected);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_first_piece_is_told_from_a_whole_tensor_by_its_name_or_its_index, model_folder) {
+  const std::string file = "model-00001-of-00001";
+  save_piece(file, f32("t", {4, 2}, four_rows()), {0, 0});
+  CHECK_BITS(values_of(es::safetensors_file(*this / (file + ".safetensors")).matrix("t")), four_rows());
+  index["metadata"]["total_size"] = 32;
+  save_index();
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("t")), four_rows());
+  index["metadata"]["total_size"] = 64;
+  save_index();
+  CHECK_FAILS(es::checkpoint(path()).matrix("t"), bad_file, "save_distributed");
+  save_piece("shard-00001-" + file, f32("t", {4, 2}, four_rows()), {0, 0});
+  CHECK_FAILS(es::checkpoint(*this / ("shard-00001-" + file + ".safetensors")).matrix("t"), unsupported, "piece");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_missing_rank_may_have_had_a_whole_tensor, model_folder) {
+  save_piece("shard-00002-model-00001-of-00001", {"embedding_bags.t.weight", "I8", {1, 1}, "\x03"}, {0, 0});
+  BOOST_TEST(es::checkpoint(path()).is_partial());
+  save_piece("shard-00001-model-00001-of-00001", f32("other", {1}, {1}), {0});
+  BOOST_TEST(!es::checkpoint(path()).is_partial());
+  CHECK_FAILS(es::checkpoint(path()).matrix("embedding_bags.t.weight"), not_found, "--scale none");
+}
+
+BOOST_FIXTURE_TEST_CASE(the_companions_of_numbered_pieces_are_judged_together, model_folder) {
+  const tensor first{"e.0.weight", "I8", {1, 1}, "\x01"}, second{"e.1.weight", "I8", {1, 1}, "\x02"};
+  CHECK_BITS(values_of(only({first, second}).matrix("e.{}.weight")), {1, 2});
+  CHECK_FAILS(only({first, second, f32("e.0.weight_scale", {}, {3})}).matrix("e.{}.weight"), not_found, "e.1.weight",
+              "no scale");
+  CHECK_FAILS(
+      only({f32("e.p0", {1, 1}, {1}), f32("e.p1", {2, 1}, {2, 3}), f32("e.weights", {3}, {4, 5, 6})}).matrix("e.p{}"),
+      unsupported, "e.weights");
+}
+
+// Two ranks of PyTorch 2.13 saved arange(30).reshape(5, 6), sharded in each way.
+BOOST_AUTO_TEST_CASE(the_files_of_torch_distributed_checkpoint_are_read) {
+  floats expected(30);
+  std::iota(expected.begin(), expected.end(), 0.0F);
+  es::checkpoint model(EMBSHARD_TEST_DATA "/ranks");
+  for (const char* name : {"rows", "cols", "copy"}) CHECK_BITS(values_of(model.matrix(name)), expected);
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,142 @@
+// FP8 and I8 codes, and the tensors that scale them.
+#include <numeric>
+
+#include "embshard/io/state_dict.hpp"
+#include "io/model_folder.hpp"
+#include "support/numbered_rows.hpp"
+
+BOOST_AUTO_TEST_SUITE(io_checkpoint_scales)
+using namespace testing;
+using namespace testing::checkpoints;
+
+BOOST_FIXTURE_TEST_CASE(fp8_takes_a_scale_for_the_table_a_piece_a_row_or_a_block, model_folder) {
+  const std::string codes = "\x38\x40\xb8\x7e";
+  save("codes.safetensors", {{"g.shard_0.weight", "F8_E4M3", {1, 2}, codes.substr(0, 2)},
+                             {"g.shard_1.weight", "F8_E4M3", {1, 2}, codes.substr(2)},
+                             {"rows", "F8_E4M3", {2, 2}, codes},
+                             {"blocks", "F8_E4M3", {2, 20}, std::string(40, '\x38')}});
+  CHECK_FAILS(es::checkpoint(path()).matrix("g.shard_{}.weight"), not_found, "no scale", "g.shard_0.weight_scale");
+  save("scales.safetensors", {{"g.weight_scale", "BF16", {}, "\x80\x3e"},
+                              {"own0", "F32", {1}, raw(floats{2})},
+                              {"own1", "F32", {1}, raw(floats{4})},
+                              {"rows_scale_inv", "F32", {2, 1}, raw(floats{1, 0.5})},
+                              {"blocks_scale", "F32", {2, 2}, raw(floats{1, 1, 0.5, 4})}});
+  es::checkpoint model(path());
+  CHECK_BITS(gathered(model.matrix("g.shard_{}.weight"), {0, 1}), {0.25, 0.5, -0.25, 112});
+  CHECK_BITS(values_of(model.matrix("g.shard_{}.weight", "own{}")), {2, 4, -4, 1792});
+  CHECK_BITS(gathered(model.matrix("rows"), {1, 0}), {-0.5, 224, 1, 2});
+  CHECK_BITS(gathered(model.matrix("rows", "own0"), {0, 1}), {2, 4, -2, 896});
+  floats expected(20, 0.5);
+  std::fill(expected.begin() + 16, expected.end(), 4);
+  CHECK_BITS(gathered(model.matrix<es::fp8_e4m3<float, 16>>("blocks"), {1}), expected);
+  CHECK_FAILS(model.matrix("blocks"), size_mismatch, "blocks_scale", "[2, 2]");
+  CHECK_FAILS((model.matrix<es::fp8_e4m3<es::float16, 1>>("rows")), size_mismatch, "F32", "F16");
+  CHECK_FAILS(model.matrix("rows_scale_inv", "own0"), unsupported, "only F8_E4M3");
+}
+
+BOOST_FIXTURE_TEST_CASE(signed_bytes_are_read_with_or_without_scales, model_folder) {
+  const tensor codes{"e.weight", "I8", {2, 2}, "\x80\x7f\xff\x02"};
+  const auto opened = [&, this](std::vector<tensor> more) {
+    more.push_back(codes);
+    return values_of(only(more).matrix("e.weight"));
+  };
+  CHECK_BITS(opened({}), {-128, 127, -1, 2});
+  CHECK_BITS(opened({f32("e.weight_scale", {}, {0.1F})}), {-128 * 0.1F, 127 * 0.1F, -0.1F, 2 * 0.1F});
+  CHECK_BITS(opened({f32("e.scales", {2}, {1, 3})}), {-128, 127, -3, 6});
+  CHECK_BITS(opened({f32("e.SCB", {2}, {127, 254})}), {-128, 127, -2, 4});
+  CHECK_BITS(opened({f32("e.weight_scale", {1, 2}, {1, 3})}), {-128, 381, -1, 6});
+  CHECK_BITS(opened({f32("e.weight_scale", {2, 1}, {1, 3}), {"e.weight_zero_point", "I8", {2, 1}, "\x01\xfe"}}),
+             {-129, 126, 3, 12});
+  CHECK_FAILS(opened({{"e.scale", "F8_E8M0", {2, 1}, "\x7f\x7f"}}), unsupported, "F8_E8M0");
+  CHECK_FAILS(opened({f32("e.scale", {}, {1}), f32("e.weight_scale", {}, {2})}), invalid_argument, "both");
+}
+
+BOOST_FIXTURE_TEST_CASE(fp8_blocks_are_served_in_place_and_their_edges_may_be_ragged, model_folder) {
+  // Every code is 1.0, and the scales count up from 1.
+  const auto check = [this](std::size_t rows, std::size_t dim, std::size_t height, std::size_t width,
+                            const std::string& precision) {
+    const std::size_t down = (rows + height - 1) / height, across = (dim + width - 1) / width;
+    floats scales(down * across), expected;
+    std::iota(scales.begin(), scales.end(), 1.0F);
+    for (std::size_t i = 0; i < rows * dim; ++i)
+      expected.push_back(scales[i / dim / height * across + i % dim / width]);
+    const std::vector<es::bfloat16> halves(scales.begin(), scales.end());
+    for (const tensor& scale :
+         {f32("w_scale_inv", {down, across}, scales), tensor{"w_scale_inv", "BF16", {down, across}, raw(halves)}}) {
+      es::checkpoint model = only({{"w", "F8_E4M3", {rows, dim}, std::string(rows * dim, '8')}, scale});
+      const es::matrix_source source = model.matrix("w");
+      BOOST_TEST(model.tables() == std::vector<std::string>{"w"});
+      BOOST_TEST(source.format.name.starts_with(precision), source.format.name);
+      CHECK_BITS(values_of(source, 1), floats(expected.begin() + static_cast<std::ptrdiff_t>(dim), expected.end()));
+      if (precision != "fp32") CHECK_BITS(gathered(source, run_of(0, rows)), expected);
+    }
+  };
+  check(2, 256, 1, 128, "fp8_e4m3_fp32_128");
+  check(300, 200, 128, 128, "fp8_e4m3_fp32_128");
+  check(130, 100, 128, 128, "fp8_e4m3_");
+  check(3, 700, 4, 256, "fp8_e4m3_fp32_128");
+  check(5, 131, 2, 64, "fp8_e4m3_fp32_32");
+  check(4, 8, 2, 4, "fp32");
+  CHECK_FAILS(check(6, 48, 4, 32, ""), size_mismatch, "weight_block_size");
+  write_file(*this / "config.json", R"({"quantization_config": {"weight_block_size": [4, 96]}})");
+  check(6, 192, 4, 96, "fp8_e4m3_fp32_32");
+}
+
+BOOST_FIXTURE_TEST_CASE(fp8_without_a_scale_must_be_said_to_have_none, model_folder) {
+  es::checkpoint model = only({{"w", "F8_E4M3", {2, 1}, "\x38\xc0"}});
+  CHECK_FAILS(model.matrix("w"), not_found, "--scale none");
+  CHECK_BITS(gathered(model.matrix("w", es::no_scale), {1, 0}), {-2, 1});
+  CHECK_BITS(gathered(model.matrix<es::fp8_e4m3<es::ue8m0, 32>>("w", es::no_scale), {1, 0}), {-2, 1});
+}
+
+BOOST_FIXTURE_TEST_CASE(codes_are_not_read_without_a_scale_that_is_in_another_file, model_folder) {
+  save("model-00001-of-00002.safetensors", {{"w", "I8", {1, 1}, "\x03"}});
+  save("model-00002-of-00002.safetensors", {f32("w_scale", {1}, {2})});
+  CHECK_FAILS(es::checkpoint(*this / "model-00001-of-00002.safetensors").matrix("w"), not_found, "folder");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("w")), {6});
+}
+
+BOOST_FIXTURE_TEST_CASE(signed_bytes_heed_scales_and_shifts_under_other_names, model_folder) {
+  const tensor codes{"e.weight", "I8", {2, 1}, "\x01\x02"};
+  const auto beside = [](const char* name) { return f32(name, {2}, {3, 4}); };
+  for (const char* name : {"e.step", "e.weight_s", "e_row_scale", "scales", "e.weight_quantizer._amax"})
+    CHECK_FAILS(only({codes, beside(name)}).matrix("e.weight"), invalid_argument, name);
+  CHECK_BITS(values_of(only({codes, beside("e.bias"), beside("e_norm.scale"), beside("f.step")}).matrix("e.weight")),
+             {1, 2});
+  for (const char* name : {"e.bias", "e.zero", "e.shift"})
+    CHECK_FAILS(only({codes, beside("e.scale"), beside(name)}).matrix("e.weight"), unsupported, name);
+  CHECK_BITS(values_of(only({codes, beside("e.weight_scale"), beside("e.bias")}).matrix("e.weight")), {3, 8});
+  CHECK_BITS(values_of(only({codes, beside("e._w_scale"), beside("e._w_zero_point")}).matrix("e.weight", "e._w_scale")),
+             {-6, -8});
+}
+
+BOOST_FIXTURE_TEST_CASE(blocks_within_layers_or_rows_follow_the_same_rules, model_folder) {
+  const auto ones = [](const std::vector<std::size_t>& shape) {
+    return tensor{"w", "F8_E4M3", shape, std::string(384, '8')};
+  };
+  const auto runs_of = [](std::size_t length) {
+    floats values;
+    for (const float scale : {1.0F, 2.0F, 3.0F, 4.0F}) values.insert(values.end(), length, scale);
+    return values;
+  };
+  // Two blocks of FP8 in 192 columns are 128 and 64 wide, unless the configuration says otherwise.
+  es::checkpoint layered = only({ones({1, 2, 192}), f32("w_scale", {1, 2, 2}, {1, 2, 3, 4})});
+  CHECK_FAILS(layered.matrix("w"), size_mismatch, "blocks of 128", "layer of 192");
+  write_file(*this / "config.json", R"({"quantization_config": {"weight_block_size": [128, 96]}})");
+  CHECK_BITS(values_of(layered.matrix("w")), runs_of(96));
+  CHECK_BITS(values_of(only({ones({2, 192}), f32("w_scale", {2, 2}, {1, 2, 3, 4})}).matrix("w")), runs_of(96));
+
+  es::checkpoint ragged =
+      only({{"w", "F8_E4M3", {1, 2, 200}, std::string(400, '8')}, f32("w_scale", {1, 2, 2}, {1, 2, 3, 4})});
+  CHECK_FAILS((ragged.matrix<es::fp8_e4m3<float, 128>>("w")), size_mismatch, "layer of 200");
+  // These blocks are not the configuration's, so it says nothing of their width.
+  CHECK_FAILS(only({{"w", "I8", {4, 192}, std::string(768, '8')}, f32("w_scale", {2, 2}, {1, 2, 3, 4})}).matrix("w"),
+              size_mismatch, "weight_block_size");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_state_dict_applies_the_scales_of_its_tables, model_folder) {
+  only({{"embedding_bags.t.weight", "I8", {2, 1}, "\x01\xfe"}, f32("embedding_bags.t.weight_scale", {2, 1}, {3, 4})});
+  CHECK_BITS(values_of(es::open_state_dict(path())[0].source), {3, -8});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
