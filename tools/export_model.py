@@ -97,6 +97,8 @@ def settings_of(path: str, module: Any) -> Table:
     """Those of an `nn.Embedding` or an `nn.EmbeddingBag`, whose weight this brings up to date."""
     if module.max_norm is not None:
         raise ValueError(f"'{path}' has a max_norm, which rescales rows at each lookup")
+    if any(getattr(getattr(module, "weight_fake_quant", None), "fake_quant_enabled", ())):
+        raise ValueError(f"'{path}' rounds its weights at each lookup: apply disable_fake_quant to export the floats")
     has_own_forward = type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward)
     has_own_hook = len(module._forward_hooks) != 0
     for hook in module._forward_pre_hooks.values():

@@ -91,4 +91,19 @@ BOOST_FIXTURE_TEST_CASE(a_source_names_the_files_of_its_companions, model_folder
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(float_weights_that_are_fake_quantized_are_refused, model_folder) {
+  for (const char* member : {"weight_fake_quant.scale", "weight_quantizer._amax"}) {
+    for (const char* module : {"", "embedding_bags.t."}) {
+      const tensor table = f32(es::detail::concat(module, "weight"), {2, 1}, {1, 2}),
+                   scale = f32(es::detail::concat(module, member), {1}, {3});
+      CHECK_FAILS(only({table, scale}).matrix(table.name), unsupported, member);
+      CHECK_BITS(values_of(es::checkpoint(path()).matrix(table.name, es::no_scale)), {1, 2});
+    }
+    CHECK_FAILS(es::read_state_dict(path()), unsupported, member);
+  }
+  const tensor table = f32("e.weight", {2, 1}, {1, 2});
+  for (const char* other : {"dense.weight_fake_quant.scale", "e.weight_quantized"})
+    CHECK_BITS(values_of(only({table, f32(other, {2, 1}, {3, 4})}).matrix(table.name)), {1, 2});
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -281,6 +281,18 @@ class ExportTest(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "'embedding_bags.wörter' has a max_norm"):
             export(module, self.path)
 
+    def test_fake_quantization_is_refused(self):
+        bag = torch.ao.nn.qat.EmbeddingBag(ROWS, 4, qconfig=torch.ao.quantization.default_embedding_qat_qconfig)
+        bag(IDS, LENGTHS.cumsum(0) - LENGTHS)
+        save_file(bag.state_dict(), self.path)
+        self.assertIn("weight_fake_quant", subprocess.getoutput(f"{TOOL} convert {self.path} {self.path}-saved"))
+        with self.assertRaisesRegex(ValueError, "disable_fake_quant"):
+            export(bag, self.path)
+        with self.assertWarnsRegex(UserWarning, "forward of its own"):
+            export(bag.apply(torch.ao.quantization.disable_fake_quant), self.path)
+        self.convert()
+        torch.testing.assert_close(self.look_up("weight"), bag(IDS, LENGTHS.cumsum(0) - LENGTHS).detach())
+
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
         model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,7 +33,12 @@ inline bool names_an_adapter(std::string_view name) { return mentions(name, {"lo
 
 inline bool names_a_mapping(std::string_view name) { return mentions(name, {"remap", "mapping", "prun"}); }
 
-inline bool names_quantizer_params(std::string_view name) { return mentions(name, {"scale", "zero", "qbias"}); }
+/// Training that is aware of quantization keeps float weights, and rounds them at each lookup.
+inline bool names_a_fake_quantizer(std::string_view name) { return mentions(name, {"fake_quant", "weight_quantizer"}); }
+
+inline bool names_quantizer_params(std::string_view name) {
+  return names_a_fake_quantizer(name) || mentions(name, {"scale", "zero", "qbias"});
+}
 
 /// Whether a tensor of this name, beside a table, would choose its rows or change their values.
 inline bool changes_rows(std::string_view name) {
@@ -180,14 +186,20 @@ class companion_search {
     if (name != module + "weight") return;
     const bool is_quantized = has_codes(table_) || table_.has_integers();
     // At the top of a file, most tensors have nothing to do with the table.
-    for (const std::string& key : tensors_.names_from(module.empty() ? "lora_" : module)) {
+    std::vector<std::string> keys = tensors_.names_from(module.empty() ? "lora_" : module);
+    if (module.empty()) {
+      for (const char* start : {"weight_fake_quant", "weight_quantizer"})
+        std::ranges::copy(tensors_.names_from(start), std::back_inserter(keys));
+    }
+    for (const std::string& key : keys) {
       const std::string member = key.substr(module.size(), key.find('.', module.size()) - module.size());
       if (!changes_rows(member) || (is_quantized && names_quantizer_params(member))) continue;
       const stored_tensor other = tensors_.open(key);
       if (other.bytes == 0 || other.name == table_.name) continue;
       if (names_a_mapping(member) && other.is_flat() && other.has_integers()) {
         add(found_.id_maps, key);
-      } else if (names_an_adapter(member) || (!other.shape.empty() && other.rows() == table_.rows())) {
+      } else if (names_an_adapter(member) || names_a_fake_quantizer(member) ||
+                 (!other.shape.empty() && other.rows() == table_.rows())) {
         add(found_.others, key);
       }
     }
