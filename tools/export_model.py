@@ -69,6 +69,10 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
     for name, what in ("lora_embedding_A", "LoRA weights"), ("trainable_tokens_delta", "trainable tokens"):
         if len(getattr(module, name, ())) != 0 and not getattr(module, "merged", False):
             raise ValueError(f"'{path}' has {what}, which embshard does not apply: merge them first")
+    # PEFT's other kinds of adapter have only this in common.
+    is_adapted = getattr(module, "merged", None) is False and "base_layer" in module._modules
+    if is_adapted and any(embedding_modules(module.base_layer, f"{path}.base_layer".lstrip("."))):
+        raise ValueError(f"'{path}' has an adapter, which embshard does not apply: merge it first")
     if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
         yield path, module, [], None
         return

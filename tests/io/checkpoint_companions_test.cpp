@@ -106,4 +106,17 @@ BOOST_FIXTURE_TEST_CASE(float_weights_that_are_fake_quantized_are_refused, model
     CHECK_BITS(values_of(only({table, f32(other, {2, 1}, {3, 4})}).matrix(table.name)), {1, 2});
 }
 
+BOOST_FIXTURE_TEST_CASE(an_adapter_of_any_kind_is_refused, model_folder) {
+  const tensor table = f32("embeddings.t.base_layer.weight", {2, 1}, {1, 2});
+  for (const char* name :
+       {"embeddings.t.hira_embedding_A", "embeddings.t.oft_embedding_R.rotation", "embeddings.t.tinylora_P.default"}) {
+    CHECK_FAILS(only({table, f32(name, {1, 1}, {3})}).matrix(table.name), unsupported, name);
+    CHECK_FAILS(es::read_state_dict(path()), unsupported, name);
+  }
+  CHECK_BITS(values_of(only({table, f32("embeddings.t.base_layer.bias", {1}, {3}),
+                             f32("embeddings.u.hira_embedding_A", {1, 1}, {3})})
+                           .matrix(table.name)),
+             {1, 2});
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -293,6 +293,18 @@ class ExportTest(unittest.TestCase):
         self.convert()
         torch.testing.assert_close(self.look_up("weight"), bag(IDS, LENGTHS.cumsum(0) - LENGTHS).detach())
 
+    def test_an_adapter_of_any_kind_must_be_merged(self):
+        words, dense = (
+            torch.nn.ModuleDict({"base_layer": base, "oft_embedding_R": torch.nn.Linear(4, 4)})
+            for base in (torch.nn.Embedding(ROWS, 4), torch.nn.Linear(4, 4))
+        )
+        words.merged = dense.merged = False
+        model = torch.nn.ModuleDict({"dense": dense, "words": words})
+        with self.assertRaisesRegex(ValueError, "'words' has an adapter"):
+            export(model, self.path)
+        words.merged = True
+        self.assertEqual(export(model, self.path), ["words.base_layer"])
+
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
         model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})

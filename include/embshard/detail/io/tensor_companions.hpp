@@ -125,12 +125,12 @@ class companion_search {
       {"codebooks", role::other_of_codes},
   };
 
-  /// What adapters, pruning and parametrizations call the table, and the start of what they add to it.
-  static constexpr std::pair<std::string_view, std::string_view> wrappers[] = {
-      {"base_layer.weight", "lora_"},  {"base_layer.weight", "trainable_tokens_"},
-      {"weight_orig", "weight_mask"},  {"weight_orig", "weight_u"},
-      {"weight_v", "weight_g"},        {"original1", "original0"},
-      {"weight.original", "weight.0."}};
+  /// What pruning and parametrizations call the table, and the start of what they add to it.
+  static constexpr std::pair<std::string_view, std::string_view> wrappers[] = {{"weight_orig", "weight_mask"},
+                                                                               {"weight_orig", "weight_u"},
+                                                                               {"weight_v", "weight_g"},
+                                                                               {"original1", "original0"},
+                                                                               {"weight.original", "weight.0."}};
 
   void look_around(const std::string& name) {
     const std::string module = module_of(name);
@@ -150,6 +150,12 @@ class companion_search {
     if (outer_ && found_.scales.empty()) {
       look_under(outer_->module + "weight_", true);
       look_under(outer_->module, lacks_scale);
+    }
+    // PEFT moves a module into a base_layer, and whatever lies beside that is an adapter, of one of many kinds.
+    if (constexpr std::string_view base = "base_layer."; is_weight && ("." + module).ends_with(concat(".", base))) {
+      for (const std::string& other : tensors_.names_from(module.substr(0, module.size() - base.size()))) {
+        if (!other.starts_with(module)) add(found_.others, other);
+      }
     }
     for (const auto& [ending, added] : wrappers) {
       if (!name.ends_with(ending)) continue;
