@@ -119,4 +119,18 @@ BOOST_FIXTURE_TEST_CASE(an_adapter_of_any_kind_is_refused, model_folder) {
              {1, 2});
 }
 
+// The sparsifiers of torch.ao leave their masks out of the state dict.
+BOOST_FIXTURE_TEST_CASE(the_input_of_a_parametrization_is_refused_even_alone, model_folder) {
+  const tensor table = f32("e.parametrizations.weight.original", {2, 1}, {1, 2});
+  CHECK_FAILS(only({table}).matrix(table.name), unsupported, "remove_parametrizations");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix(table.name, es::no_scale)), {1, 2});
+  nlohmann::json config;
+  config["tables"][0] = {{"name", "t"}, {"tensor", table.name}};
+  write_file(*this / "tables.json", config.dump());
+  CHECK_FAILS(es::read_state_dict(path(), *this / "tables.json"), unsupported, "ignored_tensors");
+  config["ignored_tensors"][0] = "e.parametrizations";
+  write_file(*this / "tables.json", config.dump());
+  CHECK_BITS(values_of(es::open_state_dict(path(), *this / "tables.json")[0].source), {1, 2});
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -180,8 +180,12 @@ class state_dict_reader {
 
   /// Notes that `tensor` holds rows of `table`.
   void account_for(const std::string& table, const std::string& tensor) {
+    const std::vector<std::string> beside = files_.companions(tensor);
+    if (is_parametrized(tensor) && beside.empty() && !accounted_.contains(tensor))
+      fail(errc::unsupported, "'", tensor, "' of '", path_,
+           "' is only the input of a parametrization, which embshard does not apply", ignoring_hint);
     accounted_.insert(tensor);
-    for (const std::string& companion : files_.companions(tensor)) {
+    for (const std::string& companion : beside) {
       if (is_code_dtype(info_of(tensor).dtype)) {
         accounted_.insert(companion);
       } else {

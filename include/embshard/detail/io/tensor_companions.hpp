@@ -46,6 +46,12 @@ inline bool changes_rows(std::string_view name) {
          mentions(name, {"weights", "mask"});
 }
 
+/// Whether a module computes its weight from this tensor. The function may leave nothing of its own in the file.
+inline bool is_parametrized(const std::string& name) {
+  const std::string module = module_of(name);
+  return mentions("." + module, {".parametrizations."}) && name.substr(module.size()).starts_with("original");
+}
+
 struct companions {
   std::vector<std::string> scales, zero_points;
   std::string weights, mapping;      ///< Of a model2vec table, or empty.

@@ -166,6 +166,9 @@ class tensor_table {
 
     if (!found.others.empty()) refuse_companion(tensor, found.others[0]);
     if (!found.id_maps.empty()) refuse_companion(tensor, found.id_maps[0]);
+    if (is_parametrized(tensor.name))
+      fail(errc::unsupported, tensor.place(), " is only the input of a parametrization, which computes the rows. ",
+           "Save the module after remove_parametrizations or, to take the values as they are stored, ", none_hint);
     if (wanted && !(found.mapping + found.weights).empty()) refuse_companion(tensor, found.all().back());
     // Training with fake quantization leaves scales beside values that already have them applied.
     if (!has_codes(tensor) && !found.scales.empty()) refuse_companion(tensor, found.scales[0]);
