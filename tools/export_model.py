@@ -40,6 +40,14 @@ def key_of(config: Any, state: dict[str, Any]) -> str | None:
     return next((key for key in keys if key in state), None)
 
 
+def inner_of(module: Any, config: Any) -> tuple[str, Any] | None:
+    """The child of a collection that has a table, and its name."""
+    for kind in "embedding_bags", "embeddings":
+        if kind in module._modules and getattr(config, "name", "") in getattr(module._modules[kind], "_modules", ()):
+            return f"{kind}.{config.name}", module._modules[kind]._modules[config.name]
+    return None
+
+
 def kind_of(module: Any) -> str:
     return str(getattr(module, "original_name", type(module).__name__))
 
@@ -87,7 +95,9 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
     for name in "embedding_bag_configs", "embedding_configs", "_embedding_bag_configs", "_embedding_configs":
         configs = getattr(module, name, None)
         configs = configs() if callable(configs) else configs
-        if isinstance(configs, list) and configs and key_of(configs[0], module.state_dict()):
+        if not isinstance(configs, list) or not configs:
+            continue
+        if inner_of(module, configs[0]) or key_of(configs[0], module.state_dict()):
             warn_if_changed(path, module)
             yield path, module, configs, processors
             return
@@ -122,13 +132,25 @@ def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
     return {"name": path or "weight", "tensor": key} | settings
 
 
-def describe_inner(path: str, module: Any, config: Any) -> Table:
-    """A float collection calls a plain module for each table, which may have been changed or replaced."""
-    for kind in "embedding_bags", "embeddings":
-        inner = getattr(getattr(module, kind, None), "_modules", {}).get(config.name)
-        if isinstance(inner, torch.nn.EmbeddingBag | torch.nn.Embedding):
-            return settings_of(f"{path}.{kind}.{config.name}".lstrip("."), inner)
-    return {}
+def describe_inner(path: str, module: Any, config: Any, state: dict[str, Any]) -> Table:
+    """A float collection calls a module for each table, which may have been changed, wrapped or replaced.
+
+    If that computes its weight, or keeps it under another name, this adds the weight to `state`.
+    """
+    name, inner = inner_of(module, config) or ("", None)
+    if inner is None or kind_of(inner) == "Module":  # Those of other collections only hold tensors.
+        return {}
+    path = f"{path}.{name}".lstrip(".")
+    bags = [bag for _, bag, configs, _ in embedding_modules(inner, path) if not configs]
+    if len(bags) != 1 and f"{name}.weight" not in state:
+        raise ValueError(f"'{path}' is a {kind_of(inner)}, in which no one tensor is the table")
+    if inner not in bags and not getattr(inner, "merged", False):
+        warnings.warn(f"'{path}' has a forward of its own, and only its weights are exported", stacklevel=3)
+    if len(bags) != 1:
+        return {}
+    settings = settings_of(path, bags[0])
+    state.setdefault(f"{name}.weight", bags[0].weight)
+    return settings
 
 
 def local_shards(value: Any) -> list[tuple[list[int], Any]]:
@@ -256,11 +278,12 @@ def export(model: torch.nn.Module, path: str) -> list[str]:
     tensors: dict[str, Any] = {}
     for prefix, module, configs, processors in list(embedding_modules(model)):
         state = module.state_dict()
+        settings = [describe_inner(prefix, module, config, state) for config in configs]
         found = [
             describe_torchrec(prefix, config, state, tensors)
-            | describe_inner(prefix, module, config)
+            | inner
             | describe_weights(prefix, module, config, processors, tensors)
-            for config in configs
+            for config, inner in zip(configs, settings, strict=True)
         ]
         tables += [(prefix, table) for table in found or [describe_plain(prefix, module, tensors)]]
     if not tables:

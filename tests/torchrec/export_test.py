@@ -40,6 +40,13 @@ def bags():
     return torchrec.EmbeddingBagCollection(tables, device=CPU)
 
 
+def position_weighted():
+    tables = [torchrec.EmbeddingBagConfig(ROWS, DIM, "t", feature_names=["f"])]
+    processors = PositionWeightedModuleCollection({"f": 3})
+    torch.nn.init.normal_(processors.position_weights["f"])
+    return FeatureProcessedEmbeddingBagCollection(torchrec.EmbeddingBagCollection(tables, True, CPU), processors)
+
+
 def quantized(module, dtype, is_split, kind=quant.EmbeddingBagCollection):
     module.qconfig = QConfig(
         PlaceholderObserver.with_args(dtype=torch.float), PlaceholderObserver.with_args(dtype=dtype)
@@ -305,12 +312,34 @@ class ExportTest(unittest.TestCase):
         words.merged = True
         self.assertEqual(export(model, self.path), ["words.base_layer"])
 
+    def test_a_collection_stays_one_if_a_weight_is_computed(self):
+        for name in "users", "wörter":
+            inner = bags()
+            prune.l1_unstructured(inner.embedding_bags[name], "weight", 0.5)
+            export(inner, self.path)
+            self.check_bags(inner)
+        module = position_weighted()
+        prune.l1_unstructured(module._embedding_bag_collection.embedding_bags["t"], "weight", 0.5)
+        export(module, self.path)
+        self.convert()
+        expected = module(torchrec.KeyedJaggedTensor(["f"], IDS, lengths=LENGTHS))["f"]
+        torch.testing.assert_close(self.look_up("t"), expected.detach())
+
+    def test_a_bag_of_ones_own_inside_a_collection(self):
+        module = bags()
+        module.embedding_bags["users"] = torch.nn.Linear(DIM, ROWS)
+        with self.assertWarnsRegex(UserWarning, "'embedding_bags.users' has a forward of its own"):
+            export(module, self.path)
+        module.embedding_bags["users"] = torch.nn.ModuleList(torch.nn.EmbeddingBag(8, DIM) for _ in range(2))
+        with self.assertRaisesRegex(ValueError, "'embedding_bags.users' is a ModuleList"):
+            export(module, self.path)
+
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
         model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})
         self.assertEqual(export(model, self.path), ["a", "b", "users", "wörter", "d"])
         self.tool("lookup", "model", "--tensor", "users", "--batch", "batch", "--out", "out")
-        for other in torch.jit.script(bag), torch.ao.nn.quantized.EmbeddingBag(4, 8):
+        for other in torch.jit.script(bag), torch.jit.script(bags()), torch.ao.nn.quantized.EmbeddingBag(4, 8):
             with self.assertRaisesRegex(ValueError, "'other.*export the module that it was made from"):
                 export(torch.nn.ModuleDict({"a": bag, "other": other}), self.path)
 
