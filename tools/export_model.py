@@ -101,6 +101,12 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
             warn_if_changed(path, module)
             yield path, module, configs, processors
             return
+    if isinstance(module, torch.fx.GraphModule):
+        warnings.warn(
+            f"'{path or kind}' was traced, so its collections are left out, or lose their features and position "
+            "weights: export the model that it was made from",
+            stacklevel=2,
+        )
     is_wrapper = kind in ("OptimizedModule", "DataParallel", "DistributedDataParallel")
     for name, child in module._modules.items():
         if child is not None:

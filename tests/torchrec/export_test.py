@@ -334,6 +334,11 @@ class ExportTest(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "'embedding_bags.users' is a ModuleList"):
             export(module, self.path)
 
+    def test_a_traced_collection_is_warned_of(self):
+        traced = torchrec.fx.symbolic_trace(torch.nn.Sequential(position_weighted()))
+        with self.assertWarnsRegex(UserWarning, "was traced"):
+            export(traced, self.path)
+
     def test_no_table_is_left_out_silently(self):
         bag = torch.nn.EmbeddingBag(4, 8)
         model = torch.nn.ModuleDict({"a": bag, "b": bag, "c": torch.compile(bags()), "d": torch.nn.DataParallel(bag)})
