@@ -61,7 +61,8 @@ batch_file read_batch(const std::string& path, bool is_pooled) {
   for (const char* name : {"weights", "attention_mask"}) {
     if (is_pooled && file.tensors().contains(name) && file.tensor(name).shape == file.tensor("indices").shape) {
       detail::fail(errc::invalid_argument, "'", path, "' has '", name,
-                   "', which would be ignored: save it as per_sample_weights, or leave it out");
+                   "', which would be ignored: save it as per_sample_weights, or leave it out. A mean also counts "
+                   "the ids of weight 0, so skip padding with --padding-idx");
     }
   }
   return batch;
