@@ -1,5 +1,6 @@
 """Runs the embshard command as a user would. Usage: cli_test.py TOOL"""
 
+import contextlib
 import json
 import os
 import pty
@@ -298,7 +299,11 @@ class ToolTest(unittest.TestCase):
             [TOOL, "convert", "model", "table"], cwd=self.folder, stdout=subprocess.DEVNULL, stderr=theirs, check=True
         )
         os.close(theirs)
-        self.assertRegex(os.read(ours, 1000).decode(), r"100% \[#+\] 4 of 4 rows.*\r\x1b\[K$")
+        shown = b""
+        with contextlib.suppress(OSError):  # A terminal ends in EIO.
+            while more := os.read(ours, 1000):
+                shown += more
+        self.assertRegex(shown.decode(), r"100% \[#+\] 4 of 4 rows.*\r\x1b\[K$")
         os.close(ours)
 
     def interrupt(self, sent, begun, *arguments):
