@@ -157,4 +157,15 @@ BOOST_AUTO_TEST_CASE(the_files_of_torch_distributed_checkpoint_are_read) {
   for (const char* name : {"rows", "cols", "copy"}) CHECK_BITS(values_of(model.matrix(name)), expected);
 }
 
+BOOST_FIXTURE_TEST_CASE(an_order_that_the_writer_chose_is_not_taken_for_the_models, model_folder) {
+  const auto table = [](const std::string& name) { return f32("embedding_bags." + name + ".weight", {1, 1}, {1}); };
+  const std::string merged = "model-00001-of-00001.safetensors";
+  save(merged, {table("t0"), table("t2"), table("t1")});
+  const es::state_dict found = es::read_state_dict(*this / merged);
+  BOOST_TEST((!found.is_order_known && found.warnings.size() == 1));
+  BOOST_TEST(found.tables.at(1).source.name == "t1");
+  save("sorted", {table("t10"), table("t2"), {"codes", "F4", {2}, "x"}, {"b", "BOOL", {1}, "\x01"}});
+  BOOST_TEST(!es::read_state_dict(*this / "sorted").is_order_known);
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -66,6 +66,9 @@ inline std::uint64_t number_after(std::string_view label, const std::string& nam
   return number;
 }
 
+/// Whether a file has a name such as `model-00001-of-00002.safetensors`.
+inline bool is_numbered(const std::string& path) { return number_after("-of-", file_name_of(path)) != 0; }
+
 /// Whether names such as `model-00001-of-00002.safetensors` count more files than these. Each rank of
 /// `torch.distributed.checkpoint` puts its own number in front, as in `shard-00003-model-00001-of-00002.safetensors`.
 inline bool are_some_missing(const std::vector<std::string>& paths) {

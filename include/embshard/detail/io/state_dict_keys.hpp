@@ -99,6 +99,7 @@ inline bool has_sorted_names(const std::map<std::string, tensor_info>& tensors) 
     const auto& [name, info] = *entry;
     std::uint64_t width = info.bytes;
     for (const std::uint64_t extent : info.shape) width /= std::max<std::uint64_t>(extent, 1);
+    width = std::max<std::uint64_t>(width, 1);  // F4 and F6 are sorted among the bytes.
     is_by_name = is_by_name && last_name <= name;
     is_by_dtype = is_by_dtype && (info.dtype == last_dtype ? last_name <= name
                                                            : width <= last_width && dtypes.insert(info.dtype).second);

@@ -49,8 +49,8 @@ class state_dict_reader {
       found.is_order_known = put_in_saved_order(keys);
       if (!found.is_order_known) {
         found.warnings.push_back(concat("the order of the tables of '", path_, "' is unknown, since their names were ",
-                                        "sorted when it was saved. They are taken as ", first_few(keys),
-                                        ". List them in a configuration to give the model's order"));
+                                        "sorted or split among files when it was saved. They are taken as ",
+                                        first_few(keys), ". List them in a configuration to give the model's order"));
       }
       nlohmann::json tables = nlohmann::json::array();
       for (const std::string& key : keys) tables.push_back({{"name", table_in_key(key).value_or("")}});
@@ -127,7 +127,8 @@ class state_dict_reader {
     const std::string& file = files_.tensors().at(keys[0]);
     if (std::any_of(keys.begin(), keys.end(), [&, this](const auto& key) { return files_.tensors().at(key) != file; }))
       return false;
-    if (has_sorted_names(files_.file_of(keys[0]).tensors())) return false;
+    // torch.distributed.checkpoint merges the ranks' files into a numbered one, with each rank's tables in turn.
+    if (is_numbered(file) || has_sorted_names(files_.file_of(keys[0]).tensors())) return false;
     std::sort(keys.begin(), keys.end(), [this](const std::string& a, const std::string& b) {
       return std::pair(info_of(a).offset, a) < std::pair(info_of(b).offset, b);
     });
