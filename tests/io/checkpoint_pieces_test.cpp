@@ -168,4 +168,30 @@ BOOST_FIXTURE_TEST_CASE(an_order_that_the_writer_chose_is_not_taken_for_the_mode
   BOOST_TEST(!es::read_state_dict(*this / "sorted").is_order_known);
 }
 
+BOOST_FIXTURE_TEST_CASE(the_files_of_a_file_system_writer_are_those_of_ranks_too, model_folder) {
+  const auto save_rank = [this](const std::string& file, const floats& column, std::size_t start) {
+    save_piece(file, f32("t", {4, 1}, column), {0, start});
+    std::filesystem::rename(*this / (file + ".safetensors"), *this / file);
+  };
+  save_rank("__0_0.distcp", {1, 2, 3, 4}, 0);
+  CHECK_BITS(values_of(es::checkpoint(*this / "__0_0.distcp").matrix("t")), {1, 2, 3, 4});
+  save_rank("__1_0.distcp", {10, 20, 30, 40}, 1);
+  CHECK_FAILS(es::checkpoint(*this / "__0_0.distcp").matrix("t"), unsupported, "piece");
+  CHECK_BITS(values_of(es::checkpoint(path()).matrix("t")), four_rows());
+  write_file(*this / "__2_0.distcp", "PK, as a pickle starts");
+  CHECK_FAILS(es::checkpoint(path()), not_found, "no *.safetensors");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_file_that_ranks_overwrote_is_refused_by_its_own_name_too, model_folder) {
+  const std::string file = *this / "model-00001-of-00001.safetensors";
+  save_piece("model-00001-of-00001", f32("t", {4, 2}, four_rows()), {0, 0});
+  index["metadata"]["total_size"] = 32;
+  save_index();
+  CHECK_BITS(values_of(es::checkpoint(file).matrix("t")), four_rows());
+  index["metadata"]["total_size"] = 64;
+  save_index();
+  CHECK_FAILS(es::checkpoint(file).matrix("t"), unsupported, "piece");
+  CHECK_FAILS(es::safetensors_file(file).matrix("t"), unsupported, "piece");
+}
+
 BOOST_AUTO_TEST_SUITE_END()

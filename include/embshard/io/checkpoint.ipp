@@ -129,6 +129,11 @@ EMBSHARD_INLINE void checkpoint::open_folder() {
     if (detail::is_current(indexes.back(), files)) return use_index(indexes.back());
     files = {folder_ + "model.safetensors"};
   }
+  if (files.empty()) {
+    // A FileSystemWriter's files are pickles, unless it was told to write safetensors.
+    files = detail::files_ending_in(folder_, ".distcp");
+    if (!std::all_of(files.begin(), files.end(), detail::is_safetensors)) files.clear();
+  }
   if (files.empty())
     detail::fail(errc::not_found, "the folder '", path_,
                  "' has no *.safetensors file; load a .bin or .pt in Python, and save it as one");
@@ -184,12 +189,7 @@ EMBSHARD_INLINE void checkpoint::check_total_size() {
   std::set<std::string> paths;
   for (const auto& [name, path] : file_of_) paths.insert(path);
   if (!std::all_of(paths.begin(), paths.end(), detail::system::exists)) return;
-  std::uint64_t bytes = 0;
-  for (const std::string& path : paths) {
-    const safetensors_file file(path, safetensors_file::header_only{});
-    for (const auto& [name, info] : file.tensors()) bytes += info.bytes;
-  }
-  if (bytes < total_bytes_)
+  if (const std::uint64_t bytes = safetensors_file::tensor_bytes_of(paths); bytes < total_bytes_)
     detail::fail(errc::bad_file, "the index '", index_, "' counts ", total_bytes_,
                  " bytes of tensors, but its files have ", bytes,
                  ": if several ranks wrote them, save again with save_distributed=True");

@@ -96,6 +96,10 @@ class safetensors_file {
 
   void read_starts(const std::string& text);
 
+  [[nodiscard]] bool has_less_than_its_index() const;
+
+  static std::uint64_t tensor_bytes_of(const std::set<std::string>& paths);
+
   void find_other_pieces();
 
   template <class... Parts>

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -128,10 +129,36 @@ EMBSHARD_INLINE void safetensors_file::read_starts(const std::string& text) {
   }
 }
 
+// Without save_distributed, each rank overwrites the others' files, but the index counts the bytes of all.
+EMBSHARD_INLINE bool safetensors_file::has_less_than_its_index() const {
+  const std::string& path = file_->path();
+  const std::string beside = detail::system::directory_of(path) + "model.safetensors.index.json";
+  if (!detail::is_numbered(path) || !detail::system::exists(beside)) return false;
+  const detail::checkpoint_index index = detail::read_index(beside);
+  std::set<std::string> paths;
+  for (const auto& [name, listed] : index.files) paths.insert(listed);
+  const auto is_this = [&](const std::string& other) {
+    return detail::file_name_of(other) == detail::file_name_of(path);
+  };
+  if (std::none_of(paths.begin(), paths.end(), is_this) ||
+      !std::all_of(paths.begin(), paths.end(), detail::is_safetensors))
+    return false;
+  return tensor_bytes_of(paths) < index.total_bytes;
+}
+
+EMBSHARD_INLINE std::uint64_t safetensors_file::tensor_bytes_of(const std::set<std::string>& paths) {
+  std::uint64_t bytes = 0;
+  for (const std::string& path : paths) {
+    const safetensors_file file(path, header_only{});
+    for (const auto& [name, info] : file.tensors()) bytes += info.bytes;
+  }
+  return bytes;
+}
+
 // Nothing in the first rank's file tells its piece from a whole tensor. Only its name does, or the files beside it.
 EMBSHARD_INLINE void safetensors_file::find_other_pieces() {
   const std::string& path = file_->path();
-  if (detail::file_name_of(path).starts_with("shard-")) {
+  if (detail::is_of_one_rank(path) || has_less_than_its_index()) {
     for (const auto& [name, start] : starts_) pieces_.insert(name);
     return;
   }
