@@ -139,4 +139,27 @@ BOOST_FIXTURE_TEST_CASE(a_state_dict_applies_the_scales_of_its_tables, model_fol
   CHECK_BITS(values_of(es::open_state_dict(path())[0].source), {3, -8});
 }
 
+BOOST_FIXTURE_TEST_CASE(blocks_are_heeded_however_the_configuration_states_them, model_folder) {
+  for (const char* config :
+       {R"({"compression_config": {"config_groups": {"g": {"weights": {"group_size": 3}}}}})",
+        R"({"quantization_config": {"config_groups": {"g": {"weights": {"block_structure": "2x3"}}}}})"}) {
+    write_file(*this / "config.json", config);
+    CHECK_BITS(values_of(only({{"w", "F8_E4M3", {1, 4}, "8888"}, f32("w_scale", {1, 2}, {1, 2})}).matrix("w")),
+               {1, 1, 1, 2});
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(as_many_blocks_as_pieces_are_not_taken_for_the_pieces, model_folder) {
+  const auto opened = [this](std::size_t first_rows) {
+    return values_of(only({{"e.0.weight", "F8_E4M3", {first_rows, 1}, std::string(first_rows, '8')},
+                           {"e.1.weight", "F8_E4M3", {4 - first_rows, 1}, std::string(4 - first_rows, '8')},
+                           f32("e.weight_scale", {2, 1}, {1, 2})})
+                         .matrix("e.{}.weight"));
+  };
+  CHECK_BITS(opened(3), {1, 1, 1, 2});
+  write_file(*this / "config.json", R"({"quantization_config": {"weight_block_size": [2, 2]}})");
+  CHECK_BITS(opened(2), {1, 1, 2, 2});
+  CHECK_FAILS(opened(3), size_mismatch, "each piece", "config.json");
+}
+
 BOOST_AUTO_TEST_SUITE_END()

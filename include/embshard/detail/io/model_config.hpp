@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/json_fields.hpp"
 
 namespace embshard::detail {
@@ -47,17 +48,23 @@ inline std::vector<block_shape> configured_blocks(const std::string& folder) {
     if (size.is_number_unsigned()) blocks.push_back({1, size.get<std::uint64_t>()});
     if (size.is_array() && size.size() == 2 && size[0].is_number_unsigned() && size[1].is_number_unsigned())
       blocks.push_back({size[0].get<std::uint64_t>(), size[1].get<std::uint64_t>()});
+    if (size.is_string()) {  // Such as "128x128".
+      const std::string text = size.get<std::string>();
+      blocks.push_back({number_after("", text), number_after("x", text)});
+    }
   };
   const nlohmann::json config = read_model_config(folder);
-  if (!config.contains("quantization_config")) return blocks;
-  const nlohmann::json& settings = config["quantization_config"];
-  add(settings, "weight_block_size");
-  add(settings, "group_size");
-  if (!settings.contains("config_groups")) return blocks;
-  for (const nlohmann::json& group : settings["config_groups"]) {
-    if (!group.contains("weights")) continue;
-    add(group["weights"], "block_structure");
-    add(group["weights"], "group_size");
+  for (const char* section : {"quantization_config", "compression_config"}) {
+    if (!config.contains(section)) continue;
+    const nlohmann::json& settings = config[section];
+    add(settings, "weight_block_size");
+    add(settings, "group_size");
+    if (!settings.contains("config_groups")) continue;
+    for (const nlohmann::json& group : settings["config_groups"]) {
+      if (!group.contains("weights")) continue;
+      add(group["weights"], "block_structure");
+      add(group["weights"], "group_size");
+    }
   }
   return blocks;
 }

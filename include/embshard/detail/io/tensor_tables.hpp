@@ -228,9 +228,25 @@ class tensor_table {
       if (rows != 1 && rows != pieces_.size())
         fail(errc::size_mismatch, "'", pieces_[i].found.scales[0], "' serves only some pieces of '", name_,
              "', so it needs one entry, or one for each piece");
+      if (rows != 1 && i == 0) check_scale_is_by_piece(whole.tensor);
       sources[i] = scaled(pieces_[i], sources[i], rows == 1 ? std::nullopt : std::optional(i), wanted);
     }
     return joined(std::move(sources));
+  }
+
+  /// A table may have as many blocks of rows as pieces. That leaves no doubt only if they are the same rows.
+  void check_scale_is_by_piece(const stored_tensor& whole) const {
+    const stored_tensor scales = tensors_.open(pieces_[0].found.scales[0]);
+    if (scales.shape.size() < 2) return;
+    for (const block_shape& block : configured_blocks(system::directory_of(whole.parts[0].file->path()))) {
+      const auto is_a_block = [&](const piece& part) { return part.tensor.rows() == block.rows; };
+      if (is_cut_into(whole.rows(), block.rows, scales.rows()) &&
+          is_cut_into(whole.columns(), block.columns, scales.columns()) &&
+          !std::all_of(pieces_.begin(), pieces_.end() - 1, is_a_block))
+        fail(errc::size_mismatch, scales.described(), ", which may have a row for each piece of '", name_,
+             "', or for each ", block.rows, " rows as config.json says: save the table as one tensor, or give each ",
+             "piece its own scale");
+    }
   }
 
   /// `own_row` is the only row of the tensor that serves these codes, if there is one such.
