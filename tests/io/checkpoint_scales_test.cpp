@@ -162,4 +162,25 @@ BOOST_FIXTURE_TEST_CASE(as_many_blocks_as_pieces_are_not_taken_for_the_pieces, m
   CHECK_FAILS(opened(3), size_mismatch, "each piece", "config.json");
 }
 
+BOOST_FIXTURE_TEST_CASE(no_zero_point_is_lost_or_misplaced, model_folder) {
+  const tensor codes{"e.weight", "I8", {1, 1}, "\x05"};
+  const auto beside = [&](const std::string& name) {
+    return values_of(only({codes, f32("s_scale", {}, {2}), f32(name, {}, {1})}).matrix("e.weight", "s_scale"));
+  };
+  CHECK_BITS(beside("s_zero_points"), {8});
+  for (const char* name : {"s_biases", "s_qzeros"}) CHECK_FAILS(beside(name), unsupported, name);
+
+  CHECK_FAILS(
+      only({{"w", "I8", {1, 2, 2}, "1234"}, f32("w_scale", {1, 2, 1}, {1, 2}), f32("w_zero_point", {1, 1, 2}, {1, 2})})
+          .matrix("w"),
+      size_mismatch, "w_zero_point");
+
+  const std::string first = "model-00001-of-00002.safetensors", second = "model-00002-of-00002.safetensors";
+  save(first, {codes, f32("e.weight_scale", {}, {2})});
+  save(second, {f32("e.bias", {1}, {1})});
+  CHECK_BITS(values_of(es::checkpoint(*this / first).matrix("e.weight")), {10});
+  save(second, {f32("e.weight_zero_point", {}, {1})});
+  CHECK_FAILS(es::checkpoint(*this / first).matrix("e.weight"), not_found, "e.weight_zero_point", "open their folder");
+}
+
 BOOST_AUTO_TEST_SUITE_END()

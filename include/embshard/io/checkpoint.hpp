@@ -94,6 +94,9 @@ class checkpoint {
   /// Opens the files that could have more pieces of `name` than the index, or the one file, has.
   void look_for_unlisted_pieces(const std::string& name);
 
+  /// If only one of a model's files was opened, notes what the others have of the module of an I8 tensor.
+  void look_for_zero_points(const std::string& name);
+
   [[nodiscard]] std::string saved_name(const std::string& tensor) const;
 
   detail::stored_tensor whole(const std::string& tensor);

@@ -99,6 +99,7 @@ EMBSHARD_INLINE std::vector<std::int64_t> checkpoint::integers(const std::string
 
 EMBSHARD_INLINE matrix_source checkpoint::matrix(const std::string& name, const std::string& scale) {
   look_for_unlisted_pieces(name);
+  if (scale != no_scale) look_for_zero_points(name);
   return detail::tensor_table(contents(*this), name, scale,
                               scale == no_scale ? detail::heeded::none : detail::heeded::all)
       .values();
@@ -200,6 +201,21 @@ EMBSHARD_INLINE void checkpoint::look_for_unlisted_pieces(const std::string& nam
   if ((index_.empty() && !is_partial_) || name.find("{}") == std::string::npos) return;
   for (const std::string& path : detail::files_ending_in(folder_, ".safetensors")) {
     if (detail::is_safetensors(path)) open_listed(path);
+  }
+}
+
+// Writers start a new file when one is full, even between the tensors of a module.
+EMBSHARD_INLINE void checkpoint::look_for_zero_points(const std::string& name) {
+  if (!is_partial_ || !files_.contains(path_) || !file_of_.contains(name) || info(name).dtype != "I8") return;
+  const std::string ending = path_.substr(path_.rfind("-of-")), start = detail::module_of(name);
+  for (const std::string& path : detail::files_ending_in(folder_, ending)) {
+    if (!detail::is_safetensors(path)) continue;
+    const safetensors_file file(path, safetensors_file::header_only{});
+    std::vector<std::string> others;
+    detail::add_keys_from(others, file.tensors(), start);
+    for (const std::string& other : others) {
+      if (!file_of_.contains(other)) unlisted_.emplace(other, path);
+    }
   }
 }
 

@@ -227,6 +227,10 @@ class companion_search {
         if (tensors_.has(name)) add(shift == "zero_point" ? found_.zero_points : found_.others, name);
       }
     }
+    for (const auto& [known, kind] : words) {
+      if ((kind == role::zero_point || kind == role::other_of_codes) && tensors_.has(concat(stem, known)))
+        add(list_for(kind), concat(stem, known));
+    }
   }
 
   std::vector<std::string>& list_for(role kind) {

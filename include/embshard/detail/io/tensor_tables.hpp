@@ -292,7 +292,11 @@ class tensor_table {
     const std::vector<float> values = floats_of_rows(entries, {0, entries.rows});
     if (std::all_of(values.begin(), values.end(), [](float value) { return value == 0; })) return std::nullopt;
     if (values.size() == 1) return scale_grid{entries, {part.tensor.rows(), part.tensor.columns()}};
-    if (entries.rows != scales.entries.rows || entries.dim != scales.entries.dim)
+    // In three dimensions, as many entries may go by the layers or by the columns within them.
+    const std::vector<std::uint64_t> theirs = tensors_.open(part.found.scales[0]).shape;
+    const bool is_across =
+        part.tensor.shape.size() == 3 && tensor.shape.size() > 1 && theirs.size() > 1 && tensor.shape[1] != theirs[1];
+    if (entries.rows != scales.entries.rows || entries.dim != scales.entries.dim || is_across)
       fail(errc::size_mismatch, tensor.described(), ", but needs one entry, or one for each of '", scales.entries.name,
            "'");
     return scale_grid{entries, scales.block, scales.first_entry};
