@@ -70,6 +70,15 @@ class ToolTest(unittest.TestCase):
         self.assertIn("fp8_e4m3_fp32", self.run_tool("convert", "fp8", "table"))
         self.assertEqual(self.lookup(file="table"), [-1, 16, -3, 12])
 
+    def test_an_export_keeps_its_meaning_beside_other_files(self):
+        (self.folder / "both").mkdir()
+        config = json.dumps({"tables": [{"name": "items", "tensor": "rows", "pooling": "MEAN"}]})
+        self.save("both/tables.safetensors", {"embshard": config}, rows=TABLE)
+        self.save("both/dense.safetensors", bias=("F32", [1], [1]))
+        self.assertEqual(self.lookup(file="both"), [1.5, 16.5, 1, 16])
+        self.save("both/dense.safetensors", dense=TABLE)
+        self.assertEqual(self.lookup("--tensor", "dense", file="both"), [3, 33, 1, 16])
+
     def test_poolings(self):
         self.assertEqual(self.lookup(), [3, 33, 1, 16])
         self.assertEqual(self.lookup("--pooling", "mean"), [1.5, 16.5, 1, 16])

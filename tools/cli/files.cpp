@@ -28,6 +28,10 @@ bool is_named(const std::string& tensor, const std::string& pattern) {
          tensor.find_first_not_of("0123456789", mark) >= tensor.size() - after.size();
 }
 
+bool is_in_an_export(checkpoint& model, const std::string& tensor) {
+  return model.file_of(tensor).metadata().contains("embshard");
+}
+
 /// The ids of a virtual, managed-collision or ITEP table are not the numbers of its rows.
 void check_ids_are_rows(checkpoint& model, const std::string& name) {
   const std::optional<std::string> table = detail::table_in_key(name);
@@ -124,7 +128,15 @@ std::string obvious_tensor(checkpoint& model) {
 }
 
 bool is_exported(checkpoint& model) {
-  return !model.tensors().empty() && model.file_of(model.tensors().begin()->first).metadata().contains("embshard");
+  // An export is never numbered, and such a file may not have been fetched yet.
+  std::set<std::string> seen;
+  for (const auto& [name, file] : model.tensors()) {
+    const bool is_worth_opening =
+        seen.empty() || (!seen.contains(file) && !detail::is_numbered(file) && detail::is_safetensors(file));
+    seen.insert(file);
+    if (is_worth_opening && is_in_an_export(model, name)) return true;
+  }
+  return false;
 }
 
 bool describes_packing(const table_arguments& table) {
@@ -157,7 +169,7 @@ table_config open_table(const table_arguments& table, const std::string& output)
   if (kind == detail::file_kind::safetensors) {
     checkpoint model(path);
     for (const auto& [name, file] : model.tensors()) check_not_an_input(output, file);
-    if (is_exported(model)) {
+    if (model.tensors().contains(tensor) ? is_in_an_export(model, tensor) : is_exported(model)) {
       check_no_layout_is_given(table);
       return one_of(read_state_dict(path).tables, table);
     }
