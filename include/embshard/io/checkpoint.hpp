@@ -28,7 +28,8 @@ class tensor_rows;
 class checkpoint {
  public:
   /// Opens a checkpoint. `path` is a safetensors file, an index (`*.json`), or a folder: then its
-  /// `model.safetensors.index.json` or, if it has none, all its `*.safetensors`.
+  /// `model.safetensors.index.json` or, if it has none, all its `*.safetensors`, or else its `*.distcp` if they have
+  /// that format.
   /// Throws `errc::bad_file` if the folder also has a save of the model that its index does not name.
   explicit checkpoint(const std::string& path);
 
