@@ -13,8 +13,9 @@ struct state_dict {
   std::vector<table_config> tables;
   /// The tensors of two or more dimensions that are part of no table, such as the weights of dense layers.
   std::vector<std::string> left_out = {};
-  /// False if there is no configuration and the writer sorted the tensors, as the safetensors package does. The tables
-  /// are then in the order of their keys, so the columns of a pooled output may not be in the model's order.
+  /// False if there is no configuration and the writer sorted the tensors, as the safetensors package does, or numbered
+  /// its files. The tables are then in the order of their keys, so the columns of a pooled output may not be in the
+  /// model's order.
   bool is_order_known = true;
   /// Sentences to show the user: that the order is unknown, and that tensors which may be tables were left out.
   std::vector<std::string> warnings = {};
