@@ -3,25 +3,6 @@ if not benchmarks_option.allowed()
 endif
 
 if has_cuda
-  # Resident blocks, ids a lane and registers a lane, as in detail/cuda/tuning.cuh. The first are the library's own.
-  variants = []
-  foreach tried : [[8, 4, 42], [8, 2, 42], [6, 4, 56], [5, 4, 72], [4, 4, 72], [4, 8, 72]]
-    name = 'variant_@0@_@1@_@2@'.format(tried[0], tried[1], tried[2])
-    variants += static_library(
-      name,
-      'gpu/variant.cu',
-      cuda_args: [
-        '-DEMBSHARD_TRIED_BLOCKS=@0@'.format(tried[0]),
-        '-DEMBSHARD_TRIED_IDS=@0@'.format(tried[1]),
-        '-DEMBSHARD_TRIED_REGISTERS=@0@'.format(tried[2]),
-        ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), name, 'gpu_variant.cu')],
-      ],
-      dependencies: programs_dep,
-      override_options: quick_to_compile,
-      build_by_default: false,
-    )
-  endforeach
-
   foreach name : ['counted', 'report', 'sweep']
     compiled = static_library(
       name,
@@ -34,7 +15,7 @@ if has_cuda
     )
     executable(
       'gpu_' + name,
-      link_whole: [compiled] + (name == 'sweep' ? variants : []),
+      link_whole: compiled,
       dependencies: [programs_dep, cudart, kit_dep],
       link_language: 'cpp',
       build_by_default: false,

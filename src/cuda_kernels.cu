@@ -2,17 +2,17 @@
 #include "mode.hpp"
 
 // After the mode is set.
-#include "embshard/detail/cuda/reduce.cuh"
+#include "embshard/detail/cuda/kernels.cuh"
 #include "instantiate.hpp"
 
 namespace embshard::detail {
 
 template <class P>
-gpu_kernel compiled_gpu_kernel() {
-  return instantiate_gpu_kernel<P>();
+gpu_kernels compiled_gpu_kernels() {
+  return instantiate_gpu_kernels<P>();
 }
 
 [[gnu::used]] const auto kept_cuda_kernels =
-    for_this_share(standard_precisions{}, []<class P>(P /*precision*/) { return &compiled_gpu_kernel<P>; });
+    for_this_share(standard_precisions{}, []<class P>(P /*precision*/) { return &compiled_gpu_kernels<P>; });
 
 }  // namespace embshard::detail

@@ -1,12 +1,32 @@
-// Times the sum kernel under each set of tuning constants, in turns, and names the fastest.
+// Times the sum kernel with lanes of several shapes, in turns, and names the fastest.
 // Usage: gpu_sweep RESULTS.csv [--small]
 #include <deque>
+#include <map>
 
 #include "gpu/results.cuh"
-#include "gpu/variants.cuh"
 
 namespace bench {
 namespace {
+
+namespace tuning = es::detail::cuda_tuning;
+
+template <class Shape>
+std::string name_of() {
+  return es::detail::concat("columns", Shape::columns, "_registers", Shape::registers, "_rows", Shape::rows, "_ids",
+                            Shape::ids, "_blocks", Shape::resident_blocks, Shape::prefetches ? "_pre" : "");
+}
+
+template <class P, class... Shapes>
+std::map<std::string, es::detail::gpu_kernel> kernels_with() {
+  return {{name_of<Shapes>(), es::detail::pooling_kernel<P, Shapes, true>()}...};
+}
+
+template <class P>
+std::map<std::string, es::detail::gpu_kernel> variants() {
+  using tuning::lane_shape;
+  return kernels_with<P, tuning::wide_lanes, tuning::narrow_lanes, lane_shape<32, 76, 8, 4, 5>,
+                      lane_shape<16, 48, 8, 4, 8>, lane_shape<8, 72, 16, 8, 4>>();
+}
 
 /// For each variant, its time over that of the fastest, in each case.
 using slowdowns = std::map<std::string, std::vector<double>>;
@@ -27,12 +47,13 @@ void race_variants(const stopwatch& watch, const es::lease& table, const even_ba
   std::deque<graph> graphs;
   std::vector<action> contenders;
   std::vector<std::string> names;
-  for (const auto& variant : kernel_variants().at(P::name())) {
+  for (const auto& variant : variants<P>()) {
     list.attempt(variant.first, [&] {
+      const detail::gpu_kernels kernels{variant.second, variant.second, {}, {}};
       const graph& captured = graphs.emplace_back(watch.stream(), [&] {
         for (std::size_t call = 0; call < batch.count(); ++call)
-          variant.second.launch_one(whole, batch.on_device(call), detail::reduction::sum, matrix, watch.stream(), 0,
-                                    done.bags);
+          kernels.launch_one(whole, batch.on_device(call), detail::reduction::sum, matrix, watch.stream(), 0,
+                             done.bags);
       });
       captured.launch();
       expect_same_bits(out, expected);
@@ -81,8 +102,8 @@ void name_winner(const std::string& group, const slowdowns& scores) {
     if (times.size() == cases) ranked.emplace(geometric_mean(times), name);
   }
   if (ranked.empty()) return;
-  constexpr auto own_tuning = es::detail::cuda_tuning::current();
-  const std::string usual = name_of(own_tuning);
+  const std::string usual =
+      group.ends_with("small batches") ? name_of<tuning::narrow_lanes>() : name_of<tuning::wide_lanes>();
   std::printf("Winner for %s: %s", group.c_str(), ranked.begin()->second.c_str());
   if (scores.contains(usual))
     std::printf(", %.2f times as fast as the library's %s", geometric_mean(scores.at(usual)) / ranked.begin()->first,
@@ -101,12 +122,7 @@ int main(int argc, char** argv) try {
     list.attempt("int4", [&] { bench::sweep<embshard::int4>(watch, dim, list, groups); });
     list.attempt("fp16", [&] { bench::sweep<embshard::fp16>(watch, dim, list, groups); });
   }
-  bench::slowdowns overall;
-  for (const auto& [group, scores] : groups) {
-    bench::name_winner(group, scores);
-    for (const auto& [name, times] : scores) overall[name].insert(overall[name].end(), times.begin(), times.end());
-  }
-  bench::name_winner("all cases", overall);
+  for (const auto& [group, scores] : groups) bench::name_winner(group, scores);
   return list.exit_status();
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "gpu_sweep: %s\n", failure.what());

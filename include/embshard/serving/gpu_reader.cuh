@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "embshard/detail/cuda/reduce.cuh"
+#include "embshard/detail/cuda/kernels.cuh"
 #include "embshard/detail/engine/gpu_backend.hpp"
 #include "embshard/kernel/cuda/table_view.cuh"
 #include "embshard/serving/table.hpp"
@@ -13,7 +13,7 @@ namespace embshard {
 
 namespace detail {
 
-std::unique_ptr<gpu_backend> make_gpu_backend(const snapshot& table, const gpu_kernel& kernel, reader_options options,
+std::unique_ptr<gpu_backend> make_gpu_backend(const snapshot& table, const gpu_kernels& kernels, reader_options options,
                                               read_context& queue, const lookup_meter& meter);
 
 /// A reader on a GPU, for a table whose tiers may name none.
@@ -23,7 +23,7 @@ template <class P>
 struct gpu_backend_maker {
   static std::unique_ptr<gpu_backend> make(const snapshot& table, const reader_options& options, read_context& queue,
                                            const lookup_meter& meter) {
-    return make_gpu_backend(table, gpu_kernel_for<P>(), options, queue, meter);
+    return make_gpu_backend(table, gpu_kernels_for<P>(), options, queue, meter);
   }
 };
 

@@ -10,12 +10,12 @@
 
 namespace embshard::detail {
 
-EMBSHARD_INLINE std::unique_ptr<gpu_backend> make_gpu_backend(const snapshot& table, const gpu_kernel& kernel,
+EMBSHARD_INLINE std::unique_ptr<gpu_backend> make_gpu_backend(const snapshot& table, const gpu_kernels& kernels,
                                                               reader_options options, read_context& queue,
                                                               const lookup_meter& meter) {
   if (options.device < 0) options.device = table.device();
   const device_scope scope(checked_device(options.device));
-  return std::make_unique<gpu_engine>(table, kernel, options, queue, meter.tiers());
+  return std::make_unique<gpu_engine>(table, kernels, options, queue, meter.tiers());
 }
 
 EMBSHARD_INLINE reader reader_with(const lease& table, const reader_options& options, gpu_factory make_gpu) {

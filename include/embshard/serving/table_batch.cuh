@@ -56,8 +56,11 @@ class table_batch {
       names_.push_back(input.table.name());
       dim_ += input.table.dim();
     }
-    for (std::vector<detail::segment>* segments : {&sums, &maxima, &gathers})
-      lists_.emplace_back(*segments, device, options);
+    const detail::gpu_kernels kernels = detail::gpu_kernels_for<P>();
+    lists_.emplace_back(kernels.small_sum, sums, device, options);
+    lists_.emplace_back(kernels.large_sum, sums, device, options);
+    lists_.emplace_back(kernels.max, maxima, device, options);
+    lists_.emplace_back(kernels.gather, gathers, device, options);
     if (options.max_ids != 0) packet_.reserve(layout_for(options.max_bags, options.max_ids, options.max_ids).end);
   }
 
@@ -91,26 +94,29 @@ class table_batch {
   void gather_async(device_index_span ids, device_output out) {
     detail::check_gpu_batch(ids.size, ids.size);
     const detail::output_matrix checked = output_for(ids.size, out);
-    lookups_.enqueue(
-        [&, this] { launch(lists_[2], detail::reduction::gather, device_bag_batch::fixed(ids, 1), checked); });
+    lookups_.enqueue([&, this] { launch(lists_[of_gathers], device_bag_batch::fixed(ids, 1), checked); });
   }
 
   /// Waits for the lookups so far, and throws for the first fault in them. Positions count from the start of the batch.
   lookup_result wait() { return lookups_.wait_naming(names_); }
 
  private:
+  enum list_place : std::uint8_t { of_small_sums, of_large_sums, of_maxima, of_gathers };
+
   /// The segments of one launch, on the device.
   struct segment_list {
+    detail::gpu_kernel kernel;
     detail::device_buffer segments, segment_of_unit;
     unsigned units = 0;
 
-    segment_list(std::vector<detail::segment> listed, int device, const reader_options& options)
-        : segments(device, options.device_memory), segment_of_unit(device, options.device_memory) {
+    segment_list(const detail::gpu_kernel& chosen, std::vector<detail::segment> listed, int device,
+                 const reader_options& options)
+        : kernel(chosen), segments(device, options.device_memory), segment_of_unit(device, options.device_memory) {
       if (listed.empty()) return;
       std::vector<unsigned> owners;
       for (unsigned index = 0; index < listed.size(); ++index) {
         listed[index].first_unit = units;
-        units += listed[index].lay_out(detail::lane<P>::columns);
+        units += listed[index].lay_out(kernel.lane_columns);
         owners.resize(units, index);
       }
       segments.reserve(listed.size() * sizeof(detail::segment));
@@ -140,7 +146,7 @@ class table_batch {
 
   /// The reduction whose rule on weights applies.
   [[nodiscard]] detail::reduction weighing() const {
-    return lists_[1].units != 0 ? detail::reduction::max : detail::reduction::sum;
+    return lists_[of_maxima].units != 0 ? detail::reduction::max : detail::reduction::sum;
   }
 
   [[nodiscard]] detail::output_matrix output_for(std::size_t bags, device_output out) const {
@@ -152,20 +158,19 @@ class table_batch {
   }
 
   void pool(const device_bag_batch& bags, const detail::output_matrix& out) const {
-    launch(lists_[0], detail::reduction::sum, bags, out);
-    launch(lists_[1], detail::reduction::max, bags, out);
+    const bool is_small = detail::is_small_sum(lists_[of_small_sums].units, bags.size / features_.size());
+    launch(lists_[is_small ? of_small_sums : of_large_sums], bags, out);
+    launch(lists_[of_maxima], bags, out);
   }
 
-  void launch(const segment_list& list, detail::reduction op, const device_bag_batch& bags,
-              const detail::output_matrix& out) const {
-    detail::gpu_kernel_for<P>().launch(
-        {.bags = bags,
-         .out = out,
-         .segments = reinterpret_cast<const detail::segment*>(list.segments.data()),
-         .segment_of_unit = reinterpret_cast<const unsigned*>(list.segment_of_unit.data()),
-         .op = op,
-         .feature_bags = static_cast<unsigned>(bags.size / features_.size())},
-        list.units, lookups_.stream());
+  void launch(const segment_list& list, const device_bag_batch& bags, const detail::output_matrix& out) const {
+    list.kernel.launch({.bags = bags,
+                        .out = out,
+                        .segments = reinterpret_cast<const detail::segment*>(list.segments.data()),
+                        .segment_of_unit = reinterpret_cast<const unsigned*>(list.segment_of_unit.data()),
+                        .feature_bags = static_cast<unsigned>(bags.size / features_.size()),
+                        .units = list.units},
+                       lookups_.stream());
   }
 
   std::vector<feature> features_;
@@ -173,7 +178,7 @@ class table_batch {
   std::size_t dim_ = 0;
   checked_stream lookups_;
   std::deque<detail::gpu_access> accesses_;
-  std::deque<segment_list> lists_;  ///< Of sums and means, of maxima, and of gathers.
+  std::deque<segment_list> lists_;  ///< By `list_place`.
   detail::gpu_packet packet_;
 };
 

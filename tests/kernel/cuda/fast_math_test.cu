@@ -4,12 +4,12 @@
 
 // In place of the library's kernels, which were compiled without the flag.
 template <>
-embshard::detail::gpu_kernel embshard::detail::compiled_gpu_kernel<embshard::fp32>() {
-  return instantiate_gpu_kernel<fp32>();
+embshard::detail::gpu_kernels embshard::detail::compiled_gpu_kernels<embshard::fp32>() {
+  return instantiate_gpu_kernels<fp32>();
 }
 template <>
-embshard::detail::gpu_kernel embshard::detail::compiled_gpu_kernel<embshard::int8>() {
-  return instantiate_gpu_kernel<int8>();
+embshard::detail::gpu_kernels embshard::detail::compiled_gpu_kernels<embshard::int8>() {
+  return instantiate_gpu_kernels<int8>();
 }
 
 BOOST_AUTO_TEST_SUITE(kernel_cuda_fast_math)

@@ -1,4 +1,4 @@
-// Kernels that move rows without decoding them, a warp to each position.
+// Kernels that move rows without decoding them.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@ __device__ inline void report_id(const device_resolver& resolver, const device_i
   resolver.report(load_index(ids, position), static_cast<unsigned>(position));
 }
 
-/// Copies one band of each position's row to a slot, or zeros if it is skipped.
+/// Copies one band of each position's row to a slot, or zeros if it is skipped. A warp to each position.
 struct copy_positions {
   row_finder rows;
   device_index_span ids;
@@ -41,28 +41,28 @@ struct resolve_through_caches {
   row_ref* refs;
   status_record* status;
 
-  __device__ void operator()(std::size_t position) const {
-    const std::int64_t row = rows.resolver.row_of(load_index(ids, position), [&, this] {
-      if (lane_index() == 0) report_id(rows.resolver, ids, position);
-    });
-    const row_ref found = row < 0 ? id_resolver::ref_for(row) : bring(static_cast<std::uint64_t>(row), position);
-    if (lane_index() == 0) refs[position] = found;
-  }
+  __device__ void operator()(std::size_t position, bool is_item) const {
+    const auto note_bad = [&, this] { report_id(rows.resolver, ids, position); };
+    const std::int64_t number = is_item ? rows.resolver.row_of(load_index(ids, position), note_bad) : -1;
+    const device_slice& part = rows.slice_of(number >= 0 ? static_cast<std::uint64_t>(number) : 0);
+    const std::uint64_t row = static_cast<std::uint64_t>(number) - part.first_row;
+    const cache_view* cache = number >= 0 ? part.cache : nullptr;
+    const row_ref stored = number >= 0 ? part.rows[row] : id_resolver::ref_for(number);
+    std::byte* slot = staging.codes_of(position);
+    if (is_item) refs[position] = cache != nullptr ? row_ref{slot, slot + size.codes} : stored;
 
- private:
-  __device__ row_ref bring(std::uint64_t table_row, std::size_t position) const {
-    const device_slice& part = rows.slice_of(table_row);
-    const std::uint64_t row = table_row - part.first_row;
-    if (part.cache == nullptr) return part.rows[row];
-    std::byte* codes = staging.codes_of(position);
-    std::byte* params = staging.params_of(position);
-    if (!part.cache->read(row, codes, params)) {
-      warp_copy_row(part.rows[row], size, codes, params);
+    const bool is_hit = cache_view::read(cache, row, slot, staging.code_stride);
+    unsigned misses = __ballot_sync(whole_warp, cache != nullptr && !is_hit);
+    if (misses != 0 && lane_index() == 0) atomicAdd(&status->cache_misses, count_of(misses));
+    for (; misses != 0; misses &= misses - 1) {
+      const unsigned owner = first_of(misses);
+      std::byte* to = pointer_in_lane(owner, slot);
+      warp_copy_row({pointer_in_lane(owner, stored.codes), pointer_in_lane(owner, stored.params)}, size, to,
+                    to + size.codes);
       __syncwarp();
-      part.cache->offer(row, {codes, params});
-      if (lane_index() == 0) atomicAdd(&status->cache_misses, 1);
+      pointer_in_lane(owner, cache)
+          ->offer(__shfl_sync(whole_warp, row, static_cast<int>(owner)), {to, to + size.codes});
     }
-    return {codes, params};
   }
 };
 

@@ -8,7 +8,6 @@
 #include <type_traits>
 
 #include "embshard/detail/cuda/arithmetic.cuh"
-#include "embshard/detail/cuda/tuning.cuh"
 #include "embshard/precision/precision.hpp"
 
 namespace embshard::detail {
@@ -30,16 +29,18 @@ bool is_aligned_for_loads(const Rows& rows, row_size size) {
 }
 
 template <class P>
-concept unpacks_words = requires(float* values) { P::unpack_word(0U, values); } && decoders_match_code<P> &&
-                        32 % P::bits == 0 && scale_block_of<P> % (32 / P::bits) == 0;
+concept unpacks_words = requires(float* values) {
+  P::unpack_word(0U, values);
+}
+&&decoders_match_code<P> && 32 % P::bits == 0 && scale_block_of<P> % (32 / P::bits) == 0;
 
-/// Decodes whole words, by `P::unpack_word`.
-template <class P>
+/// Decodes whole words, by `P::unpack_word`. It takes up to `Columns` columns, or one word.
+template <class P, unsigned Columns>
 struct word_decoder {
   static constexpr unsigned word_columns = 32 / P::bits;
   /// 16 bytes, unless that would take too many registers or reach into a second scale block.
   static constexpr unsigned columns =
-      std::gcd(std::size_t{std::min(4 * word_columns, cuda_tuning::lane_columns)}, scale_block_of<P>);
+      std::gcd(std::size_t{std::clamp(Columns, word_columns, 4 * word_columns)}, scale_block_of<P>);
   static constexpr unsigned words = columns / word_columns;
 
   struct alignas(4 * words) loaded {
@@ -112,8 +113,55 @@ struct column_decoder {
   }
 };
 
-template <class P>
-using decoder_for = std::conditional_t<unpacks_words<P>, word_decoder<P>, column_decoder<P>>;
+/// One thread's share of a row: `Runs` runs of up to `Columns` columns, as they were loaded.
+template <class P, unsigned Columns, unsigned Runs = 1>
+struct row_share {
+  using decoder = std::conditional_t<unpacks_words<P>, word_decoder<P, Columns>, column_decoder<P>>;
+  using params = params_of<P>;
+  static constexpr unsigned run_columns = decoder::columns;
+
+  /// Where the runs are. One that lies past the end reads the band's first columns, which spares the row loop a test.
+  struct place {
+    unsigned first[Runs];
+    unsigned band_start, band_columns;
+    bool is_aligned;
+  };
+
+  typename decoder::loaded codes[Runs];
+  params factors[Runs];
+
+  __device__ static row_share load_aligned(const row_ref row, const place& own) {
+    // A standard precision stores its parameters as it returns them, so `is_aligned_for_loads` has vouched for this.
+    constexpr std::size_t alignment = !reads_as_builtin<P>      ? 1
+                                      : sizeof(params) % 8 == 0 ? 8
+                                      : sizeof(params) % 4 == 0 ? 4
+                                      : sizeof(params) % 2 == 0 ? 2
+                                                                : 1;
+    const auto* aligned = static_cast<const std::byte*>(__builtin_assume_aligned(row.params, alignment));
+
+    row_share loaded;
+#pragma unroll
+    for (unsigned run = 0; run < Runs; ++run) {
+      loaded.codes[run] = decoder::load_aligned(row.codes, own.first[run]);
+      loaded.factors[run] = P::params(aligned, own.band_start + own.first[run]);
+    }
+    return loaded;
+  }
+
+  __device__ static row_share load(const row_ref row, const place& own) {
+    if constexpr (unpacks_words<P>) {
+      if (own.is_aligned) return load_aligned(row, own);
+    }
+    row_share loaded;
+#pragma unroll
+    for (unsigned run = 0; run < Runs; ++run) {
+      loaded.codes[run] = decoder::load(row.codes, own.band_start, own.first[run],
+                                        ::min(run_columns, own.band_columns - own.first[run]));
+      loaded.factors[run] = P::params(row.params, own.band_start + own.first[run]);
+    }
+    return loaded;
+  }
+};
 
 /// The value that a gather gives.
 template <class Params>

@@ -10,11 +10,14 @@
 namespace embshard::detail {
 
 /// The columns that one thread looks after, and their running results.
-/// A run is the columns of one load. In a bag, 16-bit rows take two, or finding a row would cost as much as adding it.
-template <class P, unsigned Runs = (P::bits == 16 && unpacks_words<P> ? 2 : 1)>
+/// A run is the columns of one load. In wide lanes 16-bit rows take two, or finding a row would cost as much as adding
+/// it.
+template <class P, class Shape, unsigned Runs = (P::bits == 16 && unpacks_words<P> && Shape::columns > 16 ? 2 : 1)>
 class lane {
-  using decoder = decoder_for<P>;
+  using loaded_row = row_share<P, Shape::columns, Runs>;
+  using decoder = typename loaded_row::decoder;
   using params = params_of<P>;
+  using row_list = detail::row_list<Shape>;
 
  public:
   static constexpr unsigned run_columns = decoder::columns;
@@ -23,15 +26,9 @@ class lane {
 
   float results[runs][run_columns] = {};
 
-  /// Where a lane's runs are. One that lies past the end reads the band's first columns, which spares the row loop a
-  /// test.
-  struct place {
-    unsigned first[runs];
-    unsigned band_start, band_columns;
-    bool is_aligned;
-  };
+  using place = typename loaded_row::place;
 
-  /// Adds as many of the first rows as can be in flight together, and drops them from the list.
+  /// Adds the rows that can be in flight together, and drops them from the list.
   __device__ void add_batches(row_list& rows, const place& own) {
     if constexpr (unpacks_words<P>) {
       if (own.is_aligned) rows.is_weighted ? add_aligned<true>(rows, own) : add_aligned<false>(rows, own);
@@ -40,7 +37,8 @@ class lane {
 
   __device__ void add_each(row_list rows, const place& own) {
 #pragma unroll 1
-    for (; rows.count != 0; rows.drop(1)) add_row<true>(load(rows[0], own), rows.is_weighted ? rows.weights[0] : 1);
+    for (; rows.count != 0; rows.drop(1))
+      add_row<true>(loaded_row::load(rows[0], own), rows.is_weighted ? rows.weights[0] : 1);
   }
 
   /// Adds those of the rows that are live, with all their loads in flight at once.
@@ -49,7 +47,7 @@ class lane {
     loaded_row loaded[Count];
 #pragma unroll
     for (unsigned i = 0; i < Count; ++i) {
-      if (rows[i].is_live()) loaded[i] = load(rows[i], own);
+      if (rows[i].is_live()) loaded[i] = loaded_row::load(rows[i], own);
     }
 #pragma unroll
     for (unsigned i = 0; i < Count; ++i) {
@@ -64,11 +62,11 @@ class lane {
           [&, this](float& result, unsigned run, unsigned /*column*/) { result = exact::add(result, bias_[run]); });
   }
 
-  /// A gather is the maximum of one row. `is_started` says whether the bag has had a live row.
+  /// `is_started` says whether the bag has had a live row.
   __device__ void take_max(const row_list& rows, const place& own, bool& is_started) {
 #pragma unroll 1
     for (unsigned i = 0; i < rows.count; ++i, is_started = true) {
-      const loaded_row row = load(rows[i], own);
+      const loaded_row row = loaded_row::load(rows[i], own);
 #pragma unroll
       for (unsigned run = 0; run < runs; ++run) {
         decoder::unpack(row.codes[run], [&, this](unsigned column, float code) {
@@ -87,48 +85,13 @@ class lane {
   }
 
  private:
-  struct loaded_row {
-    typename decoder::loaded codes[runs];
-    params factors[runs];
-  };
-
   __device__ static constexpr unsigned rows_in_flight() {
     constexpr unsigned row_registers =
         runs * (sizeof(typename decoder::loaded) + (has_scale<params> ? sizeof(params) + 3 : 0)) / 4;
-    constexpr unsigned fitting = (cuda_tuning::current().lane_registers - columns) / row_registers;
-    return fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1;
-  }
-
-  __device__ static loaded_row load_aligned(const row_ref row, const place& own) {
-    // A standard precision stores its parameters as it returns them, so `is_aligned_for_loads` has vouched for this.
-    constexpr std::size_t alignment = !reads_as_builtin<P>      ? 1
-                                      : sizeof(params) % 8 == 0 ? 8
-                                      : sizeof(params) % 4 == 0 ? 4
-                                      : sizeof(params) % 2 == 0 ? 2
-                                                                : 1;
-    const auto* aligned = static_cast<const std::byte*>(__builtin_assume_aligned(row.params, alignment));
-
-    loaded_row loaded;
-#pragma unroll
-    for (unsigned run = 0; run < runs; ++run) {
-      loaded.codes[run] = decoder::load_aligned(row.codes, own.first[run]);
-      loaded.factors[run] = P::params(aligned, own.band_start + own.first[run]);
-    }
-    return loaded;
-  }
-
-  __device__ static loaded_row load(const row_ref row, const place& own) {
-    if constexpr (unpacks_words<P>) {
-      if (own.is_aligned) return load_aligned(row, own);
-    }
-    loaded_row loaded;
-#pragma unroll
-    for (unsigned run = 0; run < runs; ++run) {
-      loaded.codes[run] = decoder::load(row.codes, own.band_start, own.first[run],
-                                        ::min(run_columns, own.band_columns - own.first[run]));
-      loaded.factors[run] = P::params(row.params, own.band_start + own.first[run]);
-    }
-    return loaded;
+    constexpr unsigned fitting = (Shape::registers - columns) / row_registers;
+    unsigned rows = Shape::rows;
+    while (rows > 1 && rows > fitting) rows /= 2;
+    return rows;
   }
 
   /// Memory answers late, so several rows are asked for before the first is used.
@@ -138,9 +101,22 @@ class lane {
     for (; rows.count >= rows_in_flight(); rows.drop(rows_in_flight())) {
       loaded_row loaded[rows_in_flight()];
 #pragma unroll
-      for (unsigned i = 0; i < rows_in_flight(); ++i) loaded[i] = load_aligned(rows[i], own);
+      for (unsigned i = 0; i < rows_in_flight(); ++i) loaded[i] = loaded_row::load_aligned(rows[i], own);
 #pragma unroll
       for (unsigned i = 0; i < rows_in_flight(); ++i) add_row<IsWeighted>(loaded[i], IsWeighted ? rows.weights[i] : 1);
+    }
+    if constexpr (constexpr unsigned few = 4; rows_in_flight() >= few) {
+      // Past the end of the list the last row is read again, which is cheaper than a test.
+#pragma unroll 1
+      for (; rows.count > 1; rows.drop(::min(rows.count, few))) {
+        loaded_row loaded[few];
+#pragma unroll
+        for (unsigned i = 0; i < few; ++i) loaded[i] = loaded_row::load_aligned(rows[::min(i, rows.count - 1)], own);
+#pragma unroll
+        for (unsigned i = 0; i < few; ++i) {
+          if (i < rows.count) add_row<IsWeighted>(loaded[i], IsWeighted ? rows.weights[i] : 1);
+        }
+      }
     }
   }
 

@@ -6,12 +6,11 @@
 #include "embshard/detail/cuda/job.cuh"
 #include "embshard/detail/cuda/lane.cuh"
 #include "embshard/detail/cuda/store.cuh"
-#include "embshard/precision/builtin.hpp"
 
 namespace embshard::detail {
 
 /// A lane's sums take half its registers. Whatever else lasts longer than a round is kept here, and read again.
-template <class P>
+template <class P, class Shape>
 struct block_memory {
   uint4 band[sizeof(segment) / sizeof(uint4)];  ///< A `segment`, whose constructor shared memory cannot run.
   unsigned tile;
@@ -22,20 +21,21 @@ struct block_memory {
   unsigned first_bad_position;
   position_range bags[cuda_tuning::block_threads];
   unsigned padding_ids[cuda_tuning::block_threads];  ///< By bag.
-  round_lists rounds[cuda_tuning::block_warps];
-  float long_total[lane<P>::columns][cuda_tuning::warp_lanes];  ///< Of the chunks of a long bag so far.
+  round_lists<Shape> rounds[cuda_tuning::block_warps];
+  float long_total[lane<P, Shape>::columns][cuda_tuning::warp_lanes];  ///< Of the chunks of a long bag so far.
 };
 
-/// One thread's part in its block's work. Sums and means have one kernel, and maxima and gathers another.
-template <class P, bool IsSum>
+/// One thread's part in its block's work. Sums and means have one kernel, and maxima another.
+template <class P, class Shape, bool IsSum>
 class bag_pooler {
+  using own_lane = lane<P, Shape>;
   static constexpr unsigned warp_lanes = cuda_tuning::warp_lanes;
   static constexpr unsigned block_threads = cuda_tuning::block_threads;
   static constexpr unsigned chunk = chunk_positions;
   static constexpr unsigned no_bag = ~0U;
 
  public:
-  __device__ bag_pooler(const reduce_job& job, block_memory<P>& shared)
+  __device__ bag_pooler(const reduce_job& job, block_memory<P, Shape>& shared)
       : job_(job), shared_(shared), band_(*reinterpret_cast<const segment*>(shared.band)) {}
 
   __device__ void run() const {
@@ -59,16 +59,16 @@ class bag_pooler {
   __device__ unsigned block_groups() const { return block_threads >> band_.lane_shift; }
   __device__ unsigned block_group() const { return threadIdx.x >> band_.lane_shift; }
   __device__ unsigned group_lane() const { return threadIdx.x & ((1U << band_.lane_shift) - 1); }
-  __device__ unsigned run_step() const { return lane<P>::run_columns << band_.lane_shift; }
+  __device__ unsigned run_step() const { return own_lane::run_columns << band_.lane_shift; }
   __device__ unsigned first_column() const {
-    return shared_.tile * lane<P>::runs * run_step() + group_lane() * lane<P>::run_columns;
+    return shared_.tile * own_lane::runs * run_step() + group_lane() * own_lane::run_columns;
   }
   __device__ static bool is_long(position_range bag) { return IsSum && bag.end - bag.begin > chunk; }
 
-  __device__ typename lane<P>::place place() const {
-    typename lane<P>::place own{{}, band_.first_column, band_.columns, band_.is_aligned};
+  __device__ typename own_lane::place place() const {
+    typename own_lane::place own{{}, band_.first_column, band_.columns, band_.is_aligned};
 #pragma unroll
-    for (unsigned run = 0; run < lane<P>::runs; ++run) {
+    for (unsigned run = 0; run < own_lane::runs; ++run) {
       const unsigned first = first_column() + run * run_step();
       own.first[run] = first < band_.columns ? first : 0;
     }
@@ -77,14 +77,11 @@ class bag_pooler {
 
   __device__ void find_segment() const {
     if (threadIdx.x >= sizeof(segment) / sizeof(uint4)) return;
-    const segment& band =
-        job_.segments != nullptr ? job_.segments[job_.segment_of_unit[blockIdx.x / job_.spans]] : job_.only;
-    shared_.band[threadIdx.x] = reinterpret_cast<const uint4*>(&band)[threadIdx.x];
+    const block_work work(job_, 1);
+    shared_.band[threadIdx.x] = reinterpret_cast<const uint4*>(&work.band)[threadIdx.x];
     if (threadIdx.x != 0) return;
-    const unsigned block = blockIdx.x - band.first_unit * job_.spans;
-    const unsigned tile_blocks = job_.spans << band.lane_shift;
-    shared_.tile = block / tile_blocks;
-    shared_.first_bag = block % tile_blocks * (block_threads >> band.lane_shift);
+    shared_.tile = work.tile;
+    shared_.first_bag = work.first_bag;
     shared_.long_bag = no_bag;
     shared_.bad_ids = 0;
     shared_.first_bad_position = ~0U;
@@ -107,14 +104,14 @@ class bag_pooler {
 
   __device__ void pool_short_bags() const {
     const position_range own = shared_.bags[block_group()];
-    lane<P> results;
+    own_lane results;
     pool(results, is_long(own) ? position_range{} : own);
     finish(results, block_group(),
            !is_long(shared_.bags[block_group()]) && shared_.first_bag + block_group() < job_.feature_bags);
   }
 
   /// Each group pools its own `range`.
-  __device__ void pool(lane<P>& results, position_range range) const {
+  __device__ void pool(own_lane& results, position_range range) const {
     const auto note_bad = [&, this](unsigned position) {
       atomicAdd(&shared_.bad_ids, 1);
       atomicMin(&shared_.first_bad_position, position);
@@ -123,9 +120,9 @@ class bag_pooler {
       atomicAdd(&shared_.padding_ids[shared_.long_bag != no_bag ? shared_.long_bag : block_group()], 1);
     };
     bool is_started = false;
-    round_lists& round = shared_.rounds[threadIdx.x / warp_lanes];
+    round_lists<Shape>& round = shared_.rounds[threadIdx.x / warp_lanes];
     for (round.start(range); round.has_more();) {
-      row_list rows = round.take(band_.lane_shift, band_.rows, job_.bags, note_bad, note_padding);
+      row_list<Shape> rows = round.take(band_.lane_shift, band_.rows, job_.bags, note_bad, note_padding);
       if constexpr (IsSum) {
         results.add_batches(rows, place());
         asm volatile("" ::: "memory");  // So that the place is read again, and not kept in registers.
@@ -161,10 +158,10 @@ class bag_pooler {
 
   /// Each group sums a chunk, and they add these to the total in turn.
   __device__ void pool_long_stretch() const {
-    lane<P> sums;
+    own_lane sums;
     pool(sums, long_chunk(block_group()));
     const auto total = [&, this](unsigned run, unsigned column) -> float& {
-      return shared_.long_total[run * lane<P>::run_columns + column][group_lane()];
+      return shared_.long_total[run * own_lane::run_columns + column][group_lane()];
     };
     const position_range whole = shared_.bags[shared_.long_bag];
 #pragma unroll 1
@@ -181,7 +178,7 @@ class bag_pooler {
   }
 
   /// Averages and stores. Every lane of the warp must call it.
-  __device__ void finish(lane<P>& pooled, unsigned bag, bool is_wanted) const {
+  __device__ void finish(own_lane& pooled, unsigned bag, bool is_wanted) const {
     if (IsSum && band_.is_mean) {
       const position_range range = shared_.bags[bag];
       const auto count = static_cast<float>(::max(range.end - range.begin - shared_.padding_ids[bag], 1U));
@@ -189,51 +186,30 @@ class bag_pooler {
           [&](float& result, unsigned /*run*/, unsigned /*column*/) { result = exact::div(result, count); });
     }
 #pragma unroll
-    for (unsigned run = 0; run < lane<P>::runs; ++run) {
+    for (unsigned run = 0; run < own_lane::runs; ++run) {
       const unsigned first = first_column() + run * run_step();
       const unsigned count =
-          is_wanted && first < band_.columns ? ::min(lane<P>::run_columns, band_.columns - first) : 0;
+          is_wanted && first < band_.columns ? ::min(own_lane::run_columns, band_.columns - first) : 0;
       store_run(job_.out.type, job_.out.at(job_.first_bag + shared_.first_bag + bag, band_.out_column + first), count,
                 pooled.results[run]);
     }
   }
 
   const reduce_job& job_;
-  block_memory<P>& shared_;
+  block_memory<P, Shape>& shared_;
   const segment& band_;
 };
 
-template <class P, bool IsSum>
-__global__ void __launch_bounds__(cuda_tuning::block_threads, cuda_tuning::current().resident_blocks)
+template <class P, class Shape, bool IsSum>
+__global__ void __launch_bounds__(cuda_tuning::block_threads, Shape::resident_blocks)
     reduce_kernel(const __grid_constant__ reduce_job job) {
-  __shared__ block_memory<P> shared;
-  bag_pooler<P, IsSum>(job, shared).run();
+  __shared__ block_memory<P, Shape> shared;
+  bag_pooler<P, Shape, IsSum>(job, shared).run();
 }
 
-template <class P>
-void launch_reduce(reduce_job job, unsigned units, cudaStream_t stream) {
-  if (job.feature_bags == 0) return;
-  job.spans = static_cast<unsigned>(ceil_div(job.feature_bags, cuda_tuning::block_threads));
-  launch(is_sum(job.op) ? reduce_kernel<P, true> : reduce_kernel<P, false>, std::size_t{job.spans} * units, stream,
-         job);
-}
-
-template <class P>
-gpu_kernel instantiate_gpu_kernel() {
-  return {lane<P>::columns, launch_reduce<P>};
-}
-
-/// Defined in src/cuda_kernels.cu.
-template <class P>
-gpu_kernel compiled_gpu_kernel();
-
-template <class Stored, class P = typename read_as<Stored>::type>
-gpu_kernel gpu_kernel_for() {
-  if constexpr (is_compiled<P>) {
-    return compiled_gpu_kernel<P>();
-  } else {
-    return instantiate_gpu_kernel<P>();
-  }
+template <class P, class Shape, bool IsSum>
+gpu_kernel pooling_kernel() {
+  return {lane<P, Shape>::columns, 1, reduce_kernel<P, Shape, IsSum>};
 }
 
 }  // namespace embshard::detail

@@ -10,9 +10,10 @@
 namespace embshard::detail {
 
 /// The live rows of a stretch of one bag.
+template <class Shape>
 struct row_list {
   /// Entries in the lists of a warp. A spare one after each list puts the next on other banks.
-  static constexpr unsigned warp_entries = cuda_tuning::warp_lanes * (cuda_tuning::current().lane_ids + 1);
+  static constexpr unsigned warp_entries = cuda_tuning::warp_lanes * (Shape::ids + 1);
 
   const std::byte** addresses;  ///< Of each row's codes, and `warp_entries` later of its parameters.
   float* weights;
@@ -34,8 +35,10 @@ struct row_list {
 };
 
 /// The lists of one warp, in shared memory. Every lane of the warp calls its members together.
+template <class Shape>
 class round_lists {
-  static constexpr unsigned lane_ids = cuda_tuning::current().lane_ids;
+  using row_list = detail::row_list<Shape>;
+  static constexpr unsigned lane_ids = Shape::ids;
 
  public:
   /// Gives this lane's group the positions to work through.
@@ -105,6 +108,16 @@ class round_lists {
         to[entry] = start + std::uint64_t{static_cast<std::uint32_t>(ids[i])} * stride;
       });
     };
+    if constexpr (Shape::prefetches) {
+      each_entry([&](unsigned i, unsigned entry) {
+        if (entry >= list.count) return;
+        const row_ref row = shard[ids[i]];
+#pragma unroll 1
+        for (unsigned byte = 0; byte < ::min(shard.code_stride, std::size_t{512}); byte += 64)
+          asm volatile("prefetch.global.L2 [%0];" ::"l"(row.codes + byte));
+        if (shard.param_stride != 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(row.params));
+      });
+    }
     list_addresses(list.addresses, shard.codes, static_cast<std::uint32_t>(shard.code_stride));
     list_addresses(list.addresses + row_list::warp_entries, shard.params,
                    static_cast<std::uint32_t>(shard.param_stride));

@@ -13,33 +13,12 @@
 
 #include "embshard/core/id_map.hpp"
 #include "embshard/core/rows.hpp"
-#include "embshard/detail/cuda/launch.cuh"
+#include "embshard/detail/cuda/warp_copy.cuh"
 
 namespace embshard::detail {
 
-template <class Unit>
-__device__ void warp_copy_as(std::byte* to, const std::byte* from, std::size_t bytes) {
-  for (std::size_t i = lane_index(); i < bytes / sizeof(Unit); i += cuda_tuning::warp_lanes) {
-    reinterpret_cast<Unit*>(to)[i] = __ldcg(reinterpret_cast<const Unit*>(from) + i);
-  }
-}
-
-/// Copies with a whole warp, past the L1 cache, which does not see what other multiprocessors write.
-__device__ inline void warp_copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-  const std::uintptr_t starts = address_of(to) | address_of(from);
-  const std::size_t wide = starts % 16 == 0 ? bytes / 16 * 16 : 0;
-  const std::size_t words = starts % 4 == 0 ? bytes / 4 * 4 : 0;
-  warp_copy_as<uint4>(to, from, wide);
-  warp_copy_as<unsigned>(to + wide, from + wide, words - wide);
-  warp_copy_as<unsigned char>(to + words, from + words, bytes - words);
-}
-
-__device__ inline void warp_copy_row(row_ref from, row_size size, std::byte* codes, std::byte* params) {
-  warp_copy(codes, from.codes, size.codes);
-  warp_copy(params, from.params, size.params);
-}
-
-/// Every lane of a warp calls its members together, and looks after one way.
+/// Every lane of a warp calls its members together. In a read each lane has a row of its own; otherwise they all have
+/// the same row, and each looks after one way.
 struct cache_view {
   static constexpr unsigned max_ways = cuda_tuning::warp_lanes;
   static constexpr unsigned max_uses = 15;
@@ -53,22 +32,27 @@ struct cache_view {
   row_size size;
   std::size_t stride;
 
-  /// Copies `row` out, if it is there.
-  __device__ bool read(std::uint64_t row, std::byte* codes, std::byte* params) const {
-    const place home = place_of(row);
-    while (true) {
-      const unsigned version = version_of(home);
-      if (version % 2 != 0) continue;
-      const unsigned matches = ways_holding(home);
-      if (matches == 0) return false;
-      const std::size_t way = home.first_way + first_of(matches);
-      warp_copy_row({rows + way * stride, rows + way * stride + size.codes}, size, codes, params);
-      if (version_of(home) != version) continue;
+  /// Copies `row` out of `cache`, if there is one and it has the row. `to` has room for `stride` bytes, and starts
+  /// on 16. The lanes share the cost of the fence and of waiting for memory.
+  __device__ static bool read(const cache_view* cache, std::uint64_t row, std::byte* to, std::size_t stride) {
+    const place home = cache != nullptr ? cache->place_of(row) : place{};
+    bool is_hit = false;
+    for (bool is_pending = cache != nullptr; __any_sync(whole_warp, is_pending);) {
+      const unsigned version = is_pending ? acquire(cache->versions + home.set) : 1;
+      const std::size_t way = version % 2 == 0 ? cache->find(home) : no_way;
+      if (version % 2 == 0 && way == no_way) is_pending = false;
+      __syncwarp();
+      warp_copy_each(to, way != no_way ? cache->rows + way * stride : nullptr, stride);
+      fence();
+      __syncwarp();
+      if (way == no_way || acquire(cache->versions + home.set) != version) continue;
+      is_hit = true;
+      is_pending = false;
       // A count that is lost in a race does no harm.
-      if (const unsigned count = __ldcg(uses + way); lane_index() == 0 && count < max_uses)
-        uses[way] = static_cast<std::uint8_t>(count + 1);
-      return true;
+      if (const unsigned count = __ldcg(cache->uses + way); count < max_uses)
+        cache->uses[way] = static_cast<std::uint8_t>(count + 1);
     }
+    return is_hit;
   }
 
   /// Tells the cache of a miss. It copies the row in if a way has fallen out of use.
@@ -106,6 +90,8 @@ struct cache_view {
   }
 
  private:
+  static constexpr std::size_t no_way = ~std::size_t{0};
+
   struct place {
     std::size_t set, first_way;
     unsigned tag;
@@ -122,30 +108,47 @@ struct cache_view {
     return __ballot_sync(whole_warp, lane_index() < ways && __ldcg(tags + home.first_way + lane_index()) == home.tag);
   }
 
-  /// Ordered after what every lane has read so far, and before what it reads next.
-  __device__ unsigned version_of(const place& home) const {
-    __threadfence();
-    __syncwarp();
-    const unsigned version = __shfl_sync(whole_warp, *static_cast<const volatile unsigned*>(versions + home.set), 0);
-    __threadfence();
-    __syncwarp();
-    return version;
+  /// One lane's search of a whole set.
+  __device__ std::size_t find(const place& home) const {
+    unsigned found = max_ways;
+    if (ways == max_ways) {
+#pragma unroll
+      for (unsigned way = 0; way < max_ways; way += 4) {
+        const uint4 four = __ldcg(reinterpret_cast<const uint4*>(tags + home.first_way + way));
+        found = four.x == home.tag ? way : four.y == home.tag ? way + 1 : found;
+        found = four.z == home.tag ? way + 2 : four.w == home.tag ? way + 3 : found;
+      }
+    } else {
+#pragma unroll 1
+      for (unsigned way = 0; way < ways; ++way) found = __ldcg(tags + home.first_way + way) == home.tag ? way : found;
+    }
+    return found != max_ways ? home.first_way + found : no_way;
   }
 
+  /// Weaker and cheaper than `__threadfence`, which also puts all fences in one order.
+  __device__ static void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+  __device__ static unsigned acquire(const unsigned* version) {
+    unsigned value;
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(value) : "l"(version) : "memory");
+    return value;
+  }
+
+  /// The fence makes a reader that sees any lane's later write see the odd version too.
   __device__ unsigned lock(const place& home) const {
-    unsigned version = 0;
-    if (lane_index() == 0) {
-      while ((version = atomicOr(versions + home.set, 1)) % 2 != 0) continue;
-    }
-    __threadfence();
+    unsigned version = 1;
+    while (lane_index() == 0 && version % 2 != 0)
+      asm volatile("atom.acquire.gpu.or.b32 %0, [%1], 1;" : "=r"(version) : "l"(versions + home.set) : "memory");
     __syncwarp();
+    fence();
     return __shfl_sync(whole_warp, version, 0);
   }
 
+  /// A release covers only what comes before it, so the other lanes' writes must have met the barrier.
   __device__ void unlock(const place& home, unsigned version) const {
-    __threadfence();
     __syncwarp();
-    if (lane_index() == 0) atomicExch(versions + home.set, version + 2);
+    if (lane_index() == 0)
+      asm volatile("st.release.gpu.u32 [%0], %1;" : : "l"(versions + home.set), "r"(version + 2) : "memory");
   }
 
   __device__ void put(const place& home, std::size_t way, row_ref from) const {
@@ -185,7 +188,7 @@ class row_cache {
     view.versions = view.tags + ways;
     view.uses = reinterpret_cast<std::uint8_t*>(view.versions + view.sets);
     const device_scope scope(device);
-    check_cuda(cudaMemsetAsync(view.tags, 0, view.sets * set_bytes - ways * view.stride, stream), "clear a cache");
+    check_cuda(cudaMemsetAsync(view.rows, 0, view.sets * set_bytes, stream), "clear a cache");
     upload_and_wait(bytes_.data(), &view, sizeof(view), stream);
   }
 

@@ -16,7 +16,7 @@ namespace embshard::detail {
 /// `check(list, index)` get one call of it for each term.
 template <class P, unsigned Length, class Lists>
 struct sum_lists_step {
-  using own_lane = lane<P, 1>;
+  using own_lane = lane<P, cuda_tuning::wide_lanes, 1>;
   static constexpr unsigned columns = own_lane::columns;
   static constexpr unsigned warp_lanes = cuda_tuning::warp_lanes;
 

@@ -1,35 +1,32 @@
-// The numbers that tune the CUDA kernels, by architecture. None of them changes a result.
+// The numbers that tune the CUDA kernels. None of them changes a result.
 #pragma once
 
 namespace embshard::detail::cuda_tuning {
 
-// The host needs these to shape a launch, so they are the same on every architecture.
 inline constexpr unsigned warp_lanes = 32;
 inline constexpr unsigned block_warps = 4;
 inline constexpr unsigned block_threads = block_warps * warp_lanes;
-/// The most columns that one lane sums, each in a register.
-inline constexpr unsigned lane_columns = 32;
 
-struct architecture {
-  unsigned resident_blocks;  ///< To leave registers for, on one multiprocessor: 8 means 64 a thread.
-  unsigned lane_ids;         ///< Ids that a lane resolves in a round, at 20 bytes of shared memory each.
-  unsigned lane_registers;   ///< For a lane's sums and its rows in flight together.
+/// How much of a bag one lane of the pooling kernel works on.
+template <unsigned Columns, unsigned Registers, unsigned Rows, unsigned Ids, unsigned Blocks, bool Prefetches = false>
+struct lane_shape {
+  static constexpr unsigned columns = Columns;      ///< The most that it sums, each in a register.
+  static constexpr unsigned registers = Registers;  ///< For these sums and its rows in flight together.
+  static constexpr unsigned rows = Rows;            ///< The most in flight.
+  static constexpr unsigned ids = Ids;              ///< That it resolves in a round, at 20 bytes of shared memory each.
+  static constexpr unsigned resident_blocks = Blocks;  ///< To leave registers for: 8 means 64 a thread.
+  static constexpr bool prefetches = Prefetches;
 };
 
-__host__ __device__ constexpr architecture tuned_for(int capability) {
-  // Turing has 64 KiB of shared memory a multiprocessor, and later ones 100 KiB or more.
-  return {.resident_blocks = 8, .lane_ids = capability >= 800 ? 4U : 2U, .lane_registers = 42};
-}
+/// Takes the fewest instructions a row, for a batch that fills the GPU.
+using wide_lanes = lane_shape<32, 42, 4, 4, 8>;
+/// A smaller batch takes as long as its longest bag, so a bag gets more lanes, with more rows in flight.
+using narrow_lanes = lane_shape<8, 42, 8, 4, 8>;
+/// Narrow lanes are used until they would fill the GPU so many times.
+inline constexpr unsigned narrow_waves = 2;
 
-/// For the architecture that device code is being compiled for.
-__host__ __device__ constexpr architecture current() {
-#if defined(EMBSHARD_TRIED_BLOCKS)  // By benchmarks/gpu/variant.cu.
-  return {EMBSHARD_TRIED_BLOCKS, EMBSHARD_TRIED_IDS, EMBSHARD_TRIED_REGISTERS};
-#elif defined(__CUDA_ARCH__)
-  return tuned_for(__CUDA_ARCH__);
-#else
-  return tuned_for(800);
-#endif
-}
+/// In a gather, the most columns that a lane decodes, and of how many rows at once.
+inline constexpr unsigned gather_columns = 8;
+inline constexpr unsigned gather_rows = 4;
 
 }  // namespace embshard::detail::cuda_tuning

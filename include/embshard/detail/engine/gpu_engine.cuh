@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "embshard/detail/cuda/reduce.cuh"
+#include "embshard/detail/cuda/kernels.cuh"
 #include "embshard/detail/engine/gpu_resolver.cuh"
 #include "embshard/detail/memory/memory_accounts.hpp"
 
@@ -13,13 +13,13 @@ namespace embshard::detail {
 
 class gpu_engine final : public gpu_backend {
  public:
-  gpu_engine(const snapshot& table, const gpu_kernel& kernel, const reader_options& options, read_context& queue,
+  gpu_engine(const snapshot& table, const gpu_kernels& kernels, const reader_options& options, read_context& queue,
              tier_counters* tiers)
       : table_(table),
         tiers_(tiers),
         accounts_(table.ledger, table.name),
         options_(tracking_memory(options)),
-        kernel_(kernel),
+        kernels_(kernels),
         lookups_(options_.device, options_.stream, options_.device_memory),
         access_(table, options_.device, options_),
         resolver_(table, access_, lookups_, options_, queue, tiers),
@@ -147,8 +147,8 @@ class gpu_engine final : public gpu_backend {
   }
 
   void reduce(const ready_bags& ready, reduction op, const output_matrix& out) const {
-    kernel_.launch_one(access_.segment_of(ready.band, ready.rows), ready.batch, op, out, lookups_.stream(),
-                       ready.bags.begin, ready.bags.size());
+    kernels_.launch_one(access_.segment_of(ready.band, ready.rows), ready.batch, op, out, lookups_.stream(),
+                        ready.bags.begin, ready.bags.size());
   }
 
   void copy_rows(const ready_bags& ready, row_slots out) const {
@@ -181,7 +181,7 @@ class gpu_engine final : public gpu_backend {
   tier_counters* tiers_;
   memory_accounts accounts_;
   reader_options options_;
-  gpu_kernel kernel_;
+  gpu_kernels kernels_;
   checked_stream lookups_;
   gpu_access access_;
   gpu_resolver resolver_;

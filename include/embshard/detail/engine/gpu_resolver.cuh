@@ -289,9 +289,8 @@ class gpu_resolver {
         auto* refs = reinterpret_cast<row_ref*>(cache_staging_.data());
         const row_slots slots = row_geometry({params_place::after, 16}, columns.size, bags.ids.size)
                                     .slots(reinterpret_cast<std::byte*>(refs + bags.ids.size));
-        for_each_item<cuda_tuning::warp_lanes>(
-            bags.ids.size, lookups_.stream(),
-            resolve_through_caches{by_id, bags.ids, columns.size, slots, refs, lookups_.record()});
+        for_each_item_in_warps(bags.ids.size, lookups_.stream(),
+                               resolve_through_caches{by_id, bags.ids, columns.size, slots, refs, lookups_.record()});
         ready.rows = row_finder::of_refs(refs, resolver.status);
         ready.batch.ids.data = nullptr;
       }

@@ -151,10 +151,10 @@ struct read_cached_rows {
   const cache_view* cache;
   cache_request* requests;
 
-  __device__ void operator()(std::size_t index) const {
-    cache_request& request = requests[index];
-    const bool is_hit = cache->read(request.row, request.on_device, request.on_device + cache->size.codes);
-    if (lane_index() == 0) request.is_hit = is_hit;
+  __device__ void operator()(std::size_t index, bool is_item) const {
+    const cache_request request = is_item ? requests[index] : cache_request{};
+    const bool is_hit = cache_view::read(is_item ? cache : nullptr, request.row, request.on_device, cache->stride);
+    if (is_item) requests[index].is_hit = is_hit;
   }
 };
 
@@ -196,7 +196,8 @@ class cached_session final : public any_session {
     used_.wait();
     for (std::size_t i = 0; i < requests.size(); ++i) requests_[i] = for_the_gpu(requests[i]);
     for (const cuda_event* event : state_.last_uses) event->hold(stream_.get());
-    run(requests.size(), read_cached_rows{cache_, requests_.data()});
+    for_each_item_in_warps(requests.size(), stream_.get(), read_cached_rows{cache_, requests_.data()});
+    used_.record(stream_.get());
     used_.wait();
 
     misses_.begin(requests.size());
@@ -233,14 +234,9 @@ class cached_session final : public any_session {
       if (request.state == row_state::filled) requests_[count++] = for_the_gpu(request);
     }
     if (count == 0) return;
-    run(count, deliver_missed_rows{cache_, requests_.data()});
-    used_.hold(state_.stream);
-  }
-
-  template <class Work>
-  void run(std::size_t count, const Work& work) {
-    for_each_item<cuda_tuning::warp_lanes>(count, stream_.get(), work);
+    for_each_item<cuda_tuning::warp_lanes>(count, stream_.get(), deliver_missed_rows{cache_, requests_.data()});
     used_.record(stream_.get());
+    used_.hold(state_.stream);
   }
 
   const cache_view* cache_;

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "embshard/detail/cuda/row_cache.cuh"
+#include "embshard/detail/cuda/warp_copy.cuh"
 #include "embshard/storage/storage.hpp"
 
 namespace embshard::detail {

@@ -6,22 +6,22 @@
 #include <cstddef>
 
 #include "embshard/detail/cuda/copy_rows.cuh"
-#include "embshard/detail/cuda/reduce.cuh"
+#include "embshard/detail/cuda/kernels.cuh"
 #include "embshard/kernel/cuda/table_view.cuh"
 
 namespace embshard {
 namespace detail {
 
 template <class P>
-void look_up(const device_table_view<P>& table, const device_lookup& request, checked_stream& stream) {
+void look_up(const device_table_view<P>& table, const device_lookup& request, checked_stream& stream,
+             const gpu_kernels& kernels = gpu_kernels_for<P>()) {
   const auto resolver =
       device_resolver::from(request.rules, table.rows().count, request.op != reduction::gather, stream.record());
   const segment whole{.rows = row_finder::of_rows(table.rows(), resolver),
                       .is_aligned = takes_aligned_loads(table),
                       .columns = static_cast<unsigned>(table.dim())};
-  stream.enqueue([&] {
-    gpu_kernel_for<P>().launch_one(whole, request.bags, request.op, request.out, stream.stream(), 0, request.bags.size);
-  });
+  stream.enqueue(
+      [&] { kernels.launch_one(whole, request.bags, request.op, request.out, stream.stream(), 0, request.bags.size); });
 }
 
 }  // namespace detail

@@ -1,0 +1,100 @@
+// The kernel of a gather, which has no sums to keep. Each lane of a warp resolves one id, and then the groups decode
+// these rows, several at a time. job.cuh says how the work is dealt out.
+#pragma once
+
+#include "embshard/detail/cuda/decode.cuh"
+#include "embshard/detail/cuda/job.cuh"
+#include "embshard/detail/cuda/store.cuh"
+
+namespace embshard::detail {
+
+template <class P>
+class row_gatherer {
+  using loaded_row = row_share<P, cuda_tuning::gather_columns>;
+  static constexpr unsigned warp_lanes = cuda_tuning::warp_lanes;
+  static constexpr unsigned in_flight = cuda_tuning::gather_rows;
+
+ public:
+  static constexpr unsigned columns = loaded_row::run_columns;
+
+  __device__ row_gatherer(const reduce_job& job, const segment& band, unsigned tile)
+      : job_(job),
+        band_(band),
+        lane_shift_(band.lane_shift),
+        first_(((tile << lane_shift_) + (threadIdx.x & ((1U << lane_shift_) - 1))) * columns),
+        count_(first_ < band.columns ? ::min(columns, band.columns - first_) : 0),
+        place_{{count_ != 0 ? first_ : 0}, band.first_column, band.columns, band.is_aligned},
+        reports_(tile == 0) {}
+
+  /// Takes up to 32 bags of one id.
+  __device__ void gather(unsigned first_bag, unsigned bags) const {
+    const unsigned position = band_.feature * job_.feature_bags + first_bag + lane_index();
+    const auto note_bad = [&, this] {
+      if (reports_) band_.rows.resolver.report(load_index(job_.bags.ids, position), position);
+    };
+    const row_ref own = lane_index() < bags ? band_.rows.find(job_.bags.ids, position, note_bad) : row_ref::skip();
+    if constexpr (unpacks_words<P>) {
+      if (__all_sync(whole_warp, place_.is_aligned && (own.is_live() || lane_index() >= bags)))
+        return write_together(own, first_bag, bags);
+    }
+#pragma unroll 1
+    for (unsigned bag = group(); bag - group() < bags; bag += groups()) {
+      const row_ref row = row_in_lane(bag, own);
+      float values[columns] = {};
+      if (row.is_live()) decode(loaded_row::load(row, place_), values);
+      store(values, first_bag + bag, bag < bags);
+    }
+  }
+
+ private:
+  __device__ unsigned groups() const { return warp_lanes >> lane_shift_; }
+  __device__ unsigned group() const { return lane_index() >> lane_shift_; }
+
+  __device__ static row_ref row_in_lane(unsigned lane, row_ref own) {
+    return {pointer_in_lane(lane, own.codes), has_scale<params_of<P>> ? pointer_in_lane(lane, own.params) : nullptr};
+  }
+
+  /// For live and aligned rows. Past the last, that one is read again, which is cheaper than a test.
+  __device__ void write_together(row_ref own, unsigned first_bag, unsigned bags) const {
+    loaded_row loaded[in_flight];
+#pragma unroll
+    for (unsigned i = 0; i < in_flight; ++i)
+      loaded[i] = loaded_row::load_aligned(row_in_lane(::min(i * groups() + group(), bags - 1), own), place_);
+#pragma unroll
+    for (unsigned i = 0; i < in_flight; ++i) {
+      float values[columns];
+      decode(loaded[i], values);
+      store(values, first_bag + i * groups() + group(), i * groups() + group() < bags);
+    }
+  }
+
+  __device__ static void decode(const loaded_row& row, float (&values)[columns]) {
+    loaded_row::decoder::unpack(row.codes[0],
+                                [&](unsigned column, float code) { values[column] = decoded(code, row.factors[0]); });
+  }
+
+  __device__ void store(const float (&values)[columns], unsigned bag, bool is_wanted) const {
+    store_run(job_.out.type, job_.out.at(bag, band_.out_column + first_), is_wanted ? count_ : 0, values);
+  }
+
+  const reduce_job& job_;
+  const segment& band_;
+  unsigned lane_shift_;
+  unsigned first_, count_;  ///< This lane's columns.
+  typename loaded_row::place place_;
+  bool reports_;
+};
+
+template <class P>
+__global__ void __launch_bounds__(cuda_tuning::block_threads) gather_kernel(const __grid_constant__ reduce_job job) {
+  const block_work work(job, cuda_tuning::gather_rows);
+  const row_gatherer<P> gatherer(job, work.band, work.tile);
+  const unsigned warp_bags = cuda_tuning::warp_lanes * cuda_tuning::gather_rows >> work.band.lane_shift;
+  const unsigned first = work.first_bag + threadIdx.x / cuda_tuning::warp_lanes * warp_bags;
+  const unsigned end = ::min(first + warp_bags, job.feature_bags);
+#pragma unroll 1
+  for (unsigned bag = first; bag < end; bag += cuda_tuning::warp_lanes)
+    gatherer.gather(job.first_bag + bag, ::min(end - bag, cuda_tuning::warp_lanes));
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,31 @@
+// The lookup kernels of a precision, from the compiled library if it has them.
+#pragma once
+
+#include "embshard/detail/cuda/gather.cuh"
+#include "embshard/detail/cuda/reduce.cuh"
+#include "embshard/precision/builtin.hpp"
+
+namespace embshard::detail {
+
+template <class P>
+gpu_kernels instantiate_gpu_kernels() {
+  return {.small_sum = pooling_kernel<P, cuda_tuning::narrow_lanes, true>(),
+          .large_sum = pooling_kernel<P, cuda_tuning::wide_lanes, true>(),
+          .max = pooling_kernel<P, cuda_tuning::wide_lanes, false>(),
+          .gather = {row_gatherer<P>::columns, cuda_tuning::gather_rows, gather_kernel<P>}};
+}
+
+/// Defined in src/cuda_kernels.cu.
+template <class P>
+gpu_kernels compiled_gpu_kernels();
+
+template <class Stored, class P = typename read_as<Stored>::type>
+gpu_kernels gpu_kernels_for() {
+  if constexpr (is_compiled<P>) {
+    return compiled_gpu_kernels<P>();
+  } else {
+    return instantiate_gpu_kernels<P>();
+  }
+}
+
+}  // namespace embshard::detail
