@@ -56,7 +56,8 @@ executable(
   'cpu/quantizing.cpp',
   'cpu/report.cpp',
   'cpu/threads.cpp',
-  dependencies: [programs_dep, torch, cli11],
+  'cpu/tight.cpp',
+  dependencies: [programs_dep, torch, cli11, dependency('dl')],
   build_rpath: torch_dir / 'lib',
   build_by_default: false,
 )

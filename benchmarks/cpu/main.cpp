@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "cpu/peers.hpp"
 #include "cpu/suite.hpp"
 
 int main(int argc, char** argv) try {
@@ -24,6 +25,7 @@ int main(int argc, char** argv) try {
   app.add_flag_callback(
       "--avx2", [&] { options.instructions = instruction_set::avx2; },
       "Use our AVX2 kernels, while the peers keep their best");
+  app.add_option_function<std::string>("--zentorch", bench::load_zentorch, "libzentorch.so, to add it to the peers");
   app.add_option("--json", json_path, "Where to save the results");
   CLI11_PARSE(app, argc, argv);
 
@@ -32,6 +34,7 @@ int main(int argc, char** argv) try {
   if (bench::has(options.parts, "lookup")) measure_lookups(options, results);
   if (bench::has(options.parts, "threads")) measure_threads(options, results);
   if (bench::has(options.parts, "quantize")) measure_quantizing(options, results);
+  if (bench::has(options.parts, "tight")) measure_tight(options, results);
   print_summary(results);
   if (!json_path.empty()) save(results, json_path);
 } catch (const std::exception& failure) {

@@ -4,8 +4,10 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
+#include <dlfcn.h>
 #include <fbgemm/FbgemmEmbedding.h>
 
+#include <optional>
 #include <stdexcept>
 
 #include "cpu/peers.hpp"
@@ -52,8 +54,8 @@ contender fbgemm_on(const packed_table& table) {
 }
 
 template <class Operator>
-contender torch_calling(const Operator& call) {
-  return {"torch", [call](const sum_batch& batch) {
+contender torch_calling(const Operator& call, const char* name = "torch") {
+  return {name, [call](const sum_batch& batch) {
             const c10::InferenceMode no_gradients;
             const at::Tensor out =
                 call(at::from_blob(batch.ids.data(), {signed_size(batch.ids.size())}, at::kLong),
@@ -83,9 +85,37 @@ contender torch_on(const packed_table& table) {
   });
 }
 
+/// Its operators for 16-bit rows need newer processors than the others, and it has none for INT8.
+std::optional<contender> zentorch_on(const packed_table& table) {
+  const bool is_packed = table.precision == "int4" && table.row_bytes % 4 == 0;
+  const auto lookup = c10::Dispatcher::singleton().findSchema(
+      {is_packed ? "zentorch::zentorch_quant_embedding_bag" : "zentorch::zentorch_embedding_bag", ""});
+  if (!lookup || (!is_packed && table.precision != "fp32")) return std::nullopt;
+  const at::Tensor weight =
+      at::from_blob(table.bytes.data(), {signed_size(table.rows()), signed_size(table.row_bytes / 4)},
+                    is_packed ? at::kInt : at::kFloat);
+  const auto call = [=](const at::Tensor& ids, const at::Tensor& offsets) {
+    c10::Stack stack = {weight, ids, offsets};
+    if (is_packed) stack.insert(stack.end(), {4, at::kFloat});
+    stack.insert(stack.end(), {false, 0, false, {}, true, -1, "embedding_bag"});
+    lookup->callBoxed(stack);
+    return stack.front().toTensor();
+  };
+  return torch_calling(call, "zentorch");
+}
+
 }  // namespace
 
-std::vector<contender> peers_on(const packed_table& table) { return {fbgemm_on(table), torch_on(table)}; }
+void load_zentorch(const std::string& library) {
+  if (dlopen(library.c_str(), RTLD_NOW) == nullptr)
+    throw std::runtime_error(dlerror());  // NOLINT(concurrency-mt-unsafe)
+}
+
+std::vector<contender> peers_on(const packed_table& table) {
+  std::vector<contender> peers = {fbgemm_on(table), torch_on(table)};
+  if (const std::optional<contender> amd = zentorch_on(table)) peers.push_back(*amd);
+  return peers;
+}
 
 std::shared_ptr<std::byte> peer_memory(std::size_t bytes) {
   return memory_of(at::empty({signed_size(bytes)}, at::kByte));

@@ -33,6 +33,9 @@ struct contender {
   std::function<void(const sum_batch&)> sum;
 };
 
+/// Adds AMD's zentorch to the peers.
+void load_zentorch(const std::string& library);
+
 std::vector<contender> peers_on(const packed_table& table);
 
 /// Memory from PyTorch's allocator.

@@ -56,6 +56,9 @@ void print_summary(const std::vector<measurement>& results) {
     if (is_lookup(cell) && cell.memory == "same") confirmed.push_back(cell.confirmed_speedup);
   }
   if (!same.empty()) line("same memory, the worst cell (median of five reruns)", {quantile(confirmed, 0)});
+  line("same memory, one id, without BF16", ratios([](const measurement& cell) {
+         return is_lookup(cell) && cell.memory == "same" && cell.bag == 1 && cell.precision != "bf16";
+       }));
   line("same memory, INT4, 20 and 100 ids, in cache", ratios(pooled("same", "cache", {"int4"})));
   line("same memory, INT4, 20 and 100 ids, large table", ratios(pooled("same", "large", {"int4"})));
   line("default memory, INT4, 20 and 100 ids, large table", ratios(pooled("default", "large", {"int4"})));

@@ -11,7 +11,7 @@
 namespace bench {
 
 struct settings {
-  std::vector<std::string> parts = {"lookup", "threads", "quantize"};
+  std::vector<std::string> parts = {"lookup", "threads", "quantize", "tight"};
   std::vector<std::string> precisions = {"int4", "int8", "bf16", "fp16", "fp32"};
   std::vector<std::size_t> dims = {32, 64, 128, 256};
   std::vector<std::size_t> bags = {1, 20, 100};
@@ -53,5 +53,6 @@ void save(const std::vector<measurement>& results, const std::string& path);
 void measure_lookups(const settings& options, std::vector<measurement>& results);
 void measure_threads(const settings& options, std::vector<measurement>& results);
 void measure_quantizing(const settings& options, std::vector<measurement>& results);
+void measure_tight(const settings& options, std::vector<measurement>& results);
 
 }  // namespace bench

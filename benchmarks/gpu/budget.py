@@ -12,7 +12,7 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-BITS = {"int4": 4, "int8": 8, "bf16": 16, "fp16": 16, "fp32": 32}
+BITS = {"int4": 4, "int8": 8, "bf16": 16, "fp16": 16, "fp32": 32, "int4_tight": 4, "int8_tight": 8}
 PARAM_BYTES = {"int4": 4, "int8": 8}
 BAGS, BAG = 512, 32
 
@@ -35,8 +35,8 @@ def check_rows(precision: str, dim: int) -> list[bool]:
     row_sectors = ids * ceil((dim * BITS[precision] / 8 + PARAM_BYTES.get(precision, 0)) / 32)
     other_sectors = (8 * ids + 4 * BAGS * dim) / 32
     sectors = kernel["global_loads"]["sectors"] + kernel["global_stores"]["sectors"]
-    name = f"{precision} dim {dim}"
-    passes = [check(f"{name}: sectors over the rows' own", (sectors - other_sectors) / row_sectors, 1.15)]
+    name, most = f"{precision} dim {dim}", 1.02 if precision.endswith("_tight") else 1.15
+    passes = [check(f"{name}: sectors over the rows' own", (sectors - other_sectors) / row_sectors, most)]
     if dim == 128 and precision in ("int4", "fp16"):
         passes.append(check(f"{name}: warp instructions a row", kernel["warp_instructions"] / ids, 16.5))
     return [*passes, kernel["local_bytes"] == 0]

@@ -47,7 +47,7 @@ int main(int argc, char** argv) try {
     if (argv[1] == std::string(name))
       return bench::run_moe(name, std::stoul(argv[2]), std::stoul(argv[3]), std::stoul(argv[4])), 0;
   }
-  embshard::with_precision(argv[1], [&]<class P>(P /*precision*/) {
+  embshard::with_precision(embshard::standard_precisions{}, argv[1], [&]<class P>(P /*precision*/) {
     bench::look_up<P>(std::stoul(argv[2]), std::stoul(argv[3]), std::stoi(argv[4]));
   });
 } catch (const std::exception& failure) {

@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120] if "--all" in sys.argv else [90]
 MOST_REGISTERS = 64
-KERNELS = 2 * 12  # For each standard precision, one sums and one takes maxima.
+KERNELS = 3 * 14  # For each standard precision, two sum and one takes maxima.
 
 
 def most_spilled(precision: str) -> int:

@@ -27,6 +27,7 @@ void measure_moe(const stopwatch& watch, std::size_t top_k, std::size_t hidden, 
 
 void measure_precisions(const stopwatch& watch, std::size_t dim, results& list) {
   list.attempt("int4", [&] { measure_lookups<es::int4, float>(watch, dim, list); });
+  list.attempt("int4_tight", [&] { measure_lookups<es::int4_tight, float>(watch, dim, list); });
   list.attempt("int8", [&] { measure_lookups<es::int8, float>(watch, dim, list); });
   list.attempt("bf16", [&] { measure_lookups<es::bf16, es::bfloat16>(watch, dim, list); });
   list.attempt("fp16", [&] { measure_lookups<es::fp16, es::float16>(watch, dim, list); });

@@ -226,6 +226,42 @@ void compare_modes(const settings& options, const std::string& precision, result
 
 }  // namespace
 
+void measure_tight(const settings& options, results& list) {
+  const model_shape shape = dlrm_shape(options.row_limit);
+  const std::vector<es::table_config> plain = tables_of<es::int4>(shape), tight = tables_of<es::int4_tight>(shape);
+  std::vector<es::table_config> mixed;
+  for (std::size_t table = 0; table < shape.size(); ++table) {
+    es::table_config& added = mixed.emplace_back(shape[table].rows >= 100'000 ? tight[table] : plain[table]);
+    added.precision = added.source.format.name;
+  }
+  const batched_peer fbgemm = load_fbgemm(options.peer_library, plain);
+  es::collection_reader as_plain = es::collection<es::int4>(plain).reader();
+  es::collection_reader as_mixed = es::collection<es::int4, es::int4_tight>(mixed).reader();
+
+  std::printf("\nDLRM with tight INT4 rows in its tables of 100,000 rows or more\n");
+  std::printf("  batch us a batch over our INT4 over FBGEMM's\n");
+  for (const std::size_t samples : {1U, 64U, 2048U}) {
+    model_batch batch(shape, samples);
+    std::vector<float> out(batch.output_size()), theirs = out;
+    as_mixed.pool(batch.view(), out);
+    fbgemm(batch, 1, theirs);
+    // Both quantize the same values, from -1 to 1, with errors of up to a step of 2/15 for each of up to 100 ids.
+    if (!std::equal(out.begin(), out.end(), theirs.begin(), [](float a, float b) { return std::abs(a - b) < 4; }))
+      throw std::runtime_error("the sums of tight rows are far from FBGEMM's");
+    const auto times = latencies({{"tight", [&] { as_mixed.pool(batch.view(), out); }},
+                                  {"int4", [&] { as_plain.pool(batch.view(), out); }},
+                                  {"fbgemm", [&] { fbgemm(batch, 1, {}); }}},
+                                 batch, options);
+    const double own = median(times.at("tight"));
+    std::printf("  %5zu %10.1f %13.2f %13.2f\n", samples, own / 1e3, median(times.at("int4")) / own,
+                median(times.at("fbgemm")) / own);
+    for (const char* peer : {"fbgemm", "int4"}) {
+      list.push_back(entry("dlrm", peer, "int4_tight", samples));
+      list.back().update({{"ours_ns", own}, {"peer_ns", median(times.at(peer))}, {"dim", dlrm::dim}});
+    }
+  }
+}
+
 void measure_modes(const settings& options, results& list) {
   std::printf("\nDLRM through the compiled library and header-only, with the same bits, us a batch\n");
   std::printf("       batch   compiled header-only difference\n");

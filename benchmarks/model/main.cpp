@@ -13,7 +13,7 @@ int main(int argc, char** argv) try {
   CLI::App app("Times a whole model. The part 'full' runs only on request, and needs 17 GB of the drive.");
   app.add_option("--part", options.parts)
       ->delimiter(',')
-      ->check(CLI::IsMember({"dlrm", "narrow", "modes", "drive", "planner", "full"}));
+      ->check(CLI::IsMember({"dlrm", "narrow", "tight", "modes", "drive", "planner", "full"}));
   app.add_option("--drive", drive, "A folder on the drive to use")->check(CLI::ExistingDirectory)->take_last();
   app.add_option("--peer", options.peer_library, "FBGEMM's fbgemm_gpu_tbe_inference.so")->required()->take_last();
   app.add_option("--rows", options.row_limit, "Where tables are cut off")->check(CLI::Range(100'000, 40'000'000));
@@ -32,6 +32,7 @@ int main(int argc, char** argv) try {
   for (const char* model : {"dlrm", "narrow"}) {
     if (is_wanted(model)) measure_in_memory(model, options, list);
   }
+  if (is_wanted("tight")) measure_tight(options, list);
   if (is_wanted("modes")) measure_modes(options, list);
   if (is_wanted("drive")) measure_on_drive(options, list);
   if (is_wanted("planner")) measure_planner(options, list);

@@ -14,7 +14,7 @@ namespace bench {
 using results = nlohmann::ordered_json;
 
 struct settings {
-  std::vector<std::string> parts = {"dlrm", "narrow", "modes", "drive", "planner"};
+  std::vector<std::string> parts = {"dlrm", "narrow", "tight", "modes", "drive", "planner"};
   std::string folder;
   std::string peer_library;
   std::uint64_t row_limit = 4'000'000;
@@ -32,6 +32,7 @@ inline results entry(const std::string& name, const std::string& peer, const std
 /// `model` is dlrm or narrow.
 void measure_in_memory(const std::string& model, const settings& options, results& list);
 void measure_on_drive(const settings& options, results& list);
+void measure_tight(const settings& options, results& list);
 void measure_modes(const settings& options, results& list);
 void measure_planner(const settings& options, results& list);
 void measure_full_size(const settings& options, results& list);

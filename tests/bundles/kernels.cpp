@@ -7,4 +7,5 @@
 #include "kernel/threads_test.cpp"
 #include "moe/operations_test.cpp"
 #include "precision/greedy_test.cpp"
+#include "precision/tight_test.cpp"
 // NOLINTEND(bugprone-suspicious-include)

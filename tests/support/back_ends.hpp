@@ -10,6 +10,7 @@
 namespace testing {
 
 using standard_precisions = std::tuple<es::fp32, es::fp16, es::bf16, es::int8, es::int4, es::int2>;
+using tight_precisions = std::tuple<es::int4_tight, es::int8_tight>;
 
 inline std::vector<es::instruction_set> supported_sets() {
   using enum es::instruction_set;

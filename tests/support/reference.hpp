@@ -58,11 +58,25 @@ inline term parse_fp8(const std::string& name, const std::byte* row, std::size_t
   return {small_float(code, 4, 3, 7), stored_float(name.substr(9, end - 9), row + dim, column / block)};
 }
 
+/// As docs/file-format.md specifies it, one code at a time.
+inline term parse_tight(std::size_t bits, const std::byte* row, std::size_t dim, std::size_t column) {
+  const auto code = [&](std::size_t at) {
+    return (static_cast<unsigned>(row[at * bits / 8]) >> (at * bits % 8)) % (1U << bits);
+  };
+  unsigned word = 0;
+  for (std::size_t at = column / 128 * 128; at < dim && at / 128 == column / 128; ++at) word ^= code(at) % 2 << at % 16;
+  const float scale = std::ldexp(static_cast<float>(16 + word / 64 % 16), static_cast<int>(word / 1024) - 51);
+  const auto point = static_cast<float>(word % 64);
+  const float zero = bits == 8 ? 4 * point : (point < 62 ? point : point - 64) / 4;
+  return {static_cast<float>(code(column)), scale, -zero * scale};
+}
+
 /// Reads a column of a row that has its parameters after its codes.
 inline term parse_term(const std::string& precision, const std::byte* row, std::size_t dim, std::size_t column) {
   if (precision.starts_with("fp8_")) return parse_fp8(precision, row, dim, column);
   if (!precision.starts_with("int")) return {stored_float(precision, row, column)};
   const auto bits = static_cast<std::size_t>(precision[3] - '0');
+  if (precision.ends_with("_tight")) return parse_tight(bits, row, dim, column);
   const auto code = (static_cast<unsigned>(row[column * bits / 8]) >> (column * bits % 8)) % (1U << bits);
   const std::byte* params = row + (dim * bits + 7) / 8;
   const std::string type = precision == "int8" ? "fp32" : "fp16";

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import pty
 import resource
@@ -148,6 +149,23 @@ class ToolTest(unittest.TestCase):
         self.assertEqual((report["max_error"], report["bytes"]), (0.25, 5))
         self.assertAlmostEqual(report["relative_rms_error"], 0.25 / 3.25)
         self.assertIn("7.69%", self.run_tool("convert", "odd", "table", "--precision", "int2"))
+
+    def test_tight_rows_are_compared_with_plain_ones(self):
+        self.assertIn("multiple of 32", self.refusal("--precision", "int4_tight"))
+        values = [math.sin(index) + 20 for index in range(4 * 128)]
+        self.save("far", tokens=("F32", [4, 128], values))
+        reports = {
+            name: json.loads(self.run_tool("convert", "far", name, "--precision", name, "--json"))["tables"][0]
+            for name in ("int4", "int4_tight")
+        }
+        tight, plain = reports["int4_tight"], reports["int4"]["relative_rms_error"]
+        self.assertEqual((tight["bytes"], tight["plain"]), (256, {"precision": "int4", "relative_rms_error": plain}))
+        self.assertGreater(tight["relative_rms_error"], 5 * plain)
+        self.assertIn("int8 would have", self.run_tool("convert", "far", "int8", "--precision", "int8_tight"))
+        self.save_batch([1], [0, 1])
+        for place in "cpu", "mapped", "ssd":
+            for got, given in zip(self.lookup("--place", place, file="int8", dim=128), values[128:256], strict=True):
+                self.assertAlmostEqual(got, given, delta=0.15)
 
     def test_a_whole_model(self):
         self.save("state", **{"embedding_bags.a.weight": TABLE, "embedding_bags.b.weight": TABLE})

@@ -3,6 +3,7 @@
 #include <deque>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
@@ -18,6 +19,25 @@
 namespace embshard::tools {
 namespace {
 
+/// How far decoded values are from the ones that were encoded.
+struct error_tally {
+  double largest = 0, squared_errors = 0, squared_values = 0;
+
+  void add(std::span<const float> before, std::span<const float> after) {
+    for (std::size_t column = 0; column < before.size(); ++column) {
+      const double value = before[column], difference = std::abs(after[column] - value);
+      if (!std::isfinite(difference)) continue;
+      largest = std::max(largest, difference);
+      squared_errors += difference * difference;
+      squared_values += value * value;
+    }
+  }
+
+  [[nodiscard]] double relative_rms() const {
+    return squared_errors == 0 ? 0 : std::sqrt(squared_errors / squared_values);
+  }
+};
+
 /// Encodes a source as it is read, and compares each value with what it becomes.
 class conversion {
  public:
@@ -26,6 +46,7 @@ class conversion {
     const auto use = [this]<class P>(P /*precision*/) {
       format_ = format_of<P>();
       encoders_ = detail::encoders_for<P>(cpu_options{}.instructions);
+      if constexpr (detail::is_tight<P>) plain_ = format_of<std::conditional_t<P::bits == 4, int4, int8>>();
     };
     if (precision == torchrec_quantizer) {
       use(int8_torchrec{});
@@ -41,14 +62,14 @@ class conversion {
   }
 
   [[nodiscard]] nlohmann::ordered_json report() const {
-    return {{"name", source_.name},
-            {"rows", source_.rows},
-            {"dim", source_.dim},
-            {"from", source_.format.name},
-            {"to", format_.name},
-            {"bytes", source_.rows * format_.size(source_.dim).total()},
-            {"max_error", max_error_},
-            {"relative_rms_error", squared_errors_ == 0 ? 0 : std::sqrt(squared_errors_ / squared_values_)}};
+    nlohmann::ordered_json made = {
+        {"name", source_.name},         {"rows", source_.rows},
+        {"dim", source_.dim},           {"from", source_.format.name},
+        {"to", format_.name},           {"bytes", source_.rows * format_.size(source_.dim).total()},
+        {"max_error", errors_.largest}, {"relative_rms_error", errors_.relative_rms()}};
+    if (plain_ && source_.format.name != format_.name)
+      made["plain"] = {{"precision", plain_->name}, {"relative_rms_error", plain_errors_.relative_rms()}};
+    return made;
   }
 
  private:
@@ -73,21 +94,29 @@ class conversion {
     for (std::uint64_t row = 0; row < rows.count; ++row) {
       source_.format.decode(originals[row], before);
       format_.decode(rows[row], after);
-      for (std::size_t column = 0; column < before.size(); ++column) {
-        const double value = before[column], difference = std::abs(after[column] - value);
-        if (!std::isfinite(difference)) continue;
-        max_error_ = std::max(max_error_, difference);
-        squared_errors_ += difference * difference;
-        squared_values_ += value * value;
-      }
+      errors_.add(before, after);
+      if (plain_) compare_plain(before, after);
     }
+  }
+
+  void compare_plain(std::span<const float> before, std::span<float> after) {
+    const row_size size = plain_->size(before.size());
+    std::vector<std::byte> row(size.total());
+    try {
+      plain_->encode(before, row.data(), row.data() + size.codes);
+    } catch (const error&) {
+      return plain_.reset();  // It cannot hold the table, so there is nothing to compare.
+    }
+    plain_->decode({row.data(), row.data() + size.codes}, after);
+    plain_errors_.add(before, after);
   }
 
   matrix_source source_;
   executor_ref threads_;
   row_format format_;
   detail::encoder_set encoders_{};
-  double max_error_ = 0, squared_errors_ = 0, squared_values_ = 0;
+  std::optional<row_format> plain_;  ///< For tight rows: the same codes, with a scale and bias beside them.
+  error_tally errors_, plain_errors_;
 };
 
 void print(const std::deque<conversion>& tables, const state_dict& model, const convert_arguments& arguments) {
@@ -105,7 +134,12 @@ void print(const std::deque<conversion>& tables, const state_dict& model, const 
     }
     std::cout.precision(3);
     std::cout << "; error " << 100 * table["relative_rms_error"].get<double>() << "% of the values' RMS, and "
-              << table["max_error"].get<double>() << " at most\n";
+              << table["max_error"].get<double>() << " at most";
+    if (table.contains("plain")) {
+      std::cout << "; " << table["plain"]["precision"].get<std::string>() << " would have "
+                << 100 * table["plain"]["relative_rms_error"].get<double>() << '%';
+    }
+    std::cout << '\n';
   }
 }
 

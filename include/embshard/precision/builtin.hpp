@@ -10,6 +10,7 @@
 #include "embshard/precision/fp8.hpp"
 #include "embshard/precision/integer.hpp"
 #include "embshard/precision/row_format.hpp"
+#include "embshard/precision/tight.hpp"
 
 namespace embshard {
 
@@ -25,8 +26,8 @@ struct precision_list {
 using basic_precisions = precision_list<fp32, fp16, bf16, int8, int8_half, int4, int2>;
 
 /// Every precision that files and the command know by name, and that the compiled library has kernels for.
-using standard_precisions =
-    basic_precisions::with<fp8_e4m3<float>, fp8_e4m3<bfloat16>, fp8_e4m3<float16>, fp8_e4m3<ue8m0>, fp8_fbgemm<>>;
+using standard_precisions = basic_precisions::with<fp8_e4m3<float>, fp8_e4m3<bfloat16>, fp8_e4m3<float16>,
+                                                   fp8_e4m3<ue8m0>, fp8_fbgemm<>, int4_tight, int8_tight>;
 
 /// Every precision that a `checkpoint` can give a matrix: the standard ones, and FP8 with scales for blocks of columns.
 using checkpoint_precisions = standard_precisions::with<fp8_e4m3<float, 128>, fp8_e4m3<float, 32>>;

@@ -35,12 +35,53 @@ inline value_range range_of(std::span<const float> row) {
   return range;
 }
 
-/// With `RoundsFirst`, the codes are chosen for the scale and bias as they are stored. Otherwise for the exact ones.
-template <unsigned Bits, class Param, bool RoundsFirst = Bits != 8>
-struct integer_rows {
-  static constexpr bool rounds_first = RoundsFirst;
+/// Returns whether every value is finite.
+template <class V>
+EMBSHARD_ALWAYS_INLINE bool find_ranges(const plain_block& rows, value_range* ranges) {
+  const auto zero = V::splat(0);
+  auto poison = zero;  // Turns NaN in a lane that ever holds a NaN or an infinity.
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    auto low = V::template load<float>(&rows[row][rows.dim - V::lanes]);
+    auto high = low;
+    auto own_poison = V::mul(low, zero);
+    for (std::size_t column = 0; column + V::lanes < rows.dim; column += V::lanes) {
+      const auto values = V::template load<float>(&rows[row][column]);
+      low = V::min(values, low);
+      high = V::max(values, high);
+      own_poison = V::fma(values, zero, own_poison);
+    }
+    poison = V::add(poison, own_poison);
+    ranges[row] = {V::lowest(low), V::highest(high)};
+  }
+  return !V::any_nan(poison);
+}
+
+/// Unsigned codes, from the lowest bits of a byte.
+template <unsigned Bits>
+struct unsigned_rows {
   static constexpr unsigned bits = Bits;
   static constexpr std::uint32_t top_code = (1U << Bits) - 1;
+
+  EMBSHARD_HOST_DEVICE static float code(const std::byte* codes, std::size_t column) {
+    const auto byte = static_cast<std::uint32_t>(codes[column * Bits / 8]);
+    return static_cast<float>(byte >> column * Bits % 8 & top_code);
+  }
+
+  template <unsigned Bit = 0>
+  EMBSHARD_HOST_DEVICE static void unpack_word(std::uint32_t word, float* codes) {
+    *codes = masked_code<Bits, Bit % 16>(Bit < 16 ? word : word >> 16);
+    if constexpr (Bit + Bits < 32) unpack_word<Bit + Bits>(word, codes + 1);
+  }
+
+  template <class V>
+  using vector_decoder = typename V::template unsigned_codes<Bits>;
+};
+
+/// With `RoundsFirst`, the codes are chosen for the scale and bias as they are stored. Otherwise for the exact ones.
+template <unsigned Bits, class Param, bool RoundsFirst = Bits != 8>
+struct integer_rows : unsigned_rows<Bits> {
+  static constexpr bool rounds_first = RoundsFirst;
+  using unsigned_rows<Bits>::top_code;
 
   static constexpr std::size_t param_bytes(std::size_t /*dim*/) { return sizeof(affine<Param>); }
 
@@ -81,25 +122,11 @@ struct integer_rows {
     encode_columns(steps, row, 0, codes);
   }
 
-  EMBSHARD_HOST_DEVICE static float code(const std::byte* codes, std::size_t column) {
-    const auto byte = static_cast<std::uint32_t>(codes[column * Bits / 8]);
-    return static_cast<float>(byte >> column * Bits % 8 & top_code);
-  }
-
   EMBSHARD_HOST_DEVICE static affine<Param> params(const std::byte* params, std::size_t /*column*/) {
     // Two floats are read one by one, so that each goes straight into a vector register.
     if constexpr (std::same_as<Param, float>) return {load_unaligned<float>(params), load_unaligned<float>(params + 4)};
     return load_unaligned<affine<Param>>(params);
   }
-
-  template <unsigned Bit = 0>
-  EMBSHARD_HOST_DEVICE static void unpack_word(std::uint32_t word, float* codes) {
-    *codes = masked_code<Bits, Bit % 16>(Bit < 16 ? word : word >> 16);
-    if constexpr (Bit + Bits < 32) unpack_word<Bit + Bits>(word, codes + 1);
-  }
-
-  template <class V>
-  using vector_decoder = typename V::template unsigned_codes<Bits>;
 
   /// Finding a row's grid is a long chain of dependent steps, so each step is taken for all the rows in turn.
   template <class V>
@@ -121,27 +148,6 @@ struct integer_rows {
  private:
   static bool fits(float value) { return is_finite(value); }
   static bool fits(float16 value) { return (value.bits & 0x7c00) != 0x7c00; }
-
-  /// Returns whether every value is finite.
-  template <class V>
-  EMBSHARD_ALWAYS_INLINE static bool find_ranges(const plain_block& rows, value_range* ranges) {
-    const auto zero = V::splat(0);
-    auto poison = zero;  // Turns NaN in a lane that ever holds a NaN or an infinity.
-    for (std::size_t row = 0; row < rows.rows; ++row) {
-      auto low = V::template load<float>(&rows[row][rows.dim - V::lanes]);
-      auto high = low;
-      auto own_poison = V::mul(low, zero);
-      for (std::size_t column = 0; column + V::lanes < rows.dim; column += V::lanes) {
-        const auto values = V::template load<float>(&rows[row][column]);
-        low = V::min(values, low);
-        high = V::max(values, high);
-        own_poison = V::fma(values, zero, own_poison);
-      }
-      poison = V::add(poison, own_poison);
-      ranges[row] = {V::lowest(low), V::highest(high)};
-    }
-    return !V::any_nan(poison);
-  }
 
   template <class V>
   EMBSHARD_ALWAYS_INLINE static void encode_vectors(const grid& steps, std::span<const float> row, std::byte* codes) {

@@ -60,8 +60,17 @@ concept states_its_size = requires(std::size_t dim) {
 template <class P>
 concept encodes = requires(std::span<const float> row, std::byte* bytes) { P::encode(row, bytes, bytes); };
 
+/// Whether a block's parameters are worked out from its codes, by `P::params_in_codes`. There is then no `P::params`.
 template <class P>
-using params_of = decltype(P::params(static_cast<const std::byte*>(nullptr), std::size_t{}));
+concept is_tight = requires(const std::byte* codes) { P::params_in_codes(codes, std::size_t{}); };
+
+template <class P>
+auto params_type() -> decltype(P::params(static_cast<const std::byte*>(nullptr), std::size_t{}));
+template <is_tight P>
+affine<float> params_type();
+
+template <class P>
+using params_of = decltype(params_type<P>());
 
 template <class P>
 concept decodes = requires(const std::byte* bytes, std::size_t column) {
@@ -164,7 +173,9 @@ template <class P>
 concept has_builtin_encode = std::same_as<function_tag<&P::encode>, function_tag<&P::builtin_rows::encode>>;
 
 template <class P>
-concept has_builtin_params = std::same_as<function_tag<&P::params>, function_tag<&P::builtin_rows::params>>;
+concept has_builtin_params =
+    std::same_as<function_tag<&P::params>, function_tag<&P::builtin_rows::params>> ||
+    std::same_as<function_tag<&P::params_in_codes>, function_tag<&P::builtin_rows::params_in_codes>>;
 
 template <class P>
 concept reads_as_builtin = has_builtin_code<P> && has_builtin_params<P> &&
@@ -183,21 +194,39 @@ template <class P>
 concept has_fast_decoder = decoders_match_code<P> && (requires { typename template_tag<P::template vector_decoder>; } ||
                                                       requires(float* codes) { P::unpack_word(0U, codes); });
 
-/// The scale and bias of a column, which are 1 and 0 where `P` has none.
+/// The parameters of a column. `row` is a whole one, of `dim` columns.
 template <class P>
-EMBSHARD_ALWAYS_INLINE affine<float> factors_of(const std::byte* params, std::size_t column) {
-  [[maybe_unused]] const auto stored = P::params(params, column);
+EMBSHARD_HOST_DEVICE params_of<P> params_at(row_ref row, std::size_t column, [[maybe_unused]] std::size_t dim) {
+  if constexpr (is_tight<P>) {
+    const std::size_t first = column / P::scale_block * P::scale_block;
+    return P::params_in_codes(row.codes + first * P::bits / 8, dim - first);
+  } else {
+    return P::params(row.params, column);
+  }
+}
+
+/// A scale and a bias, which are 1 and 0 where there are none.
+template <class Params>
+EMBSHARD_ALWAYS_INLINE affine<float> factors_of([[maybe_unused]] const Params& stored) {
   affine<float> factors{1, 0};
-  if constexpr (has_scale<params_of<P>>) factors.scale = static_cast<float>(stored.scale);
-  if constexpr (has_bias<params_of<P>>) factors.bias = static_cast<float>(stored.bias);
+  if constexpr (has_scale<Params>) factors.scale = static_cast<float>(stored.scale);
+  if constexpr (has_bias<Params>) factors.bias = static_cast<float>(stored.bias);
   return factors;
+}
+
+[[noreturn]] inline void refuse_dim(std::size_t dim, std::size_t step) {
+  fail(errc::invalid_argument, "the dim of tight rows must be a multiple of ", step, ", and not ", dim);
 }
 
 template <class P>
 row_probe probe_of(std::size_t dim) {
   const auto code = [](const std::byte* codes, std::size_t column) { return P::code(codes, column); };
-  const auto params = [](const std::byte* bytes, std::size_t column) {
-    return bit_cast<std::uint64_t>(factors_of<P>(bytes, column));
+  const auto params = []([[maybe_unused]] const std::byte* bytes, [[maybe_unused]] std::size_t column) {
+    if constexpr (is_tight<P>) {
+      return std::uint64_t{0};
+    } else {
+      return bit_cast<std::uint64_t>(factors_of(P::params(bytes, column)));
+    }
   };
   return {P::name(), dim, P::bits, row_size_of<P>(dim), scale_block_of<P>, code, params};
 }
@@ -206,6 +235,10 @@ row_probe probe_of(std::size_t dim) {
 template <class P>
 std::size_t granule_at(std::size_t dim) {
   check_dim(dim);
+  if constexpr (is_tight<P>) {
+    static_assert(reads_as_builtin<P>, "a type that derives from a tight precision may replace only its encoder");
+    if (dim % P::dim_step != 0) refuse_dim(dim, P::dim_step);
+  }
   if constexpr (reads_as_builtin<P>) {
     return granule_of<P>;
   } else {

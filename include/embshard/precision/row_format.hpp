@@ -1,6 +1,7 @@
 // A precision as run-time data, for code that moves rows without being compiled for each precision.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <span>
@@ -10,21 +11,28 @@
 
 namespace embshard {
 
-/// The value of one column of an encoded row, with the bits that a gather gives.
-template <precision P>
-float decode_value(row_ref row, std::size_t column) {
-  const float code = P::code(row.codes, column);
-  [[maybe_unused]] const auto params = P::params(row.params, column);
-  if constexpr (detail::has_bias<decltype(params)>) {
+namespace detail {
+
+template <class Params>
+float value_of(float code, [[maybe_unused]] const Params& params) {
+  if constexpr (has_bias<Params>) {
     return std::fma(static_cast<float>(params.scale), code, static_cast<float>(params.bias));
-  } else if constexpr (detail::has_scale<decltype(params)>) {
-    return detail::rounded(static_cast<float>(params.scale) * code);
+  } else if constexpr (has_scale<Params>) {
+    return rounded(static_cast<float>(params.scale) * code);
   } else {
     return code;
   }
 }
 
-namespace detail {
+template <class P>
+void decode_values(row_ref row, std::span<float> values) {
+  const std::size_t block = scale_block_of<P> != 0 ? scale_block_of<P> : values.size();
+  for (std::size_t first = 0; first < values.size(); first += block) {
+    const params_of<P> params = params_at<P>(row, first, values.size());
+    for (std::size_t column = first; column < std::min(first + block, values.size()); ++column)
+      values[column] = value_of(P::code(row.codes, column), params);
+  }
+}
 
 /// Rows of one name are copied as they are, so a name that was inherited by mistake would give wrong values.
 template <class P>
@@ -41,6 +49,13 @@ std::size_t granule_of_named_rows(std::size_t dim) {
 }
 
 }  // namespace detail
+
+/// The value of one column of an encoded row, with the bits that a gather gives.
+template <precision P>
+float decode_value(row_ref row, std::size_t column) {
+  static_assert(!detail::is_tight<P>, "a tight row is decoded as a whole: call format_of<P>().decode");
+  return detail::value_of(P::code(row.codes, column), P::params(row.params, column));
+}
 
 /// A precision as plain data: its name, sizes, decoder and encoder. `format_of<P>()` makes one.
 struct row_format {
@@ -66,14 +81,16 @@ struct row_format {
 /// Returns the precision `P` as plain data, for code that chooses one at run time.
 template <precision P>
 row_format format_of() {
-  const auto decode = [](row_ref row, std::span<float> values) {
-    for (std::size_t column = 0; column < values.size(); ++column) values[column] = decode_value<P>(row, column);
-  };
   const auto encode = [](std::span<const float> values, std::byte* codes, std::byte* params) {
     P::encode(values, codes, params);
   };
-  return {P::name(), P::bits, detail::granule_of<P>,           detail::row_size_of<P>,
-          decode,    encode,  detail::granule_of_named_rows<P>};
+  return {P::name(),
+          P::bits,
+          detail::granule_of<P>,
+          detail::row_size_of<P>,
+          detail::decode_values<P>,
+          encode,
+          detail::granule_of_named_rows<P>};
 }
 
 }  // namespace embshard

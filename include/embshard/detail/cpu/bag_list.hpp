@@ -127,6 +127,7 @@ class bag_list {
             .code_offset = 0,
             .column = 0,
             .columns = 0,
+            .end_column = columns.column + columns.columns,
             .out_column = 0,
             .prefetches_out = runs[0].out_stride >= cpu_tuning::far_out_stride && !is_short(columns, runs[0]),
             .is_sum = op == list_op::sum_of_one,

@@ -62,7 +62,7 @@ struct decoded_columns {
       }
     }
     for (std::size_t run = 0; run < Columns / RunColumns; ++run)
-      runs[run] = factors_of<P>(row.params, first + run * RunColumns);
+      runs[run] = factors_of(P::params(row.params, first + run * RunColumns));
   }
 
   [[gnu::noinline, gnu::flatten]] static void decode_apart(row_ref row, std::uint32_t steps, std::size_t count,

@@ -32,6 +32,7 @@ struct tile_job {
   std::size_t code_offset;  ///< Where the tile starts in a row's codes, in bytes.
   std::size_t column;       ///< Where it starts in the table, which picks a block's scale.
   std::size_t columns;      ///< Its width. Only the kernel for a ragged end needs telling.
+  std::size_t end_column;   ///< Where its strip ends in the table, and so the last block of a tight row.
   std::size_t out_column;   ///< Where it starts in a row of results.
   bool prefetches_out;      ///< For output rows so far apart that the processor does not follow them.
   bool is_sum;              ///< Whether a gather stands for sums of one row, which round differently.

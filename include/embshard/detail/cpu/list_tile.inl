@@ -12,9 +12,10 @@ class list_tile : tile<P, Groups, Ragged> {
   /// Sums the tile at `column`. `Rows` is `job.count`, or 0.
   template <unsigned Rows>
   static void sum(const list_job& job, std::size_t column) {
-    tile_job place;  // Only these two members are read.
+    tile_job place;  // Only these three members are read.
     place.column = column;
     place.columns = job.end_column - column;
+    place.end_column = job.end_column;
     floats sums[vectors];
     V::pair biases[base::runs];
     base::clear(sums, biases, job.start);

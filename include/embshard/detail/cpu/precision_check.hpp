@@ -16,6 +16,8 @@ struct tested_precision {
   row_probe (*probe)(std::size_t dim);
   const kernel_set& (*kernels)(instruction_set set);
   encoder_set (*encoders)(instruction_set set);
+  affine<float> (*factors)(row_ref row, std::size_t column, std::size_t dim);
+  std::size_t dim_step = 1;
   void (*unpack_word)(std::uint32_t word, float* codes) = nullptr;
 };
 

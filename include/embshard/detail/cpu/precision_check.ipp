@@ -28,6 +28,7 @@ class precision_trial {
 
   /// Returns why the dim was passed over, if it was.
   std::optional<std::string> run() {
+    if (dim_ % tested_.dim_step != 0) return concat("it is no multiple of ", tested_.dim_step);
     if (!probe_.fits()) return "code() reads past the row";
     probe_.check();
     if (!encode_samples()) return refusal_;
@@ -176,7 +177,7 @@ class precision_trial {
       const auto row = static_cast<std::size_t>(ids[i]);
       const std::vector<float> values = decoded(tested_.format, row);
       for (std::size_t column = 0; column < dim_; ++column) {
-        const auto [scale, bias] = bit_cast<affine<float>>(probe_.params(rows()[row].params, column));
+        const auto [scale, bias] = tested_.factors(rows()[row], column, dim_);
         if (op == reduction::sum) {
           result[column] = std::fma(weights[i] * scale, probe_.code(rows()[row].codes, column), result[column]);
           biases[column] = std::fma(weights[i], bias, biases[column]);

@@ -74,6 +74,10 @@ class tile {
   /// A user's decoder may end in a product, which the compiler would fuse with an addition.
   static constexpr bool adds_by_fma = (P::bits < 32 && vectors >= 4) || !has_builtin_code<P>;
 
+  /// Whether a scale times a code needs no rounding, so that a sum of one row can add its bias by the same FMA.
+  static constexpr bool has_exact_products =
+      reads_as_builtin<P> && (is_tight<P> || std::same_as<params_of<P>, affine<float16>>);
+
   /// A run of groups that share their parameters. Tiles of a blocked precision start at a multiple of their
   /// own width, so a block that is a power-of-two multiple of a group is never entered halfway.
   static constexpr std::size_t block_groups = scale_block_of<P> / group_columns;
@@ -205,10 +209,18 @@ class tile {
     }
     const row_address row = rows.address_at(position + job.lookahead);
     constexpr std::size_t bytes = Groups * group_bytes;
+    if constexpr (is_tight<P> && Groups < block_groups) {
+      // The first tile of a block reads all of it, for its parities.
+      if (job.column % P::scale_block != 0) return;
+      const std::size_t last = std::min(P::scale_block, job.end_column - job.column) * P::bits / 8 - 1;
+      prefetch_line(row.codes);
+      if constexpr (P::bits == 8) prefetch_line(row.codes + last / 2);
+      return prefetch_line(row.codes + last);
+    }
     EMBSHARD_UNROLL
     for (std::size_t offset = 0; offset < bytes; offset += 64) prefetch_line(row.codes + offset);
     if constexpr (!Ragged) prefetch_line(row.codes + bytes - 1);
-    if constexpr (is_scaled) prefetch_line(row.params + sizeof(params_of<P>) - 1);
+    if constexpr (is_scaled && !is_tight<P>) prefetch_line(row.params + sizeof(params_of<P>) - 1);
   }
 
   static void open(const tile_job& /*job*/, const row_ref& row, row_ref& opened) { opened = row; }
@@ -217,7 +229,15 @@ class tile {
   }
 
   static void factors_at(const tile_job& job, const row_ref& row, std::size_t group, row_factors& factors) {
-    load_factors(params_in_kernel<P>(row.params, job.column + group * group_columns), factors);
+    const std::size_t column = job.column + group * group_columns;
+    if constexpr (is_tight<P>) {
+      const std::size_t inside = Groups < block_groups ? column % P::scale_block : 0;
+      const std::byte* block = row.codes + group * group_bytes - inside * P::bits / 8;
+      // The second way to the codes keeps the compiler from passing them through integer registers.
+      load_factors(P::params_in_codes(in_register(block), job.end_column - column + inside), factors);
+    } else {
+      load_factors(params_in_kernel<P>(row.params, column), factors);
+    }
   }
   static void factors_at(const tile_job& /*job*/, const decoded& row, std::size_t group, row_factors& factors) {
     load_factors(row.factors[group / run_groups], factors);
@@ -295,7 +315,9 @@ class tile {
     for (std::size_t group = 0; group < Groups; ++group) {
       if (group % run_groups == 0) {
         factors_at(job, opened, group, factors);
-        if constexpr (is_biased) {
+        if constexpr (has_exact_products) {
+          fused = V::add(V::second(factors.bias), after);
+        } else if constexpr (is_biased) {
           if (is_sum) {
             after = V::second(V::add(factors.bias, V::splat_pair(0)));
           } else {
@@ -308,7 +330,7 @@ class tile {
       EMBSHARD_UNROLL
       for (std::size_t v = 0; v < group_vectors; ++v) {
         if constexpr (is_scaled) codes[v] = V::fma(factors.scale, codes[v], fused);
-        if constexpr (MayBeSum && (is_biased || !is_scaled)) codes[v] = V::add(codes[v], after);
+        if constexpr (MayBeSum && !has_exact_products && (is_biased || !is_scaled)) codes[v] = V::add(codes[v], after);
       }
     }
   }
@@ -350,9 +372,19 @@ constexpr tile_kernels kernels_of_tile() {
 /// have inherited that.
 template <class P, class Decoder = typename decoder_choice<P>::type>
 constexpr tile_kernels kernels_of_half_tile() {
-  if constexpr (has_builtin_code<P> && requires { typename Decoder::half; })
+  if constexpr (has_builtin_code<P> && !is_tight<P> && requires { typename Decoder::half; })
     return kernels_of_tile<tile<P, 1, false, typename Decoder::half>>();
   return {};
+}
+
+template <class P>
+constexpr tile_kernels kernels_of_ragged_tile() {
+  if constexpr (is_tight<P>) {
+    static_assert(P::dim_step % group_columns_of<P> == 0);
+    return {};
+  } else {
+    return kernels_of_tile<tile<P, 1, true>>();
+  }
 }
 
 template <class P, std::size_t... Size>
@@ -366,11 +398,15 @@ constexpr kernel_set make_kernel_set(std::index_sequence<Size...> /*sizes*/) {
           .tile_sizes = sizeof...(Size),
           .tiles = {kernels_of_tile<tile<P, std::size_t{1} << Size>>()...},
           .half = kernels_of_half_tile<P>(),
-          .ragged = kernels_of_tile<tile<P, 1, true>>(),
+          .ragged = kernels_of_ragged_tile<P>(),
           .rows = plain_row_kernels};
 }
+
+/// A block of tight INT4 is one tile even if its sums do not fit the registers, so that its parities are found once.
+template <class P>
+inline constexpr std::size_t tile_vectors_of = is_tight<P> && P::bits == 4 && V::lanes == 8 ? 16 : V::tile_vectors;
 
 template <class P>
 inline constexpr kernel_set kernels =
     make_kernel_set<P>(std::make_index_sequence<static_cast<std::size_t>(std::bit_width(
-                           std::max<std::size_t>(V::tile_vectors / decoder_choice<P>::type::vectors, 1)))>{});
+                           std::max<std::size_t>(tile_vectors_of<P> / decoder_choice<P>::type::vectors, 1)))>{});

@@ -7,7 +7,9 @@
 #include <numeric>
 #include <type_traits>
 
+#include "embshard/detail/base/tight_grid.hpp"
 #include "embshard/detail/cuda/arithmetic.cuh"
+#include "embshard/detail/cuda/launch.cuh"
 #include "embshard/precision/precision.hpp"
 
 namespace embshard::detail {
@@ -29,10 +31,8 @@ bool is_aligned_for_loads(const Rows& rows, row_size size) {
 }
 
 template <class P>
-concept unpacks_words = requires(float* values) {
-  P::unpack_word(0U, values);
-}
-&&decoders_match_code<P> && 32 % P::bits == 0 && scale_block_of<P> % (32 / P::bits) == 0;
+concept unpacks_words = requires(float* values) { P::unpack_word(0U, values); } && decoders_match_code<P> &&
+                        32 % P::bits == 0 && scale_block_of<P> % (32 / P::bits) == 0;
 
 /// Decodes whole words, by `P::unpack_word`. It takes up to `Columns` columns, or one word.
 template <class P, unsigned Columns>
@@ -125,10 +125,36 @@ struct row_share {
     unsigned first[Runs];
     unsigned band_start, band_columns;
     bool is_aligned;
+    unsigned group_lanes;  ///< The neighbours that read one row. All of them must decode a tight one together.
+    bool is_inside;        ///< Whether the first run is.
   };
 
   typename decoder::loaded codes[Runs];
-  params factors[Runs];
+  std::conditional_t<is_tight<P>, unscaled, params> stored[Runs];
+
+  __device__ params factors(unsigned run, [[maybe_unused]] const place& own) const {
+    if constexpr (is_tight<P>) {
+      constexpr unsigned most_lanes = P::scale_block / run_columns;
+      constexpr unsigned period = P::bits / 2;  // Words of 16 columns.
+      std::uint32_t parities = 0;
+#pragma unroll
+      for (unsigned word = 0; word < decoder::words && word < period; ++word) {
+        const std::uint32_t later = word + period < decoder::words ? codes[0].word[word + period] : 0;
+        parities ^= tight_grid<P::bits>::parities_of_word(codes[0].word[word] ^ later,
+                                                          own.first[0] / run_columns * decoder::words + word);
+      }
+      if (!own.is_inside) parities = 0;
+      const unsigned lanes = ::min(most_lanes, own.group_lanes);
+      const unsigned block = ((1U << lanes) - 1) << (lane_index() & ~(lanes - 1));
+#pragma unroll
+      for (unsigned other = 1; other < most_lanes; other *= 2) {
+        if (other < lanes) parities ^= __shfl_xor_sync(block, parities, static_cast<int>(other));
+      }
+      return tight_grid<P::bits>{parities}.params();
+    } else {
+      return stored[run];
+    }
+  }
 
   __device__ static row_share load_aligned(const row_ref row, const place& own) {
     // A standard precision stores its parameters as it returns them, so `is_aligned_for_loads` has vouched for this.
@@ -143,7 +169,7 @@ struct row_share {
 #pragma unroll
     for (unsigned run = 0; run < Runs; ++run) {
       loaded.codes[run] = decoder::load_aligned(row.codes, own.first[run]);
-      loaded.factors[run] = P::params(aligned, own.band_start + own.first[run]);
+      if constexpr (!is_tight<P>) loaded.stored[run] = P::params(aligned, own.band_start + own.first[run]);
     }
     return loaded;
   }
@@ -157,7 +183,7 @@ struct row_share {
     for (unsigned run = 0; run < Runs; ++run) {
       loaded.codes[run] = decoder::load(row.codes, own.band_start, own.first[run],
                                         ::min(run_columns, own.band_columns - own.first[run]));
-      loaded.factors[run] = P::params(row.params, own.band_start + own.first[run]);
+      if constexpr (!is_tight<P>) loaded.stored[run] = P::params(row.params, own.band_start + own.first[run]);
     }
     return loaded;
   }

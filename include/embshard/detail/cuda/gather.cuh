@@ -23,7 +23,8 @@ class row_gatherer {
         lane_shift_(band.lane_shift),
         first_(((tile << lane_shift_) + (threadIdx.x & ((1U << lane_shift_) - 1))) * columns),
         count_(first_ < band.columns ? ::min(columns, band.columns - first_) : 0),
-        place_{{count_ != 0 ? first_ : 0}, band.first_column, band.columns, band.is_aligned},
+        place_{{count_ != 0 ? first_ : 0}, band.first_column, band.columns, band.is_aligned,
+               1U << lane_shift_,          count_ != 0},
         reports_(tile == 0) {}
 
   /// Takes up to 32 bags of one id.
@@ -51,7 +52,8 @@ class row_gatherer {
   __device__ unsigned group() const { return lane_index() >> lane_shift_; }
 
   __device__ static row_ref row_in_lane(unsigned lane, row_ref own) {
-    return {pointer_in_lane(lane, own.codes), has_scale<params_of<P>> ? pointer_in_lane(lane, own.params) : nullptr};
+    return {pointer_in_lane(lane, own.codes),
+            has_scale<params_of<P>> && !is_tight<P> ? pointer_in_lane(lane, own.params) : nullptr};
   }
 
   /// For live and aligned rows. Past the last, that one is read again, which is cheaper than a test.
@@ -68,9 +70,10 @@ class row_gatherer {
     }
   }
 
-  __device__ static void decode(const loaded_row& row, float (&values)[columns]) {
+  __device__ void decode(const loaded_row& row, float (&values)[columns]) const {
+    const params_of<P> factors = row.factors(0, place_);
     loaded_row::decoder::unpack(row.codes[0],
-                                [&](unsigned column, float code) { values[column] = decoded(code, row.factors[0]); });
+                                [&](unsigned column, float code) { values[column] = decoded(code, factors); });
   }
 
   __device__ void store(const float (&values)[columns], unsigned bag, bool is_wanted) const {

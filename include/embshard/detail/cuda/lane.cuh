@@ -38,7 +38,7 @@ class lane {
   __device__ void add_each(row_list rows, const place& own) {
 #pragma unroll 1
     for (; rows.count != 0; rows.drop(1))
-      add_row<true>(loaded_row::load(rows[0], own), rows.is_weighted ? rows.weights[0] : 1);
+      add_row<true>(loaded_row::load(rows[0], own), own, rows.is_weighted ? rows.weights[0] : 1);
   }
 
   /// Adds those of the rows that are live, with all their loads in flight at once.
@@ -51,7 +51,7 @@ class lane {
     }
 #pragma unroll
     for (unsigned i = 0; i < Count; ++i) {
-      if (rows[i].is_live()) add_row<true>(loaded[i], weights[i]);
+      if (rows[i].is_live()) add_row<true>(loaded[i], own, weights[i]);
     }
   }
 
@@ -69,8 +69,9 @@ class lane {
       const loaded_row row = loaded_row::load(rows[i], own);
 #pragma unroll
       for (unsigned run = 0; run < runs; ++run) {
+        const params factors = row.factors(run, own);
         decoder::unpack(row.codes[run], [&, this](unsigned column, float code) {
-          results[run][column] = exact::max(decoded(code, row.factors[run]), results[run][column], !is_started);
+          results[run][column] = exact::max(decoded(code, factors), results[run][column], !is_started);
         });
       }
     }
@@ -87,7 +88,7 @@ class lane {
  private:
   __device__ static constexpr unsigned rows_in_flight() {
     constexpr unsigned row_registers =
-        runs * (sizeof(typename decoder::loaded) + (has_scale<params> ? sizeof(params) + 3 : 0)) / 4;
+        runs * (sizeof(typename decoder::loaded) + (has_scale<params> && !is_tight<P> ? sizeof(params) + 3 : 0)) / 4;
     constexpr unsigned fitting = (Shape::registers - columns) / row_registers;
     unsigned rows = Shape::rows;
     while (rows > 1 && rows > fitting) rows /= 2;
@@ -103,7 +104,8 @@ class lane {
 #pragma unroll
       for (unsigned i = 0; i < rows_in_flight(); ++i) loaded[i] = loaded_row::load_aligned(rows[i], own);
 #pragma unroll
-      for (unsigned i = 0; i < rows_in_flight(); ++i) add_row<IsWeighted>(loaded[i], IsWeighted ? rows.weights[i] : 1);
+      for (unsigned i = 0; i < rows_in_flight(); ++i)
+        add_row<IsWeighted>(loaded[i], own, IsWeighted ? rows.weights[i] : 1);
     }
     if constexpr (constexpr unsigned few = 4; rows_in_flight() >= few) {
       // Past the end of the list the last row is read again, which is cheaper than a test.
@@ -114,21 +116,22 @@ class lane {
         for (unsigned i = 0; i < few; ++i) loaded[i] = loaded_row::load_aligned(rows[::min(i, rows.count - 1)], own);
 #pragma unroll
         for (unsigned i = 0; i < few; ++i) {
-          if (i < rows.count) add_row<IsWeighted>(loaded[i], IsWeighted ? rows.weights[i] : 1);
+          if (i < rows.count) add_row<IsWeighted>(loaded[i], own, IsWeighted ? rows.weights[i] : 1);
         }
       }
     }
   }
 
   template <bool IsWeighted>
-  __device__ void add_row(const loaded_row& row, float weight) {
+  __device__ void add_row(const loaded_row& row, const place& own, float weight) {
 #pragma unroll
     for (unsigned run = 0; run < runs; ++run) {
+      [[maybe_unused]] const params factors = row.factors(run, own);
       float scale = weight;
-      if constexpr (has_scale<params>) scale = static_cast<float>(row.factors[run].scale);
+      if constexpr (has_scale<params>) scale = static_cast<float>(factors.scale);
       if constexpr (has_scale<params> && IsWeighted) scale = exact::mul(weight, scale);
       if constexpr (has_bias<params>) {
-        const auto bias = static_cast<float>(row.factors[run].bias);
+        const auto bias = static_cast<float>(factors.bias);
         bias_[run] = IsWeighted ? exact::fma(weight, bias, bias_[run]) : exact::add(bias, bias_[run]);
       }
       decoder::unpack(row.codes[run], [&, this](unsigned column, float code) {

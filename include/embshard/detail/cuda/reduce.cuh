@@ -66,7 +66,12 @@ class bag_pooler {
   __device__ static bool is_long(position_range bag) { return IsSum && bag.end - bag.begin > chunk; }
 
   __device__ typename own_lane::place place() const {
-    typename own_lane::place own{{}, band_.first_column, band_.columns, band_.is_aligned};
+    typename own_lane::place own{{},
+                                 band_.first_column,
+                                 band_.columns,
+                                 band_.is_aligned,
+                                 1U << band_.lane_shift,
+                                 first_column() < band_.columns};
 #pragma unroll
     for (unsigned run = 0; run < own_lane::runs; ++run) {
       const unsigned first = first_column() + run * run_step();

@@ -69,9 +69,10 @@ struct sum_lists_step {
         const auto source = static_cast<int>((done + i) % warp_lanes);
         const std::int64_t row = __shfl_sync(whole_warp, own.row, source);
         weights[i] = __shfl_sync(whole_warp, own.weight, source);
-        refs[i] = row >= 0 && first < dim ? rows[static_cast<std::uint64_t>(row)] : row_ref::skip();
+        refs[i] = row >= 0 && (first < dim || is_tight<P>) ? rows[static_cast<std::uint64_t>(row)] : row_ref::skip();
       }
-      sums.add_together(refs, weights, {{first}, 0, dim, Length != 0 || is_aligned});
+      sums.add_together(refs, weights,
+                        {{first < dim ? first : 0}, 0, dim, Length != 0 || is_aligned, warp_lanes, first < dim});
     }
     sums.add_bias();
     return sums;

@@ -170,6 +170,7 @@ inline void check_devices(const model_spec& model) {
 inline void check_table(const table_spec& table, const model_spec& model) {
   check_dim(table.dim);
   if (table.format.size == nullptr) fail(errc::invalid_argument, "it has no format");
+  static_cast<void>(table.format.granule_at(table.dim));
   if (table.rows > (std::uint64_t{1} << 50) / table.format.size(table.dim).total())
     fail(errc::invalid_argument, "it passes the limit of 1 PiB");
   if (!(table.pooling_factor >= 0 && table.pooling_factor < 1e9))

@@ -204,6 +204,15 @@ struct avx2::unsigned_codes<4> {
     out[3] = plane<1>(_mm256_srli_epi32(words, 8));
   }
 
+  static void load_settled(const std::byte* codes, floats* out) {
+    const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+    EMBSHARD_UNROLL
+    for (std::size_t v = 0; v < vectors; ++v) {
+      const __m256i word = _mm256_set1_epi32(load_unaligned<std::int32_t>(codes + 4 * v));
+      out[v] = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_srlv_epi32(word, shifts), _mm256_set1_epi32(0xf)));
+    }
+  }
+
   static void settle(floats* v) {
     const __m256 low01 = _mm256_unpacklo_ps(v[0].raw, v[1].raw);
     const __m256 low23 = _mm256_unpacklo_ps(v[2].raw, v[3].raw);

@@ -4,7 +4,6 @@
 //
 //   unsigned_codes<Bits>, bfloat_codes   decoders, as precision/precision.hpp describes them
 //   store_codes<Bits>(to, v)             stores `lanes` values in [0, 2^Bits), rounded to nearest even
-//   sub, min, lowest, highest, any_nan   the last three reduce across lanes
 //   shorts                               `lanes` 16-bit integers: load_signed_bytes, splat_short, add,
 //                                        bit_and, bit_or, shift_left<N>, and from_halves to read them as FP16
 #pragma once
@@ -26,11 +25,18 @@ struct portable {
 
   static floats splat(float value) { return value; }
   static floats add(floats a, floats b) { return a + b; }
+  static floats sub(floats a, floats b) { return a - b; }
   static floats mul(floats a, floats b) { return a * b; }
   static floats div(floats a, floats b) { return a / b; }
   static floats fma(floats a, floats b, floats c) { return std::fma(a, b, c); }
   /// Keeps `b` unless `a` is greater, also when either is NaN.
   static floats max(floats a, floats b) { return a > b ? a : b; }
+  static floats min(floats a, floats b) { return a < b ? a : b; }
+
+  /// These three reduce across the lanes.
+  static float lowest(floats value) { return value; }
+  static float highest(floats value) { return value; }
+  static bool any_nan(floats value) { return (bit_cast<std::uint32_t>(value) & 0x7fffffffU) > 0x7f800000U; }
 
   /// Reads `lanes` values of type `T`, at any alignment.
   template <element T>

@@ -42,8 +42,11 @@ class host_cache {
 
     index_ = reinterpret_cast<set_index*>(bytes_.data());
     history_ = reinterpret_cast<set_history*>(index_ + shape_.sets);
-    keys_ = reinterpret_cast<std::uint64_t*>(history_ + shape_.sets);
-    rows_ = reinterpret_cast<std::byte*>(keys_ + (shape_.needs_keys ? capacity() : 0));
+    // Rows that fill whole cache lines go first, so that they start on one.
+    auto* rest = reinterpret_cast<std::byte*>(history_ + shape_.sets);
+    const bool are_keys_first = shape_.needs_keys && size.total() % sizeof(std::uint64_t) != 0;
+    keys_ = reinterpret_cast<std::uint64_t*>(rest + (are_keys_first ? 0 : capacity() * size.total()));
+    rows_ = rest + (are_keys_first ? capacity() * sizeof(std::uint64_t) : 0);
     std::uninitialized_value_construct_n(index_, shape_.sets);
     std::uninitialized_value_construct_n(history_, shape_.sets);
   }

@@ -17,7 +17,12 @@ namespace embshard {
 /// A dim is passed over if the library refuses it for `P`, or `encode` refuses every row, but one must be left.
 template <precision P>
 void check_precision(const std::vector<std::size_t>& dims = {1, 2, 7, 16, 24, 32, 33, 64, 96, 128, 250, 256, 1280}) {
-  detail::tested_precision tested{format_of<P>(), detail::probe_of<P>, detail::kernels_for<P>, detail::encoders_for<P>};
+  const auto factors = [](row_ref row, std::size_t column, std::size_t dim) {
+    return detail::factors_of(detail::params_at<P>(row, column, dim));
+  };
+  detail::tested_precision tested{format_of<P>(), detail::probe_of<P>, detail::kernels_for<P>, detail::encoders_for<P>,
+                                  factors};
+  if constexpr (detail::is_tight<P>) tested.dim_step = P::dim_step;
   if constexpr (requires(float* codes) { P::unpack_word(0U, codes); } && detail::decoders_match_code<P>)
     tested.unpack_word = [](std::uint32_t word, float* codes) { P::unpack_word(word, codes); };
   detail::check_contract(tested, dims);
