@@ -17,10 +17,12 @@ PARAM_BYTES = {"int4": 4, "int8": 8}
 BAGS, BAG = 512, 32
 
 
-def counted(*arguments: str | int) -> dict[str, Any]:
+def counted(*arguments: str | int, multiprocessors: int = 1) -> dict[str, Any]:
+    """The batch is a large one for one multiprocessor, and a small one for a whole GPU."""
     with tempfile.NamedTemporaryFile("r") as report:
         command = [*sys.argv[1:3], *map(str, arguments)]
-        subprocess.run(command, env={**os.environ, "GPUSIM_REPORT": report.name, "GPUSIM_SEED": "0"}, check=True)
+        settings = {"GPUSIM_REPORT": report.name, "GPUSIM_SEED": "0", "GPUSIM_SMS": str(multiprocessors)}
+        subprocess.run(command, env={**os.environ, **settings}, check=True)
         return dict(json.loads(Path(report.name).read_text()))
 
 
@@ -39,7 +41,20 @@ def check_rows(precision: str, dim: int) -> list[bool]:
     passes = [check(f"{name}: sectors over the rows' own", (sectors - other_sectors) / row_sectors, most)]
     if dim == 128 and precision in ("int4", "fp16"):
         passes.append(check(f"{name}: warp instructions a row", kernel["warp_instructions"] / ids, 16.5))
+        (small,) = counted(precision, dim, 1, 1, multiprocessors=132)["kernels"]
+        passes.append(check(f"{name}: the same in a small batch", small["warp_instructions"] / ids, 99))
     return [*passes, kernel["local_bytes"] == 0]
+
+
+def check_gathers() -> list[bool]:
+    def second_lookup(cache_bytes: int) -> float:
+        once, twice = (counted("gather", 128, cache_bytes, lookups)["kernels"] for lookups in (1, 2))
+        return float(sum(k["warp_instructions"] for k in twice) - sum(k["warp_instructions"] for k in once))
+
+    return [
+        check("fp16 dim 128: warp instructions a gathered row", second_lookup(0) / (BAGS * BAG), 50),
+        check("the same from a cache that has them all", second_lookup(1 << 20) / (BAGS * BAG), 999),
+    ]
 
 
 def check_many_tables() -> list[bool]:
@@ -73,4 +88,4 @@ def check_moe() -> list[bool]:
 
 if __name__ == "__main__":
     results = [passed for name in BITS for dim in (64, 128, 256) for passed in check_rows(name, dim)]
-    sys.exit(0 if all(results + check_many_tables() + check_moe()) else 1)
+    sys.exit(0 if all(results + check_gathers() + check_many_tables() + check_moe()) else 1)

@@ -1,5 +1,7 @@
-// Runs lookups for budget.py to count. Usage: gpu_counted PRECISION DIM TABLES LOOKUPS, or gpu_counted OPERATION HIDDEN
-// TOP_K TOKENS for an operation of moe_layer.cuh.
+// Runs lookups for budget.py to count. Usage:
+//   gpu_counted PRECISION DIM TABLES LOOKUPS
+//   gpu_counted gather DIM CACHE_BYTES LOOKUPS      FP16 rows in HBM, or with a cache in front of pinned memory
+//   gpu_counted OPERATION HIDDEN TOP_K TOKENS       for an operation of moe_layer.cuh
 #include <cstdio>
 #include <string>
 
@@ -30,6 +32,17 @@ void look_up(std::size_t dim, std::size_t tables, int lookups) {
   all.wait();
 }
 
+void gather(std::size_t dim, std::size_t cache_bytes, int lookups) {
+  const es::matrix_source source = generated_rows<es::fp16>(es::encoded_bytes<es::fp16>(2000, dim), dim);
+  using cached_table = es::table<es::fp16, es::table_wise, es::cached<es::hbm, es::pinned>>;
+  es::reader reader = cache_bytes == 0 ? gpu_table<es::fp16>(source).reader()
+                                       : cached_table(source, {}, {.bytes = cache_bytes}).reader();
+  const id_array ids(uniform_ids(source.rows, 512 * 32));
+  const device_vector<es::float16> out(ids.host.size() * dim);
+  for (int lookup = 0; lookup < lookups; ++lookup) reader.gather_async(ids.device.span(), out.span());
+  reader.wait();
+}
+
 void run_moe(const std::string& name, std::size_t hidden, std::size_t top_k, std::size_t tokens) {
   moe_layer layer(tokens, top_k, hidden);
   for (const moe_layer::operation& operation : layer.operations()) {
@@ -43,6 +56,8 @@ void run_moe(const std::string& name, std::size_t hidden, std::size_t top_k, std
 
 int main(int argc, char** argv) try {
   if (argc != 5) return 2;
+  if (argv[1] == std::string("gather"))
+    return bench::gather(std::stoul(argv[2]), std::stoul(argv[3]), std::stoi(argv[4])), 0;
   for (const char* name : {"combine", "backward", "dispatch", "scatter"}) {
     if (argv[1] == std::string(name))
       return bench::run_moe(name, std::stoul(argv[2]), std::stoul(argv[3]), std::stoul(argv[4])), 0;

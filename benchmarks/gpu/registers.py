@@ -12,12 +12,18 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120] if "--all" in sys.argv else [90]
 MOST_REGISTERS = 64
-KERNELS = 3 * 14  # For each standard precision, two sum and one takes maxima.
+KERNELS = 4 * 14  # For each standard precision, two sum, one takes maxima and one gathers.
 
 
 def most_spilled(precision: str) -> int:
     """Only INT2, whose decode is the tightest, and FP8 may spill a little."""
     return 16 if precision == "int2" or precision.startswith("fp8") else 0
+
+
+def kind_of(kernel: str, arguments: str) -> str:
+    if kernel == "gather":
+        return kernel
+    return "max" if "Lb0" in arguments else "large sum" if "ILj32" in arguments else "small sum"
 
 
 def main() -> int:
@@ -26,14 +32,14 @@ def main() -> int:
         command = ["nvcc", "-std=c++20", "-Iinclude", "-Xptxas=-v", "-fatbin", *targets]
         command += ["src/cuda_kernels.cu", "-o", f"{folder}/kernels"]
         log = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stderr
-    pattern = r"reduce_kernelINS_\d+(\w+?)ELb(\d)\w*' for 'sm_(\d+)'.*?(\d+) bytes spill st.*?Used (\d+) reg"
+    pattern = r"(reduce|gather)_kernelINS_\d+(\w+?)E(\w*)' for 'sm_(\d+)'.*?(\d+) bytes spill st.*?Used (\d+) reg"
     kernels = re.findall(pattern, log, re.DOTALL)
     passes = len(kernels) == KERNELS * len(ARCHITECTURES)
-    for precision, is_sum, architecture, spilled, registers in kernels:
+    for kernel, precision, rest, architecture, spilled, registers in kernels:
         fits = int(registers) <= MOST_REGISTERS and int(spilled) <= most_spilled(precision)
         passes &= fits
         if spilled != "0" or not fits:
-            name = f"{precision} {'sum' if is_sum == '1' else 'max'} on sm_{architecture}"
+            name = f"{precision} {kind_of(kernel, rest)} on sm_{architecture}"
             print(f"{name}: {registers} registers, {spilled} bytes spilled {'' if fits else 'OVER'}")
     print(f"{len(kernels)} kernels, {'all' if passes else 'not all'} within their budgets")
     return 0 if passes else 1

@@ -13,7 +13,7 @@ namespace tuning = es::detail::cuda_tuning;
 template <class Shape>
 std::string name_of() {
   return es::detail::concat("columns", Shape::columns, "_registers", Shape::registers, "_rows", Shape::rows, "_ids",
-                            Shape::ids, "_blocks", Shape::resident_blocks, Shape::prefetches ? "_pre" : "");
+                            Shape::ids, "_blocks", Shape::resident_blocks);
 }
 
 template <class P, class... Shapes>

@@ -100,6 +100,24 @@ BOOST_AUTO_TEST_CASE(streams_that_fight_over_a_small_cache_get_the_right_rows) {
   BOOST_TEST((missed > 30 && missed < 2700));
 }
 
+BOOST_AUTO_TEST_CASE(a_warp_sorts_hits_from_misses_bad_ids_and_rows_of_other_shards) {
+  using table =
+      es::table<es::int8, es::row_wise, es::cached<es::hbm, es::pinned>, es::hbm, es::cached<es::hbm, es::pinned>>;
+  dice random(2);
+  const random_table<es::int8> rows(random, 900, 40);
+  es::reader reader =
+      table(es::matrix("t", rows.view), es::row_wise::even(3), {.bytes = 8000}, {}, {.bytes = 1000}).reader();
+  // So many that each warp takes several.
+  ids listed(11 * es::detail::resident_warps() + 5);
+  const es::id_rules rules{.bad_ids = es::on_bad_id::skip};
+  for (int round = 0; round < 2; ++round) {
+    for (std::int64_t& id : listed) id = static_cast<std::int64_t>(random.below(950)) - 10;
+    const es::bag_batch bags = es::bag_batch::fixed(listed, 1);
+    CHECK_BITS(result_of(on_reader_with_device_ids(reader), 40, bags, std::nullopt, rules),
+               result_of(on_view(rows.view), 40, bags, std::nullopt, rules));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(the_budget_covers_all_shards_and_their_bookkeeping) {
   using table = es::table<es::fp32, es::row_wise, es::cached<es::hbm, es::cpu>>;
   const floats values(100'000);

@@ -89,7 +89,7 @@ class row_gatherer {
 };
 
 template <class P>
-__global__ void __launch_bounds__(cuda_tuning::block_threads) gather_kernel(const __grid_constant__ reduce_job job) {
+__global__ void __launch_bounds__(cuda_tuning::block_threads, 8) gather_kernel(const __grid_constant__ reduce_job job) {
   const block_work work(job, cuda_tuning::gather_rows);
   const row_gatherer<P> gatherer(job, work.band, work.tile);
   const unsigned warp_bags = cuda_tuning::warp_lanes * cuda_tuning::gather_rows >> work.band.lane_shift;

@@ -108,16 +108,6 @@ class round_lists {
         to[entry] = start + std::uint64_t{static_cast<std::uint32_t>(ids[i])} * stride;
       });
     };
-    if constexpr (Shape::prefetches) {
-      each_entry([&](unsigned i, unsigned entry) {
-        if (entry >= list.count) return;
-        const row_ref row = shard[ids[i]];
-#pragma unroll 1
-        for (unsigned byte = 0; byte < ::min(shard.code_stride, std::size_t{512}); byte += 64)
-          asm volatile("prefetch.global.L2 [%0];" ::"l"(row.codes + byte));
-        if (shard.param_stride != 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(row.params));
-      });
-    }
     list_addresses(list.addresses, shard.codes, static_cast<std::uint32_t>(shard.code_stride));
     list_addresses(list.addresses + row_list::warp_entries, shard.params,
                    static_cast<std::uint32_t>(shard.param_stride));

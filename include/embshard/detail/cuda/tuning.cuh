@@ -8,14 +8,13 @@ inline constexpr unsigned block_warps = 4;
 inline constexpr unsigned block_threads = block_warps * warp_lanes;
 
 /// How much of a bag one lane of the pooling kernel works on.
-template <unsigned Columns, unsigned Registers, unsigned Rows, unsigned Ids, unsigned Blocks, bool Prefetches = false>
+template <unsigned Columns, unsigned Registers, unsigned Rows, unsigned Ids, unsigned Blocks>
 struct lane_shape {
   static constexpr unsigned columns = Columns;      ///< The most that it sums, each in a register.
   static constexpr unsigned registers = Registers;  ///< For these sums and its rows in flight together.
   static constexpr unsigned rows = Rows;            ///< The most in flight.
   static constexpr unsigned ids = Ids;              ///< That it resolves in a round, at 20 bytes of shared memory each.
   static constexpr unsigned resident_blocks = Blocks;  ///< To leave registers for: 8 means 64 a thread.
-  static constexpr bool prefetches = Prefetches;
 };
 
 /// Takes the fewest instructions a row, for a batch that fills the GPU.
@@ -23,7 +22,7 @@ using wide_lanes = lane_shape<32, 42, 4, 4, 8>;
 /// A smaller batch takes as long as its longest bag, so a bag gets more lanes, with more rows in flight.
 using narrow_lanes = lane_shape<8, 42, 8, 4, 8>;
 /// Narrow lanes are used until they would fill the GPU so many times.
-inline constexpr unsigned narrow_waves = 2;
+inline constexpr unsigned narrow_waves = 1;
 
 /// In a gather, the most columns that a lane decodes, and of how many rows at once.
 inline constexpr unsigned gather_columns = 8;
