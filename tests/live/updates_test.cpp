@@ -339,6 +339,49 @@ BOOST_FIXTURE_TEST_CASE(an_update_during_a_move_reaches_the_new_shards, with_fol
   BOOST_TEST(model.version_in(tables) == 2);
 }
 
+/// Its first 100 keys can be put in memory.
+struct with_hot_keys : with_folder {
+  using endless = es::ssd<endless_storage>;
+  static constexpr std::uint64_t keys = 1ULL << 60;
+  static constexpr std::int64_t far = 1LL << 55;
+
+  es::plan split{{{{0, 100}, {0, 2}, 1}, {{100, keys}, {0, 2}, 0}}};
+  es::matrix_source source{"t", keys, 2, es::format_of<es::fp32>(), [](std::uint64_t, std::span<std::byte> out) {
+                             std::memcpy(out.data(), floats(out.size() / sizeof(float), 1).data(), out.size());
+                           }};
+
+  static es::places<endless, interrupted_cpu> tiers(std::function<void()> during = [] {}) {
+    return es::places<endless, interrupted_cpu>().add<endless>().add<interrupted_cpu>({std::move(during)});
+  }
+
+  static void update(live& tables) {
+    tables.apply(tables.begin_update().set("t", ids{70, far, 3}, floats{2, 3, 4, 5, 6, 7}));
+  }
+
+  static void check(const live& tables) { CHECK_BITS(gathered(tables, {70, far, 3, 0}), {2, 3, 4, 5, 6, 7, 1, 1}); }
+};
+
+BOOST_FIXTURE_TEST_CASE(and_so_it_does_in_a_space_of_keys, with_hot_keys) {
+  source.read = {};
+  live tables({{source}}, tiers(), options);
+  tables.replan({{"t", split}}, tiers([&] { update(tables); }));
+  check(tables);
+}
+
+BOOST_FIXTURE_TEST_CASE(keys_in_memory_have_their_updates_after_a_restart, with_hot_keys) {
+  options.journal_bytes = 0;
+  {
+    live tables({{source, {}, {}, split}}, tiers(), options);
+    update(tables);
+  }
+  // From the journal, and then from the patch file alone.
+  for (int time = 0; time < 2; ++time) {
+    live tables({{source, {}, {}, split}}, tiers(), options);
+    check(tables);
+    for (int step = 0; step < 20; ++step) tables.apply(tables.begin_update().set("t", ids{99}, floats{8, 8}));
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(a_move_stays_within_its_peak_and_its_rate, with_folder) {
   const es::memory_ledger ledger(1000);
   std::vector<es::table_config> config(3, {numbered{250}.source(100)});

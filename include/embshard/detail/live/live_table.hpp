@@ -116,8 +116,7 @@ class live_table {
     if (is_virtual()) lasting_->new_rows.reserve(round_up(max_new_ids * size().total(), 16));
     room_ = lasting_->new_ids ? max_new_ids : 0;
     if (!site.directory.empty()) {
-      lasting_->patch.emplace(site, index, size(), (is_sparse() ? 0 : stored_rows_) + room_,
-                              is_sparse() ? &*lasting_->new_ids : nullptr, memory());
+      lasting_->patch.emplace(site, index, size(), slots(), is_sparse() ? &*lasting_->new_ids : nullptr, memory());
     }
     loaded_.shards = made_live(*loaded_.shards);
   }
@@ -140,6 +139,18 @@ class live_table {
   /// Whether updates may name `row`.
   [[nodiscard]] bool has_row(std::uint64_t row) const {
     return is_sparse() ? lasting_->new_ids->find(row) >= 0 : row < stored_rows_ + new_ids().size();
+  }
+
+  /// For patch files and sets of rows. A row's slot is its number, or in a sparse table its place in `new_ids`.
+  [[nodiscard]] std::uint64_t slots() const { return (is_sparse() ? 0 : stored_rows_) + room_; }
+
+  /// The rows of `marked` slots. Both ascend.
+  [[nodiscard]] std::vector<std::uint64_t> rows_in(std::span<const std::uint64_t> marked) const {
+    std::vector<std::uint64_t> rows(marked.begin(), marked.end());
+    if (!is_sparse()) return rows;
+    for (std::uint64_t& row : rows) row = new_ids()[row];
+    std::sort(rows.begin(), rows.end());
+    return rows;
   }
 
   /// What readers are to know of the new ids, once there are `more`.
@@ -211,7 +222,7 @@ class live_table {
 
   /// Gives shards in memory the rows of the patch file, before there is any reader.
   void restore() {
-    if (patch() == nullptr || !patch()->is_used() || is_sparse()) return;
+    if (patch() == nullptr || !patch()->is_used()) return;
     was_updated = true;
     check_writable(*loaded_.shards);
     const auto is_in_storage = [&, this](std::uint64_t row) {
@@ -223,7 +234,7 @@ class live_table {
       return is_everywhere;
     };
     patch()->marks().in_pieces([&, this](std::span<const std::uint64_t> marked) {
-      std::vector<std::uint64_t> rows(marked.begin(), marked.end());
+      std::vector<std::uint64_t> rows = rows_in(marked);
       std::erase_if(rows, is_in_storage);
       std::vector<std::byte> bytes(rows.size() * size().total());
       patch()->read(rows, bytes);
@@ -275,7 +286,7 @@ class live_table {
   void switch_to_incoming() noexcept { loaded_.shards = std::move(incoming); }
 
   bool was_updated = false;
-  /// During a move: the rows written since it began, and then the new shards, which take each write too.
+  /// During a move: the slots written since it began, and then the new shards, which take each write too.
   row_marks* touched = nullptr;
   std::shared_ptr<const snapshot> incoming;
 
@@ -324,7 +335,7 @@ class live_table {
       if (rows[i] >= stored_rows_) {
         new_rows().store(values.slice(i, 1), lasting_->new_rows.data(), rows[i] - stored_rows_);
       } else if (touched != nullptr) {
-        touched->add(rows[i]);
+        touched->add(is_sparse() ? static_cast<std::uint64_t>(lasting_->new_ids->find(rows[i])) : rows[i]);
       }
     }
     write_shards(*loaded_.shards, rows, values);

@@ -222,7 +222,7 @@ class reloader {
     quietly([&, this] { model_.versions().sweep(); });
     check_peak(recipe, layout, bytes_by_gpu);
     const std::shared_ptr<const snapshot> old = table.loaded().shards;
-    row_marks touched(table.is_sparse() ? 0 : table.stored_rows(), table.memory());
+    row_marks touched(table.slots(), table.memory());
     const move_guard guard{table, mutex_};
     {
       const std::scoped_lock lock(mutex_);
@@ -230,7 +230,7 @@ class reloader {
         if (table.was_updated && table.patch() == nullptr && where_[piece.tier].is_storage && !piece.rows.empty())
           live_table::refuse_storage(where_[piece.tier].tier);
       }
-      if (!table.is_sparse()) table.touched = &touched;
+      table.touched = &touched;
     }
 
     // Copying goes through the caches of GPUs, and changes them.
@@ -259,11 +259,12 @@ class reloader {
       if (table.was_updated) table.check_writable(*incoming);
       table.touched = nullptr, table.incoming = incoming;
     }
-    touched.in_pieces([&, this](std::span<const std::uint64_t> rows) {
-      const row_geometry geometry({}, table.size(), rows.size());
+    touched.in_pieces([&, this](std::span<const std::uint64_t> slots) {
+      const row_geometry geometry({}, table.size(), slots.size());
       std::vector<std::byte> bytes(geometry.bytes());
-      numbers.assign(rows.begin(), rows.end());
       const std::scoped_lock lock(mutex_);
+      const std::vector<std::uint64_t> rows = table.rows_in(slots);
+      numbers.assign(rows.begin(), rows.end());
       read_numbered(bytes);
       write_shards(*incoming, rows, geometry.view(bytes.data()));
     });

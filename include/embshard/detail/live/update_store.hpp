@@ -246,6 +246,9 @@ class update_store {
   }
 
   void add_ids(std::span<const std::uint64_t> ids, live_table& table) const {
+    const auto is_past_end = [&](std::uint64_t key) { return key >= table.stored_rows(); };
+    if (table.is_sparse() && std::any_of(ids.begin(), ids.end(), is_past_end))
+      fail(errc::bad_file, "'", path(), "' is damaged: it has a key that table '", table.name(), "' cannot have");
     try {
       table.check_room(ids.size());
     } catch (const error& cause) {
