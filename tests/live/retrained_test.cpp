@@ -291,4 +291,27 @@ BOOST_FIXTURE_TEST_CASE(a_users_storage_is_told_of_a_change, trained) {
   }
 }
 
+/// Runs `meanwhile` between taking its stamp and being given its rows.
+struct overtaken_storage : stamped_storage {
+  struct options {
+    std::vector<std::uint64_t>* stamps = nullptr;
+    std::function<void()> meanwhile;
+  };
+
+  overtaken_storage(const options& settings, const es::shard_info& info) : stamped_storage({settings.stamps}, info) {
+    settings.meanwhile();
+  }
+};
+
+BOOST_FIXTURE_TEST_CASE(rows_that_are_updated_as_they_move_do_not_get_the_stamp_of_the_source, trained) {
+  std::vector<std::uint64_t> stamps;
+  const es::matrix_source source = es::matrix("t", values, dim);
+  const es::table<es::fp32, es::table_wise, es::ssd<stamped_storage>> plain(source, {}, {&stamps});
+  live model = opened(source, 0);
+  const auto meanwhile = [&] { model.apply(model.begin_update().set("t", ids{5}, floats(dim, 2))); };
+  using tier = es::ssd<overtaken_storage>;
+  model.replan({{"t", es::table_wise{}}}, es::places<tier>().add<tier>({&stamps, meanwhile}));
+  BOOST_TEST(stamps.at(0) != stamps.at(1));
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -56,8 +56,8 @@ struct shard_info {
   bool is_replacement = false;
   detail::memory_accounts* accounts = nullptr;  ///< The library's own, which `tracked` uses.
   /// Returns a number that changes whenever any of the shard's rows does, and may change when none has, as for a copy
-  /// of a checkpoint. It reads the rows through unless they come straight from files. It is empty if the source cannot
-  /// be read. Only for the constructor.
+  /// of a checkpoint. It reads the rows through unless they come straight from files. It is new each time if
+  /// `is_updated`, and empty if the source cannot be read. Only for the constructor.
   std::function<std::uint64_t()> stamp = {};
   detail::shard_source* source = nullptr;  ///< The library's own, which `stamp` uses.
 

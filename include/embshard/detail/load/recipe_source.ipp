@@ -9,10 +9,13 @@
 
 #include "embshard/detail/load/recipe_source.hpp"
 #include "embshard/detail/load/source_stamp.hpp"
+#include "embshard/detail/os/random.hpp"
 
 namespace embshard::detail {
 
 EMBSHARD_INLINE std::uint64_t recipe_source::stamp_at_hand() {
+  // Updates go on while a table moves, so the rows that are hashed now need not be those that the shard gets.
+  if (stamp_ == 0 && recipe_.is_updated) stamp_ = stamp_of({system::random_word()});
   if (stamp_ == 0 && recipe_.files_stamp() != 0) stamp_ = stamp_with(recipe_.files_stamp());
   return stamp_;
 }
