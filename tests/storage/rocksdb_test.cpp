@@ -151,6 +151,18 @@ BOOST_FIXTURE_TEST_CASE(updates_are_tied_to_the_keys_and_rows_of_a_database, dat
   CHECK_BITS(out, {7, 7, 3, 4});
 }
 
+BOOST_FIXTURE_TEST_CASE(a_database_with_a_read_of_ones_own_is_still_compared_in_full, database) {
+  const auto saved_and_opened = [&](const floats& rows) {
+    es::save_rocksdb<es::fp32>(es::matrix("t", rows, 2), ids{5, 6}, path);
+    es::matrix_source source = es::rocksdb_matrix<es::fp32>(path);
+    source.read = [](std::uint64_t, std::span<std::byte> out) { std::fill(out.begin(), out.end(), std::byte{}); };
+    return es::live_collection<es::fp32>({{source}}, es::places<keyed>().add<keyed>(), {folder / "updates"});
+  };
+  saved_and_opened({1, 2, 3, 4});
+  CHECK_FAILS(saved_and_opened({1, 2, 3, 9}), invalid_argument, "other rows");
+  BOOST_CHECK_NO_THROW(saved_and_opened({1, 2, 3, 4}));
+}
+
 BOOST_FIXTURE_TEST_CASE(copies_of_a_database_that_were_written_to_apart_are_other_sources, database) {
   es::save_rocksdb<es::fp32>(es::matrix("t", floats{1, 2}, 2), ids{0}, path);
   const auto opened_copy = [&](const std::string& name, const floats& row) {

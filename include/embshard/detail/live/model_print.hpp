@@ -118,10 +118,12 @@ class print_taker {
       });
     }
     // So many rows are a space of keys, which only a database can list.
-    if (source.read && source.rows > most_dense_rows) return print;
-    const std::uint64_t stamp = stamp_of_files(source);
+    const matrix_source unread{source.name, source.rows, source.dim, source.format, {}, source.stored};
+    const matrix_source& hashed = source.rows > most_dense_rows ? unread : source;
+    if (!hashed.read && listing_of(hashed) == nullptr) return print;
+    const std::uint64_t stamp = stamp_of_files(hashed);
     if (stamp == 0 || stamp != print.stamp)
-      take(print.contents, "rows", [&] { return hash_of_rows(source, origin.rows); });
+      take(print.contents, "rows", [&] { return hash_of_rows(hashed, origin.rows); });
     if (stamp != 0) print.stamp = stamp;
     return print;
   }
