@@ -60,9 +60,21 @@ def processors_of(module: Any) -> Any:
     return None
 
 
+def is_patched(module: Any) -> bool:
+    """Whether something that was added to this one object may change its ids or its output."""
+    has_pre_hook = any(not isinstance(hook, WEIGHT_HOOKS) for hook in module._forward_pre_hooks.values())
+    return has_pre_hook or len(module._forward_hooks) != 0 or "forward" in vars(module)
+
+
+def update_weights(module: Any) -> None:
+    for hook in module._forward_pre_hooks.values():
+        if isinstance(hook, WEIGHT_HOOKS):
+            hook(module, ())
+
+
 def warn_if_changed(path: str, module: Any) -> None:
     """For one of TorchRec's collections."""
-    if not type(module).forward.__module__.startswith(("torchrec.", "torch.")) or len(module._forward_hooks) != 0:
+    if not type(module).forward.__module__.startswith(("torchrec.", "torch.")) or is_patched(module):
         warnings.warn(f"'{path}' has a forward of its own or a hook, and only its tables are exported", stacklevel=2)
 
 
@@ -72,6 +84,11 @@ def embedding_modules(module: Any, path: str = "", processors: Any = None) -> It
     if any("FeatureProcessed" in name for name in (kind, *(base.__name__ for base in type(module).__mro__))):
         processors = processors_of(module)
         warn_if_changed(path, module)
+        if processors is not None and any(map(is_patched, processors.modules())):
+            warnings.warn(
+                f"a feature processor of '{path or kind}' has a forward of its own or a hook, which is not exported",
+                stacklevel=2,
+            )
     if "ManagedCollision" in kind or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
     for name, what in ("lora_embedding_A", "LoRA weights"), ("trainable_tokens_delta", "trainable tokens"):
@@ -120,13 +137,8 @@ def settings_of(path: str, module: Any) -> Table:
     if any(getattr(getattr(module, "weight_fake_quant", None), "fake_quant_enabled", ())):
         raise ValueError(f"'{path}' rounds its weights at each lookup: apply disable_fake_quant to export the floats")
     has_own_forward = type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward)
-    has_own_hook = len(module._forward_hooks) != 0
-    for hook in module._forward_pre_hooks.values():
-        if isinstance(hook, WEIGHT_HOOKS):
-            hook(module, ())
-        else:
-            has_own_hook = True
-    if has_own_forward or has_own_hook:
+    update_weights(module)
+    if has_own_forward or is_patched(module):
         warnings.warn(f"'{path}' has a forward of its own or a hook, and only its weights are exported", stacklevel=4)
     return {"pooling": getattr(module, "mode", "none").upper(), "padding_idx": module.padding_idx}
 
@@ -209,6 +221,7 @@ def position_weights_of(processors: Any, feature: str) -> Any:
         return None
     if kind_of(processors[feature]) != "PositionWeightedModule":
         raise LookupError(kind_of(processors[feature]))
+    update_weights(processors[feature])
     return processors[feature].position_weight
 
 

@@ -277,6 +277,29 @@ class ExportTest(unittest.TestCase):
             with self.assertWarnsRegex(UserWarning, "'sparse' has a forward of its own or a hook"):
                 export(torch.nn.ModuleDict({"sparse": module}), self.path)
 
+    def test_any_patch_of_any_part_is_warned_of(self):
+        patches = (
+            lambda part: part.register_forward_pre_hook(lambda _module, arguments: arguments),
+            lambda part: part.register_forward_hook(lambda _module, _arguments, output: output),
+            lambda part: setattr(part, "forward", lambda *arguments: arguments),
+        )
+        for patch in patches:
+            for name, _ in position_weighted().named_modules():
+                if name.endswith(("embedding_bags", "position_weights")):  # These are never called.
+                    continue
+                patch((module := position_weighted()).get_submodule(name))
+                with self.subTest(name), self.assertWarnsRegex(UserWarning, "a forward of its own or a hook"):
+                    export(module, self.path)
+
+    def test_position_weights_that_a_hook_computes_are_up_to_date(self):
+        processor = prune.identity(PositionWeightedModule(3), "position_weight")
+        processor.load_state_dict(processor.state_dict() | {"position_weight_orig": torch.tensor([0.5, 2, 4])})
+        module = FeatureProcessedEmbeddingBagCollection(position_weighted()._embedding_bag_collection, {"f": processor})
+        export(module, self.path)
+        self.convert()
+        expected = module(torchrec.KeyedJaggedTensor(["f"], IDS, lengths=LENGTHS))["f"]
+        torch.testing.assert_close(self.look_up("t"), expected.detach())
+
     def test_a_bag_that_was_changed_inside_its_collection(self):
         module = bags()
         module.embedding_bags["users"] = torch.nn.EmbeddingBag.from_pretrained(
