@@ -80,6 +80,23 @@ class ToolTest(unittest.TestCase):
         self.save("both/dense.safetensors", dense=TABLE)
         self.assertEqual(self.lookup("--tensor", "dense", file="both"), [3, 33, 1, 16])
 
+    def test_a_configuration_that_omits_what_an_export_states_is_warned_of(self):
+        stated = {"pooling": "MEAN", "padding_idx": 0, "feature_names": ["f"], "is_weighted": False}
+        shards = [{"tensor": "rows", "shard_offsets": [0, 0]}]
+        exported = json.dumps({"tables": [{"name": "items", "shards": shards} | stated]})
+        self.save("export", {"embshard": exported}, rows=TABLE)
+
+        def convert(settings, *warnings):
+            (self.folder / "config").write_text(json.dumps({"tables": [{"name": "t", "tensor": "rows"} | settings]}))
+            self.run_tool("convert", "export", "saved", "--all", "--config", "config", warnings=warnings)
+
+        for lost in stated:
+            convert({key: value for key, value in stated.items() if key != lost}, f"omits 't.{lost}', so")
+        convert(stated | {"pooling": "SUM", "padding_idx": None})
+        for harmless in json.dumps({"tables": [{"name": "t", "tensor": "rows", "pooling": "SUM"}]}), "{", "[1]":
+            self.save("export", {"embshard": harmless}, rows=TABLE)
+            convert({})
+
     def test_poolings(self):
         self.assertEqual(self.lookup(), [3, 33, 1, 16])
         self.assertEqual(self.lookup("--pooling", "mean"), [1.5, 16.5, 1, 16])

@@ -38,7 +38,12 @@ class state_dict_reader {
   state_dict read(const std::string& config) {
     state_dict found;
     if (!config.empty()) {
-      found.tables = configured(read_json(config), config);
+      const nlohmann::json json = read_json(config);
+      found.tables = configured(json, config);
+      if (const std::vector<std::string> lost = lost_settings(json, config); !lost.empty()) {
+        found.warnings.push_back(concat("'", config, "' omits ", first_few(lost), ", so what the export '", path_,
+                                        "' states for them is not applied. Give them in the configuration"));
+      }
     } else if (exports_.size() > 1) {
       fail(errc::invalid_argument, "both '", exports_.begin()->first, "' and '", exports_.rbegin()->first,
            "' are exported models: name one of them");
@@ -109,6 +114,35 @@ class state_dict_reader {
                          "position_weights", "scale"});
       return naming_table(entry["name"].text(), [&, this] { return table_of(entry, is_version_1); });
     });
+  }
+
+  /// Each `TABLE.KEY` that an export gives a meaning, and that a valid configuration leaves at its default.
+  [[nodiscard]] std::vector<std::string> lost_settings(const nlohmann::json& json, const std::string& place) const {
+    const auto tensor_of = [this](const json_field& entry) { return pieces_of(entry)[0].tensor; };
+    const std::vector<std::string> tensors = json_field(json, place)["tables"].each(tensor_of);
+    std::map<std::string, nlohmann::json> exported;
+    for (const auto& [file, text] : exports_) {
+      try {
+        const nlohmann::json own = parse_json(text, file);
+        const std::vector<std::string> its_tensors = json_field(own, file)["tables"].each(tensor_of);
+        for (std::size_t i = 0; i < its_tensors.size(); ++i) exported.emplace(its_tensors[i], own["tables"][i]);
+      } catch (const error&) {
+        continue;  // A configuration is also the way round one that cannot be read.
+      }
+    }
+    std::vector<std::string> lost;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const auto stated = exported.find(tensors[i]);
+      if (stated == exported.end()) continue;
+      const nlohmann::json& entry = json["tables"][i];
+      const std::string name = entry["name"].get<std::string>();
+      for (const char* key : {"pooling", "padding_idx", "feature_names", "is_weighted", "position_weights"}) {
+        const nlohmann::json value = stated->second.value(key, nlohmann::json());
+        const bool is_default = value.empty() || value == "SUM" || value == nlohmann::json::array({name});
+        if (!is_default && !entry.contains(key)) lost.push_back(concat(name, ".", key));
+      }
+    }
+    return lost;
   }
 
   /// In the order of their names.
