@@ -97,6 +97,18 @@ class ToolTest(unittest.TestCase):
             self.save("export", {"embshard": harmless}, rows=TABLE)
             convert({})
 
+    def test_a_later_save_in_the_other_format_is_noticed(self):
+        (self.folder / "both").mkdir()
+        self.save("both/model.safetensors", weight=TABLE)
+        self.save("both/__0_0.distcp", weight=("F32", [4, 2], [9] * 8))
+        os.utime(self.folder / "both/model.safetensors", (2, 2))
+        self.assertIn("two saves", self.refusal(file="both"))
+        self.assertEqual(self.lookup(file="both/model.safetensors"), [3, 33, 1, 16])
+        os.utime(self.folder / "both/__0_0.distcp", (1, 1))
+        self.assertEqual(self.lookup(file="both"), [3, 33, 1, 16])
+        (self.folder / "both/__0_0.distcp").write_text("PK, as a pickle starts")
+        self.assertEqual(self.lookup(file="both"), [3, 33, 1, 16])
+
     def test_poolings(self):
         self.assertEqual(self.lookup(), [3, 33, 1, 16])
         self.assertEqual(self.lookup("--pooling", "mean"), [1.5, 16.5, 1, 16])

@@ -124,6 +124,7 @@ EMBSHARD_INLINE matrix_source checkpoint::elements(const std::string& tensor) {
 
 EMBSHARD_INLINE void checkpoint::open_folder() {
   std::vector<std::string> files = detail::files_ending_in(folder_, ".safetensors");
+  detail::check_no_later_distcp(folder_, files);
   const std::vector<std::string> indexes = detail::files_ending_in(folder_, "/model.safetensors.index.json");
   if (!indexes.empty()) {
     // Of several spellings, the one in lower case sorts last.

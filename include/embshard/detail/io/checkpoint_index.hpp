@@ -127,6 +127,19 @@ inline bool is_current(const std::string& index, const std::vector<std::string>&
   return true;
 }
 
+/// Throws if a `FileSystemWriter` saved tensors into `folder` after all its `*.safetensors`, which are `files`.
+inline void check_no_later_distcp(const std::string& folder, const std::vector<std::string>& files) {
+  for (const std::string& path : files_ending_in(folder, ".distcp")) {
+    if (files.empty() || !is_safetensors(path)) continue;
+    const auto is_older = [saved = system::file::open(path).stamp().modified_ns](const std::string& other) {
+      return system::exists(other) && system::file::open(other).stamp().modified_ns < saved;
+    };
+    if (std::all_of(files.begin(), files.end(), is_older))
+      fail(errc::bad_file, "'", path, "' is newer than '", files[0],
+           "', so the folder has two saves: remove one, or open the older by its name");
+  }
+}
+
 inline bool is_folder(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored);
