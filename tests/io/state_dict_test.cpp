@@ -381,6 +381,37 @@ BOOST_FIXTURE_TEST_CASE(the_halves_of_an_fp32_bias_are_not_taken_for_a_scale_and
     CHECK_FAILS(es::packed_matrix(model, "t", {precision, 0, es::scale_bias_position::back}), bad_value, "all 0");
 }
 
+BOOST_AUTO_TEST_CASE(without_a_dim_the_values_show_the_type_of_a_scale_and_bias) {
+  // One column is far above the others, so the last four codes make a small, positive FP32 number.
+  const std::string codes("\x00\xff\x10\x20\x11\x12\x13\x14", 8), no_codes(8, '\0');
+  const std::string half = codes + std::string("\x00\x20\x00\xb4", 4),
+                    half_zeros = no_codes + std::string("\x00\x3c\x00\x00", 4);
+  const std::string full = codes + raw(floats{0x1p-7F, -0.3F}), full_zeros = no_codes + raw(floats{0, 0});
+  const std::string table = R"("name": "t", "tensor": "half", "data_type": "INT8", "scale_bias_position": "BACK")";
+  for (const bool is_sparse : {false, true}) {
+    BOOST_TEST_INFO_SCOPE("sparse: " << is_sparse);
+    std::string halves, fulls;
+    for (int row = 0; row < 100; ++row) {
+      halves += is_sparse && row != 1 ? half_zeros : half;
+      fulls += is_sparse && row != 1 ? full_zeros : full;
+    }
+    state_file file;
+    file.add("half", "U8", {100, 12}, halves);
+    file.add("full", "U8", {100, 16}, fulls);
+    CHECK_FAILS(file.open(table), bad_value, "int8_half of 8 columns", "embedding_dim");
+    BOOST_TEST(values_of(file.open(table + R"(, "embedding_dim": 8)")[0].source).at(9) == 255.0F / 128 - 0.25F);
+
+    es::checkpoint model(file.folder / "state");
+    const auto open = [&](const char* tensor, const char* precision) {
+      return es::packed_matrix(model, tensor, {precision, 0, es::scale_bias_position::back});
+    };
+    BOOST_TEST(open("half", "int8_half").dim == 8U);
+    BOOST_TEST(open("full", "int8").dim == 8U);
+    CHECK_FAILS(open("half", "int8"), bad_value, "--dim");
+    for (const char* precision : {"int8_half", "int4"}) CHECK_FAILS(open("full", precision), bad_value, precision);
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(packed_rows_that_were_saved_as_signed_bytes_are_not_whole_numbers, state_file) {
   add("embedding_bags.t.weight", "I8", {1, 6}, "\x10\x32" + scale_and_bias);
   CHECK_FAILS(open(R"("name": "t", "data_type": "INT4")"), unsupported, "I8", "U8");

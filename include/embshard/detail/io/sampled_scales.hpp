@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <optional>
 #include <set>
 #include <utility>
@@ -59,7 +60,14 @@ class sampled_row {
 
   [[nodiscard]] bool has_several_codes() const { return least_code_ != greatest_code_; }
   [[nodiscard]] std::pair<float, float> params() const { return {scale_, bias_}; }
-  [[nodiscard]] const std::vector<float>& values() const { return values_; }
+
+  /// In the columns that both have. The FP16 scale and bias of a row of zeros read as a subnormal FP32 bias.
+  [[nodiscard]] bool agrees_with(const sampled_row& other) const {
+    for (std::size_t column = 0; column < std::min(values_.size(), other.values_.size()); ++column) {
+      if (!(std::abs(values_[column] - other.values_[column]) < std::numeric_limits<float>::min())) return false;
+    }
+    return true;
+  }
 
  private:
   float top_, least_code_, greatest_code_ = 0, scale_ = 0, bias_ = 0;
@@ -97,9 +105,7 @@ inline bool has_only_zero_scales(const matrix_source& source) {
 /// both, so if the sample has only those, the table is searched for others.
 inline std::vector<std::uint64_t> telling_rows(const matrix_source& one, const matrix_source& other) {
   std::vector<std::uint64_t> rows = rows_to_sample(one.rows);
-  const auto is_same = [&](std::uint64_t row) {
-    return sampled_row(one, row).values() == sampled_row(other, row).values();
-  };
+  const auto is_same = [&](std::uint64_t row) { return sampled_row(one, row).agrees_with(sampled_row(other, row)); };
   std::erase_if(rows, is_same);
   if (!rows.empty() || one.rows == 0) return rows;
   const std::size_t width = one.format.size(one.dim).total(), step = (1 << 20) / width + 1;

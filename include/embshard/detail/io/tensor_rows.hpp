@@ -147,12 +147,23 @@ class tensor_rows {
     matrix_source source =
         is_split ? with_split_params(tensor, format, columns) : fused(tensor, format, columns, is_back);
     if (params != 0) check_scales(tensor, source, is_split);
-    if (is_back && is_dim_inferred && has_only_zero_scales(source))
+    if (is_back && is_dim_inferred) check_inferred_dim(tensor, source);
+    return source;
+  }
+
+  /// With no dim to check, a scale and bias of either type fit any width, so only their values can tell.
+  void check_inferred_dim(const std::string& tensor, const matrix_source& source) const {
+    const row_format& format = source.format;
+    if (has_only_zero_scales(source))
       fail(errc::bad_value, described(tensor), ", and read as ", format.name,
            " its sampled scales are all 0. The rows of embedding_bag_byte_prepack are int8, with an FP32 scale and "
            "bias. If these are ",
            format.name, ", give their embedding_dim, or --dim");
-    return source;
+    const row_format other = format.name == "int8" ? format_of<int8_half>() : format_of<int8>();
+    const std::uint64_t width = info_of(tensor).shape[1], around = skipped_columns_ + other.size(1).params;
+    if (width > around && width - around <= max_dim && is_as_likely(fused(tensor, other, width - around, true), source))
+      fail(errc::bad_value, described(tensor), ", and its rows may as well be ", other.name, " of ", width - around,
+           " columns as ", format.name, " of ", source.dim, ": give their embedding_dim, or --dim");
   }
 
   [[nodiscard]] matrix_source fused(const std::string& tensor, const row_format& format, std::size_t columns,
