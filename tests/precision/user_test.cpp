@@ -103,6 +103,39 @@ BOOST_AUTO_TEST_CASE(as_the_source_of_another_precision) {
   CHECK_BITS(result_of(on_reader(reader), 96, {ids{0}, ids{0, 1}}, std::nullopt), wanted);
 }
 
+/// A large value takes its neighbour's byte too, which then holds an escape.
+struct outlier_pairs {
+  static constexpr unsigned bits = 8;
+  static constexpr std::byte escape{255};
+
+  static std::string name() { return "outlier_pairs"; }
+  static std::size_t param_bytes(std::size_t /*dim*/) { return 0; }
+
+  static void encode(std::span<const float> row, std::byte* codes, std::byte* /*params*/) {
+    const auto code_of = [](float value) { return static_cast<std::byte>(std::clamp(value, 0.0F, 254.0F)); };
+    for (std::size_t i = 0; i + 1 < row.size(); i += 2) {
+      const bool is_large = row[i] > 254;
+      codes[i] = code_of(is_large ? row[i] / 16 : row[i]);
+      codes[i + 1] = is_large ? escape : code_of(row[i + 1]);
+    }
+  }
+
+  static float code(const std::byte* codes, std::size_t column) {
+    if (codes[column] == escape) return 0;
+    return static_cast<float>(codes[column]) * (codes[column ^ 1] == escape ? 16.0F : 1.0F);
+  }
+
+  static es::unscaled params(const std::byte* /*params*/, std::size_t /*column*/) { return {}; }
+};
+
+BOOST_AUTO_TEST_CASE(a_row_is_never_cut_between_a_code_and_its_escape) {
+  const floats rows = {1, 2, 320, 0, 5, 6, 640, 0, 9, 10, 11, 12};
+  using table = es::table<outlier_pairs, es::column_wise, es::cpu>;
+  floats out(rows.size());
+  table(es::matrix("t", rows, 6), es::column_wise::even(2)).reader().gather(ids{0, 1}, out);
+  CHECK_BITS(out, rows);
+}
+
 BOOST_AUTO_TEST_CASE(a_row_is_never_cut_inside_a_word_of_interleaved_columns) {
   BOOST_TEST(es::format_of<interleaved_words>().granule_at(24) == 8U);
   BOOST_TEST(es::format_of<split_nibbles>().granule_at(96) == 32U);

@@ -27,14 +27,31 @@ inline std::uint32_t probed_code(const row_probe& probe, const std::byte* codes,
   return bit_cast<std::uint32_t>(probe.code(codes, column));
 }
 
+/// Rows with one bit in each byte, and random ones that are full of the bytes which formats use as escapes.
+inline std::vector<std::vector<std::byte>> marked_rows(const row_probe& probe) {
+  std::vector<std::vector<std::byte>> rows;
+  for (std::size_t bit = 0; bit < 8; ++bit)
+    std::fill_n(rows.emplace_back(probe_bytes(probe.size.codes)).data(), probe.size.codes, probe_byte(bit));
+  constexpr std::uint8_t escapes[] = {0xff, 0x80, 0x7f, 0x88};
+  std::uint64_t state = 1;
+  for (std::size_t turn = 0; turn < std::max<std::size_t>(2048 / probe.dim, 4); ++turn) {
+    std::byte* codes = rows.emplace_back(probe_bytes(probe.size.codes)).data();
+    for (std::size_t i = 0; i < probe.size.codes; ++i) {
+      state = state * 6364136223846793005ULL + 1442695040888963407ULL;
+      codes[i] = static_cast<std::byte>(state >> 63 == 0 ? escapes[(state >> 40) % 4] : state >> 48);
+    }
+  }
+  return rows;
+}
+
 /// Whether each piece of `width` columns decodes alike, whatever the others hold. The pieces are taken from two rows
 /// by each bit of their number in turn, so that any two of them come from different rows at some time.
-inline bool pieces_stand_alone(const row_probe& probe, std::size_t width, bool must_repeat) {
+inline bool pieces_stand_alone(const row_probe& probe, const std::vector<std::vector<std::byte>>& marked,
+                               std::size_t width, bool must_repeat) {
   const std::size_t piece_bytes = width * probe.bits / 8, pieces = ceil_div(probe.dim, width);
   const std::vector<std::byte> zeros = probe_bytes(probe.size.codes);
-  std::vector<std::byte> marks = zeros, mixed = zeros;
-  for (std::size_t bit = 0; bit < 8; ++bit) {
-    std::fill_n(marks.data(), probe.size.codes, probe_byte(bit));
+  std::vector<std::byte> mixed = zeros;
+  for (const std::vector<std::byte>& marks : marked) {
     for (std::size_t round = 0; std::size_t{1} << round / 2 < pieces; ++round) {
       const auto row_of = [&](std::size_t piece) -> const std::byte* {
         return (piece >> round / 2) % 2 == round % 2 ? marks.data() : zeros.data();
@@ -107,8 +124,9 @@ inline bool pieces_stand_alone(const row_probe& probe, std::size_t width, bool m
 
 [[gnu::cold]] EMBSHARD_INLINE std::size_t row_probe::granule(std::size_t least, bool must_repeat) const {
   constexpr std::size_t most_tries = 512;
+  const std::vector<std::vector<std::byte>> marked = marked_rows(*this);
   for (std::size_t width = least; width < dim && width <= most_tries * least; width += least) {
-    if (pieces_stand_alone(*this, width, must_repeat)) return width;
+    if (pieces_stand_alone(*this, marked, width, must_repeat)) return width;
   }
   return round_up(dim, least);
 }
