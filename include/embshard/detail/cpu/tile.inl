@@ -211,7 +211,7 @@ class tile {
     constexpr std::size_t bytes = Groups * group_bytes;
     if constexpr (is_tight<P> && Groups < block_groups) {
       // The first tile of a block reads all of it, for its parities.
-      if (job.column % P::scale_block != 0) return;
+      if (job.column % P::scale_block != 0) return prefetch_line(row.codes);
       const std::size_t last = std::min(P::scale_block, job.end_column - job.column) * P::bits / 8 - 1;
       prefetch_line(row.codes);
       if constexpr (P::bits == 8) prefetch_line(row.codes + last / 2);
