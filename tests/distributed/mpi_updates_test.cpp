@@ -91,9 +91,10 @@ BOOST_FIXTURE_TEST_CASE(all_ranks_refuse_a_source_with_one_other_row, trained_wo
 
 BOOST_FIXTURE_TEST_CASE(all_ranks_refuse_a_kept_source_whose_scale_has_changed, trained_world) {
   const std::string file = own_directory + ".fp8";
-  write_file(file, raw(floats{1}) + std::string(ranks, '\x38'));
-  const es::matrix_source kept = es::extent_matrix<es::fp8_e4m3<float>>("t", 1, {{file, 4, ranks}}, {{file, 0, 1}});
-  write_file(file, raw(floats{3}) + std::string(ranks + 1, '\x38'));
+  const std::size_t rows = ranks + 1;  // A lone row's scale would be its own, and not kept in memory.
+  write_file(file, raw(floats{1}) + std::string(rows, '\x38'));
+  const es::matrix_source kept = es::extent_matrix<es::fp8_e4m3<float>>("t", 1, {{file, 4, rows}}, {{file, 0, 1}});
+  write_file(file, raw(floats{3}) + std::string(rows + 1, '\x38'));
   CHECK_FAILS(live(MPI_COMM_WORLD, {{kept, "fp32", {}, es::row_wise()}}, a_drive_each()), bad_file,
               "has changed since it was opened");
 }

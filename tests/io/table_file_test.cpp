@@ -39,7 +39,7 @@ BOOST_FIXTURE_TEST_CASE(every_standard_precision_is_found_by_its_name, saved_tab
     });
   }
   CHECK_FAILS(es::with_precision(es::standard_precisions{}, "int3", [](auto /*precision*/) {}), unsupported, "'int3'",
-              "int4, int2, fp8_e4m3_fp32", " and fp8_fbgemm_4_7");
+              "int4, int2, fp8_e4m3_fp32", "fp8_fbgemm_4_7, int4_tight and int8_tight");
 }
 
 BOOST_FIXTURE_TEST_CASE(the_committed_version_1_shards_are_reopened_by_their_tag, saved_table) {

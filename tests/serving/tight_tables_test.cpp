@@ -59,7 +59,7 @@ BOOST_AUTO_TEST_CASE(updates_reach_every_tier_and_survive_a_restart) {
   dice random(1);
   const random_table<es::int4_tight> before(random, 12, 288), after(random, 12, 288);
   const auto open = [&] {
-    es::table_config config{es::matrix("t", before.values, 288)};
+    es::table_config config{es::matrix("t", before.values, 288), "int4_tight"};
     config.sharding = es::column_wise::even(3);
     const auto where = es::places<es::cpu, stored, cached>().add<es::cpu>().add<stored>().add<cached>({1 << 16});
     return es::live_collection<es::int4_tight>({config}, where, {.directory = folder / "updates", .tag = "monday"});
