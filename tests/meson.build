@@ -192,6 +192,14 @@ test(
 own_names = executable('own_names', 'compile/own_names.cpp', dependencies: embshard_dep, override_options: quick_to_compile)
 test('a program keeps its own names', own_names, suite: 'cpu')
 
+allowed_fast_math = executable(
+  'allowed_fast_math',
+  'compile/allowed_fast_math.cpp',
+  cpp_args: ['-ffast-math', '-DEMBSHARD_ALLOW_FAST_MATH'],
+  dependencies: embshard_dep,
+)
+test('tight rows under -ffast-math', allowed_fast_math, suite: 'cpu')
+
 # `./dev adoption` builds and runs it.
 if has_cuda and has_files
   gpu_file = static_library(

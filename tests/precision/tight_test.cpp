@@ -109,6 +109,8 @@ BOOST_AUTO_TEST_CASE_TEMPLATE(what_cannot_be_stored_is_refused_by_row, P, tight_
     CHECK_FAILS(encode_with(-3e38F), bad_value, "row 2 cannot be stored", "span more than");
   }
   CHECK_FAILS(es::encoded_bytes<P>(1, 48), invalid_argument, "multiple of 32", "48");
+  floats part(48);
+  CHECK_FAILS(es::format_of<P>().decode({packed.data(), nullptr}, part), invalid_argument, "multiple of 32");
   CHECK_FAILS(es::table_view<P>(es::host_rows{}, 100), invalid_argument, "multiple of 32");
 }
 

@@ -26,6 +26,7 @@ float value_of(float code, [[maybe_unused]] const Params& params) {
 
 template <class P>
 void decode_values(row_ref row, std::span<float> values) {
+  if constexpr (is_tight<P>) check_dim_of<P>(values.size());
   const std::size_t block = scale_block_of<P> != 0 ? scale_block_of<P> : values.size();
   for (std::size_t first = 0; first < values.size(); first += block) {
     const params_of<P> params = params_at<P>(row, first, values.size());

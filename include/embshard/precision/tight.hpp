@@ -35,7 +35,7 @@ struct tight_rows : unsigned_rows<Bits> {
 
   static void encode(std::span<const float> row, std::byte* codes, std::byte* /*params*/) {
     if (!encode_row<simd::portable>(row, codes))
-      fail(errc::bad_value, "its values span more than the ", tight_encoder<Bits, simd::portable>::widest_span,
+      fail(errc::bad_value, "its values, with 0, span more than the ", tight_encoder<Bits, simd::portable>::widest_span,
            " that a tight row can hold");
   }
 

@@ -57,32 +57,29 @@ class tight_encoder {
   }
 
  private:
-  /// Adding and subtracting this rounds to a whole number, with ties to even.
-  static constexpr float rounder = 0x1.8p23F;
-
   /// The squared error, with the cost of setting the parities.
   EMBSHARD_ALWAYS_INLINE static float error_on(grid tried, std::span<const float> block) {
     static constexpr float places[groups] = {0x1p0F,   0x1p-1F,  0x1p-2F,  0x1p-3F, 0x1p-4F,  0x1p-5F,
                                              0x1p-6F,  0x1p-7F,  0x1p-8F,  0x1p-9F, 0x1p-10F, 0x1p-11F,
                                              0x1p-12F, 0x1p-13F, 0x1p-14F, 0x1p-15F};
     const floats inverse = V::splat(1 / tried.scale()), zero = V::splat(tried.zero());
-    const floats none = V::splat(0), big = V::splat(rounder), word = V::splat(static_cast<float>(tried.word) + 0.5F);
+    const floats none = V::splat(0), word = V::splat(static_cast<float>(tried.word) + 0.5F);
     float errors[groups];
     for (std::size_t group = 0; group < groups; group += V::lanes) {
       // The word is shifted down to the group's bit, so that the sum is odd if the codes have the wrong parity.
-      floats sum = V::sub(V::add(V::fma(word, V::template load<float>(places + group), V::splat(-0.5F)), big), big);
+      floats sum = V::round(V::fma(word, V::template load<float>(places + group), V::splat(-0.5F)));
       floats squares = none, above = none, below = none;
       for (std::size_t column = group; column < block.size(); column += groups) {
         const floats exact = V::fma(V::template load<float>(&block[column]), inverse, zero);
         const floats inside = V::min(V::max(exact, none), V::splat(top));
-        const floats code = V::sub(V::add(inside, big), big);
+        const floats code = V::round(inside);
         const floats error = V::sub(exact, code), rest = V::sub(inside, code);
         squares = V::fma(error, error, squares);
         above = V::max(rest, above);
         below = V::min(rest, below);
         sum = V::add(sum, code);
       }
-      const floats odd = V::fma(V::sub(V::fma(sum, V::splat(0.5F), big), big), V::splat(-2), sum);
+      const floats odd = V::fma(V::round(V::mul(sum, V::splat(0.5F))), V::splat(-2), sum);
       const floats cost = V::fma(V::max(above, V::sub(none, below)), V::splat(-2), V::splat(1));
       V::template store<float>(errors + group, V::fma(V::mul(odd, odd), cost, squares));
     }
@@ -93,19 +90,19 @@ class tight_encoder {
 
   EMBSHARD_ALWAYS_INLINE static void write(grid chosen, std::span<const float> block, std::byte* out) {
     const floats inverse = V::splat(1 / chosen.scale()), zero = V::splat(chosen.zero());
-    const floats none = V::splat(0), big = V::splat(rounder);
+    const floats none = V::splat(0);
     float codes[grid::block_columns], rests[grid::block_columns], sums[groups], nearest[groups];
     for (std::size_t group = 0; group < groups; group += V::lanes) {
       floats sum = none, best = none;
       for (std::size_t column = group; column < block.size(); column += groups) {
         const floats exact = V::fma(V::template load<float>(&block[column]), inverse, zero);
         const floats inside = V::min(V::max(exact, none), V::splat(top));
-        const floats code = V::sub(V::add(inside, big), big), rest = V::sub(inside, code);
+        const floats code = V::round(inside), rest = V::sub(inside, code);
         V::template store<float>(codes + column, code);
         V::template store<float>(rests + column, rest);
         sum = V::add(sum, code);
         // A whole number whose upper bits say how near to a tie the code is, and whose lowest three where it is.
-        const floats nearness = V::sub(V::fma(V::max(rest, V::sub(none, rest)), V::splat(0x1p11F), big), big);
+        const floats nearness = V::round(V::mul(V::max(rest, V::sub(none, rest)), V::splat(0x1p11F)));
         const std::size_t place = column / groups;
         const floats ranked = V::fma(nearness, V::splat(8), V::splat(static_cast<float>(place)));
         best = V::max(ranked, best);

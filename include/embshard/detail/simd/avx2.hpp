@@ -29,6 +29,7 @@ struct avx2 {
   static floats div(const floats& a, const floats& b) { return _mm256_div_ps(a.raw, b.raw); }
   static floats min(const floats& a, const floats& b) { return _mm256_min_ps(a.raw, b.raw); }
   static floats max(const floats& a, const floats& b) { return _mm256_max_ps(a.raw, b.raw); }
+  static floats round(const floats& v) { return _mm256_round_ps(v.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
   static floats fma(const floats& a, const floats& b, const floats& c) { return _mm256_fmadd_ps(a.raw, b.raw, c.raw); }
 
   /// Tests bits, because clang's -fno-honor-nans, which no macro shows, folds a comparison of floats away.

@@ -60,6 +60,7 @@ struct avx512 {
   static floats div(const floats& a, const floats& b) { return _mm512_div_ps(a.raw, b.raw); }
   static floats min(const floats& a, const floats& b) { return _mm512_min_ps(a.raw, b.raw); }
   static floats max(const floats& a, const floats& b) { return _mm512_max_ps(a.raw, b.raw); }
+  static floats round(const floats& v) { return _mm512_cvtepi32_ps(_mm512_cvtps_epi32(v.raw)); }
   static floats fma(const floats& a, const floats& b, const floats& c) { return _mm512_fmadd_ps(a.raw, b.raw, c.raw); }
 
   static bool any_nan(const floats& v) { return avx2::any_nan(half<0>(v)) || avx2::any_nan(half<1>(v)); }

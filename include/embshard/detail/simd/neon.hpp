@@ -29,6 +29,7 @@ struct neon {
   static floats min(floats a, floats b) { return vminq_f32(a, b); }
   /// Not `vmaxq_f32`, which treats NaN and signed zeros differently.
   static floats max(floats a, floats b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+  static floats round(floats v) { return vrndnq_f32(v); }
   static floats fma(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 
   static bool any_nan(floats v) { return vmaxvq_u32(vshlq_n_u32(vreinterpretq_u32_f32(v), 1)) > 0xff000000U; }

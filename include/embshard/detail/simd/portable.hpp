@@ -32,6 +32,8 @@ struct portable {
   /// Keeps `b` unless `a` is greater, also when either is NaN.
   static floats max(floats a, floats b) { return a > b ? a : b; }
   static floats min(floats a, floats b) { return a < b ? a : b; }
+  /// To a whole number, with ties to even. It must fit an `int`.
+  static floats round(floats value) { return std::rint(value); }
 
   /// These three reduce across the lanes.
   static float lowest(floats value) { return value; }
