@@ -1,6 +1,7 @@
 #include "common/temporary_directory.hpp"
 #include "distributed/world.hpp"
 #include "embshard/distributed/live_mpi_collection.hpp"
+#include "embshard/live/live_collection.hpp"
 #include "support/editions.hpp"
 
 BOOST_AUTO_TEST_SUITE(updates)
@@ -118,6 +119,48 @@ BOOST_FIXTURE_TEST_CASE(after_a_crash_between_their_journals_the_ranks_reopen_at
   }
   if (rank == 0) std::filesystem::remove_all(own_directory);
   if (ranks > 1) CHECK_FAILS(open(), bad_file, "other ranks lack");
+}
+
+// Each rank's folder stands for the drive of its host.
+BOOST_FIXTURE_TEST_CASE(ranks_that_restart_on_each_others_hosts_do_not_start_again_from_the_sources, trained_world) {
+  if (ranks == 1) return;
+  const auto open = [&](MPI_Comm order) { return live(order, model.tables(es::row_wise()), a_drive_each(), options); };
+  MPI_Comm rotated = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, 0, static_cast<int>((rank + 1) % ranks), &rotated);
+  BOOST_TEST(open(rotated).version() == 0U);
+  {
+    live tables = open(MPI_COMM_WORLD);
+    train(tables);
+  }
+  CHECK_FAILS(open(rotated), invalid_argument, "has updates up to version 1");
+  MPI_Comm_free(&rotated);
+  live tables = open(MPI_COMM_WORLD);
+  check(tables, 1);
+}
+
+BOOST_FIXTURE_TEST_CASE(nor_does_a_model_that_goes_from_one_process_to_ranks_or_back, trained_world) {
+  const auto alone = [&] { return es::live_collection<es::fp32>({ten_rows_each()}, options); };
+  const auto together = [&] { return live(MPI_COMM_WORLD, {ten_rows_each()}, a_drive_each(), options); };
+  const auto update = [](auto tables) { tables.apply(tables.begin_update().set("t", ids{0}, floats{7, 7})); };
+  update(alone());
+  CHECK_FAILS(together(), invalid_argument, "has updates up to version 1");
+  options.directory = folder / "other";
+  update(together());
+  CHECK_FAILS(alone(), invalid_argument, "has updates up to version 1");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_first_update_that_one_rank_lacks_is_dropped, trained_world) {
+  const auto open = [&] { return live(MPI_COMM_WORLD, model.tables(es::row_wise()), a_drive_each(), options); };
+  const std::string journal = own_directory + "/journal";
+  std::string before;
+  {
+    live tables = open();
+    before = read_file(journal);
+    train(tables);
+  }
+  write_file(journal, before + (rank + 1 == ranks ? "" : read_file(journal).substr(before.size())));
+  live tables = open();
+  check(tables, 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -44,13 +44,15 @@ class live_local_tables final : public local_tables {
   }
 
   void open(communicator& ranks) override {
+    const std::string shared = options_.directory;
     std::uint64_t saved = 0;
     ranks.together([&, this] {
-      if (!options_.directory.empty()) options_.directory += concat("/rank-", ranks.rank());
+      if (!options_.directory.empty()) options_.directory += concat("/", rank_prefix, ranks.rank());
       model_.emplace(options_, true);
       model_->bind(std::exchange(origins_, {}));
       if (!options_.directory.empty()) saved = saved_model_in(options_.directory).value_or(saved_model{}).version;
     });
+    if (ranks.is_same_everywhere(saved) && saved == 0) ranks.together([&] { check_has_no_updates(shared); });
     saved = ranks.least(saved);
     ranks.together([&, this] { model_->open(std::move(loaded_), saved); });
   }

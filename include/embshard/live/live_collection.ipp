@@ -144,6 +144,7 @@ EMBSHARD_INLINE live_model::live_model(const std::vector<table_config>& tables, 
         all.emplace_back(detail::load_table(recipe, layout), table.use, recipe).compare_with_files(recipe.source);
       });
   state_->model.open(std::move(all));
+  if (state_->model.current().number == 0) detail::check_has_no_updates(options.directory);
 }
 
 EMBSHARD_INLINE void live_model::move_tables(const std::map<std::string, any_sharding>& shardings,
