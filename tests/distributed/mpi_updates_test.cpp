@@ -79,6 +79,33 @@ BOOST_FIXTURE_TEST_CASE(rows_go_only_to_their_owner_who_quantizes_them, trained_
   CHECK_BITS(out, {-15, 30});
 }
 
+BOOST_FIXTURE_TEST_CASE(a_route_outlasts_its_model_only_if_it_reaches_the_owners, trained_world) {
+  const es::plan trainer = es::table_wise().cut({10 * ranks, 2});
+  const ids last = {static_cast<std::int64_t>(10 * ranks - 1)};
+  es::plan copies;
+  for (std::size_t host = 0; host < ranks; ++host) copies.shards.push_back({{0, 10 * ranks}, {0, 2}, host, host});
+  const auto open = [&](const es::any_sharding& cut) {
+    es::table_config table = ten_rows_each();
+    table.sharding = cut;
+    std::filesystem::remove_all(own_directory);
+    return live(MPI_COMM_WORLD, {table}, a_drive_each(), options);
+  };
+  const auto last_row_after = [&](const es::weight_route& route, const es::any_sharding& cut) {
+    live tables = open(cut);
+    tables.apply(tables.begin_update().set(route, 0, last, floats{7, 8}));
+    floats out(2);
+    tables.gather({keys, last, ids{1}}, out);
+    return out;
+  };
+  const es::weight_route by_rows = open(es::row_wise()).route_from("t", trainer);
+  CHECK_BITS(last_row_after(by_rows, es::row_wise()), {7, 8});
+  const es::weight_route to_all = open(copies).route_from("t", trainer);
+  CHECK_BITS(last_row_after(to_all, es::row_wise()), {7, 8});
+  if (ranks == 1) return;
+  for (const es::any_sharding& cut : std::vector<es::any_sharding>{es::table_wise{0}, copies})
+    CHECK_FAILS(last_row_after(by_rows, cut), bad_plan, "table 't'", "route_from");
+}
+
 BOOST_FIXTURE_TEST_CASE(all_ranks_refuse_a_source_with_one_other_row, trained_world) {
   std::vector<es::table_config> configs = model.tables(es::row_wise());
   const auto open = [&] { return live(MPI_COMM_WORLD, configs, a_drive_each(), options); };

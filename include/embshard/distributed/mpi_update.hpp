@@ -53,9 +53,12 @@ class mpi_update {
       : tables_(std::move(tables)), messages_(ranks) {}
 
   /// Gives `ids` new values in the columns of one of a trainer's shards. The arguments are those of
-  /// `weight_route::split`.
+  /// `weight_route::split`. Throws `errc::bad_plan` for another model's route, if it would pass an owner by.
   mpi_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values) {
     const std::size_t table = detail::index_of(*tables_, route.table());
+    if (!route.covers((*tables_)[table].whole_rows))
+      detail::fail(errc::bad_plan, "table '", route.table(),
+                   "': the route was made for other rows or owners, so get one from this model's route_from");
     std::vector<std::size_t> sizes(messages_.size());
     for (std::size_t rank = 0; rank < sizes.size(); ++rank) sizes[rank] = messages_[rank].size();
     try {

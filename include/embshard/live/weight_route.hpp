@@ -49,9 +49,13 @@ class weight_route {
   void split(std::size_t trainer_shard, index_span ids, std::span<const float> values, const sink& send) const;
 
  private:
-  void check_trainer(const plan& copy) const;
+  friend class mpi_update;
 
-  /// The ranges of one owner do not touch.
+  void check_trainer(const plan& copy) const;
+  /// Whether it is for as many rows as `other`, and sends each owner all that `other` does.
+  [[nodiscard]] bool covers(const weight_route& other) const;
+
+  /// In order. The ranges of one owner do not touch.
   static std::vector<std::pair<std::size_t, index_range>> rows_by_owner(plan ours, std::span<const std::size_t> hosts);
 
   [[nodiscard]] index_range checked_columns(std::size_t index, index_span ids, std::size_t values) const;
@@ -59,6 +63,7 @@ class weight_route {
   std::string table_;
   table_shape shape_;
   plan trainer_;
+  std::vector<std::pair<std::size_t, index_range>> owned_;
   std::vector<weight_transfer> transfers_;
 };
 

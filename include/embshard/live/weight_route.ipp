@@ -21,10 +21,10 @@ EMBSHARD_INLINE weight_route::weight_route(std::string table, const table_shape&
   detail::naming_table(table_, [&, this] {
     for (std::size_t copy = 0; copy < copies; ++copy) check_trainer(detail::copy_of(trainer_, shape_, copy));
   });
-  const auto owned = rows_by_owner(ours, hosts);
+  owned_ = rows_by_owner(ours, hosts);
   for (std::size_t index = 0; index < trainer_.shards.size(); ++index) {
     const shard& piece = trainer_.shards[index];
-    for (const auto& [owner, all] : owned) {
+    for (const auto& [owner, all] : owned_) {
       const auto start_of = [&, rows = all](std::size_t copy) {
         return rows.begin + rows.size() / copies * copy + std::min(rows.size() % copies, copy);
       };
@@ -56,6 +56,15 @@ EMBSHARD_INLINE void weight_route::split(std::size_t trainer_shard, index_span i
 EMBSHARD_INLINE void weight_route::check_trainer(const plan& copy) const {
   const std::vector<std::uint64_t> cuts = detail::column_cuts(copy, shape_);
   for (std::size_t i = 1; i < cuts.size(); ++i) detail::checked_band(copy, {cuts[i - 1], cuts[i]}, shape_.rows);
+}
+
+EMBSHARD_INLINE bool weight_route::covers(const weight_route& other) const {
+  auto own = owned_.begin();
+  for (const auto& [owner, rows] : other.owned_) {
+    while (own != owned_.end() && std::pair(own->first, own->second.end) < std::pair(owner, rows.end)) ++own;
+    if (own == owned_.end() || own->first != owner || own->second.begin > rows.begin) return false;
+  }
+  return shape_.rows == other.shape_.rows;
 }
 
 EMBSHARD_INLINE std::vector<std::pair<std::size_t, index_range>> weight_route::rows_by_owner(
