@@ -11,9 +11,6 @@
 namespace bench {
 namespace {
 
-constexpr std::size_t batch_bags = 256;
-constexpr std::size_t run_ids = 25'600;
-
 /// One cell of the grid: its ids, and the batches that they make.
 class cell {
  public:

@@ -10,6 +10,9 @@
 
 namespace bench {
 
+inline constexpr std::size_t batch_bags = 256;
+inline constexpr std::size_t run_ids = 25'600;
+
 struct settings {
   std::vector<std::string> parts = {"lookup", "threads", "quantize", "tight"};
   std::vector<std::string> precisions = {"int4", "int8", "bf16", "fp16", "fp32"};

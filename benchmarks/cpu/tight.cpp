@@ -7,8 +7,6 @@
 namespace bench {
 namespace {
 
-constexpr std::size_t batch_bags = 256, run_ids = 25'600;
-
 template <class P>
 es::reader reader_of(std::uint64_t rows, std::size_t dim, const settings& options) {
   es::matrix_source source = generated_rows<P>(1, dim);

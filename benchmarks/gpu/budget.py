@@ -38,11 +38,13 @@ def check_rows(precision: str, dim: int) -> list[bool]:
     other_sectors = (8 * ids + 4 * BAGS * dim) / 32
     sectors = kernel["global_loads"]["sectors"] + kernel["global_stores"]["sectors"]
     name, most = f"{precision} dim {dim}", 1.02 if precision.endswith("_tight") else 1.15
+    if (precision, dim) == ("int4_tight", 64):
+        most = 1.3  # A group of two lanes asks for half a sector of ids at a time, so each of those counts twice.
     passes = [check(f"{name}: sectors over the rows' own", (sectors - other_sectors) / row_sectors, most)]
     if dim == 128 and precision in ("int4", "fp16"):
         passes.append(check(f"{name}: warp instructions a row", kernel["warp_instructions"] / ids, 16.5))
         (small,) = counted(precision, dim, 1, 1, multiprocessors=132)["kernels"]
-        passes.append(check(f"{name}: the same in a small batch", small["warp_instructions"] / ids, 99))
+        passes.append(check(f"{name}: the same in a small batch", small["warp_instructions"] / ids, 23))
     return [*passes, kernel["local_bytes"] == 0]
 
 
@@ -53,7 +55,7 @@ def check_gathers() -> list[bool]:
 
     return [
         check("fp16 dim 128: warp instructions a gathered row", second_lookup(0) / (BAGS * BAG), 50),
-        check("the same from a cache that has them all", second_lookup(1 << 20) / (BAGS * BAG), 999),
+        check("the same from a cache that has them all", second_lookup(1 << 20) / (BAGS * BAG), 75),
     ]
 
 

@@ -32,7 +32,6 @@ def loss_of(states: torch.Tensor, head: torch.Tensor, tokens: torch.Tensor) -> f
     return float(torch.nn.functional.cross_entropy(states[:-1] @ head.T, tokens[1:]))
 
 
-@torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool", help="the embshard command")
@@ -45,6 +44,7 @@ def main() -> None:
     windows = [window for window in tokens.split(WINDOW)[: arguments.windows] if len(window) == WINDOW]
     if not windows:
         parser.error(f"the text has {len(tokens)} tokens, and needs {WINDOW}")
+    torch.set_grad_enabled(False)
     model = AutoModel.from_pretrained(MODEL).eval()
     exact = model.get_input_embeddings().weight.detach()
 

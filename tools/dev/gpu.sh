@@ -38,6 +38,7 @@ dev_gpu-kit() {
   local arch=90 kit=$build/gpu-kit programs library
   if [[ $# == 2 && $1 == --arch && $2 =~ ^[0-9]+$ ]]; then arch=$2; elif (($# > 0)); then fail "gpu-kit takes only --arch N, as in --arch 80"; fi
   install_for_tests
+  install_needs "xz, xz-utils, xz"
   has nvcc || fail "gpu-kit needs the CUDA toolkit, and there is no nvcc"
   has_header xxhash.h || fail "gpu-kit needs xxHash's header, without which the suites of the GPU tiers are left out"
 
@@ -59,7 +60,8 @@ dev_gpu-kit() {
 
   install -s -t "$kit/bin" "${programs[@]/#/$build/}"
   for library in $(ldd "$kit"/bin/* | awk '/lib(cudart|uring)/ { print $3 }' | sort -u); do cp -L "$library" "$kit/lib"; done
-  tar -czf "$kit/programs.tar.gz" -C "$kit" --remove-files bin lib
+  # The programs have the same kernels, which a large dictionary stores once.
+  tar -I 'xz --lzma2=preset=1,dict=64MiB' -cf "$kit/programs.tar.xz" -C "$kit" --remove-files bin lib
   if [[ -d ../shared/golden ]]; then install -D -m 644 -t "$kit/golden" ../shared/golden/*.safetensors; fi
   cp tools/gpu-kit/run benchmarks/gpu/torch_peer.py "$kit"
   pack_headers "$kit"

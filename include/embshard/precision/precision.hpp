@@ -65,12 +65,21 @@ template <class P>
 concept is_tight = requires(const std::byte* codes) { P::params_in_codes(codes, std::size_t{}); };
 
 template <class P>
-auto params_type() -> decltype(P::params(static_cast<const std::byte*>(nullptr), std::size_t{}));
-template <is_tight P>
-affine<float> params_type();
+struct params_type {};
 
 template <class P>
-using params_of = decltype(params_type<P>());
+  requires requires(const std::byte* bytes) { P::params(bytes, std::size_t{}); }
+struct params_type<P> {
+  using type = decltype(P::params(static_cast<const std::byte*>(nullptr), std::size_t{}));
+};
+
+template <is_tight P>
+struct params_type<P> {
+  using type = affine<float>;
+};
+
+template <class P>
+using params_of = typename params_type<P>::type;
 
 template <class P>
 concept decodes = requires(const std::byte* bytes, std::size_t column) {

@@ -10,7 +10,7 @@
 #include <span>
 #include <string>
 
-#include "embshard/detail/cpu/tight_encoder.hpp"
+#include "embshard/detail/precision/tight_encoder.hpp"
 #include "embshard/precision/integer.hpp"
 
 namespace embshard {
@@ -26,11 +26,10 @@ struct tight_rows : unsigned_rows<Bits> {
   /// Of the block that starts at `codes`, where the row has `columns_left` columns to go.
   EMBSHARD_HOST_DEVICE static affine<float> params_in_codes(const std::byte* codes, std::size_t columns_left) {
     using grid = tight_grid<Bits>;
-    const grid found = columns_left >= 128  ? grid::template of_block<128>(codes)
-                       : columns_left == 64 ? grid::template of_block<64>(codes)
-                       : columns_left == 32 ? grid::template of_block<32>(codes)
-                                            : grid::template of_block<96>(codes);
-    return found.params();
+    if (columns_left >= 128) return grid::template of_block<128>(codes).params();
+    if (columns_left == 64) return grid::template of_block<64>(codes).params();
+    if (columns_left == 32) return grid::template of_block<32>(codes).params();
+    return grid::template of_block<96>(codes).params();
   }
 
   static void encode(std::span<const float> row, std::byte* codes, std::byte* /*params*/) {

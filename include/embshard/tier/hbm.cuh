@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embshard/core/cuda_runtime.cuh"
+#include "embshard/core/id_map.hpp"
 #include "embshard/detail/tier/row_sender.cuh"
 #include "embshard/tier/tier.hpp"
 

@@ -7,9 +7,9 @@
 #include <numeric>
 #include <type_traits>
 
-#include "embshard/detail/base/tight_grid.hpp"
 #include "embshard/detail/cuda/arithmetic.cuh"
 #include "embshard/detail/cuda/launch.cuh"
+#include "embshard/detail/precision/tight_grid.hpp"
 #include "embshard/precision/precision.hpp"
 
 namespace embshard::detail {
@@ -138,7 +138,7 @@ struct row_share {
       constexpr unsigned period = P::bits / 2;  // Words of 16 columns.
       std::uint32_t parities = 0;
 #pragma unroll
-      for (unsigned word = 0; word < decoder::words && word < period; ++word) {
+      for (unsigned word = 0; word < decoder::words && word < period; ++word) {  // NOLINT(misc-redundant-expression)
         const std::uint32_t later = word + period < decoder::words ? codes[0].word[word + period] : 0;
         parities ^= tight_grid<P::bits>::parities_of_word(codes[0].word[word] ^ later,
                                                           own.first[0] / run_columns * decoder::words + word);

@@ -91,7 +91,7 @@ class lane {
         runs * (sizeof(typename decoder::loaded) + (has_scale<params> && !is_tight<P> ? sizeof(params) + 3 : 0)) / 4;
     constexpr unsigned fitting = (Shape::registers - columns) / row_registers;
     unsigned rows = Shape::rows;
-    while (rows > 1 && rows > fitting) rows /= 2;
+    while (rows > 1 && rows > fitting) rows /= 2;  // NOLINT(misc-redundant-expression)
     return rows;
   }
 

@@ -206,12 +206,10 @@ struct avx2::unsigned_codes<4> {
   }
 
   static void load_settled(const std::byte* codes, floats* out) {
-    const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
-    EMBSHARD_UNROLL
-    for (std::size_t v = 0; v < vectors; ++v) {
-      const __m256i word = _mm256_set1_epi32(load_unaligned<std::int32_t>(codes + 4 * v));
-      out[v] = _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_srlv_epi32(word, shifts), _mm256_set1_epi32(0xf)));
-    }
+    out[0] = in_order(codes);
+    out[1] = in_order(codes + 4);
+    out[2] = in_order(codes + 8);
+    out[3] = in_order(codes + 12);
   }
 
   static void settle(floats* v) {
@@ -227,6 +225,12 @@ struct avx2::unsigned_codes<4> {
   }
 
  private:
+  static __m256 in_order(const std::byte* word) {
+    const __m256i repeated = _mm256_set1_epi32(load_unaligned<std::int32_t>(word));
+    const __m256i shifted = _mm256_srlv_epi32(repeated, _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+    return _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32(0xf)));
+  }
+
   template <int Plane>
   static __m256 plane(__m256i words) {
     constexpr int low = 0xf << 4 * Plane;

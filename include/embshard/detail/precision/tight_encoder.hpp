@@ -12,7 +12,7 @@
 #include <cstring>
 #include <span>
 
-#include "embshard/detail/base/tight_grid.hpp"
+#include "embshard/detail/precision/tight_grid.hpp"
 #include "embshard/precision/integer.hpp"
 
 namespace embshard::detail {
@@ -44,6 +44,7 @@ class tight_encoder {
     for (std::uint32_t step = 0; step < 3; ++step) {
       const grid scaled{(first_scale - step - grid::least_scale) << 6};
       const float centre = (top - (low + high) / scaled.scale()) / (2 * grid::zero_step);
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is positive, and either neighbour of a tie will do.
       const int middle = static_cast<int>(std::clamp(centre + grid::negative_zeros, 1.0F, 62.0F) + 0.5F);
       // Luck with the parities matters less in a whole block.
       const int reach = step == 2 && block.size() == grid::block_columns ? 0 : 1;
