@@ -76,7 +76,8 @@ BOOST_AUTO_TEST_CASE(the_error_is_about_that_of_plain_rows) {
 BOOST_AUTO_TEST_CASE_TEMPLATE(every_size_of_value_in_the_range_keeps_its_precision, P, tight_precisions) {
   dice random(3);
   const double top = (1 << P::bits) - 1;
-  for (double span = top * 0x1p16; span > top * 0x1p-46; span *= 0.7) {
+  for (int step = 0; step <= 120; ++step) {
+    const double span = top * 0x1p16 * std::pow(0.7, step);
     floats row(128);
     for (float& value : row) value = static_cast<float>(span * random.real() / 2);
     BOOST_TEST(rms_error<P>(row, 128) < 0.4 * span / top, "span " << span);

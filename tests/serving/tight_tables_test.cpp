@@ -80,7 +80,7 @@ BOOST_AUTO_TEST_CASE(updates_reach_every_tier_and_survive_a_restart) {
 BOOST_AUTO_TEST_CASE_TEMPLATE(the_stored_samples_are_read_and_written_alike, P, tight_precisions) {
   floats values(4 * 160);
   for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = static_cast<float>(i * 37 % 101) / 8 - static_cast<float>(i / 160 * 4);
+    values[i] = static_cast<float>(i * 37 % 101) / 8 - 4 * std::floor(static_cast<float>(i) / 160);
   const es::matrix_source sample = es::table_file(EMBSHARD_TEST_DATA "/" + P::name() + ".embshard").matrix();
   bytes kept(es::encoded_bytes<P>(4, 160)), fresh = kept;
   sample.read(0, kept);
