@@ -49,7 +49,8 @@ struct model_plan {
   }
 };
 
-/// The plan as two tables of text: a line for each shard, and one for each device.
+/// The plan as two tables of text: a line for each shard, and one for each device. It ends with the estimated time of a
+/// batch, and names the devices whose speeds were assumed.
 std::string to_string(const model_plan& planned);
 
 }  // namespace embshard
