@@ -69,6 +69,9 @@ if not meson.is_subproject()
   install_subdir('include/embshard', install_dir: get_option('includedir'))
   install_subdir('src', install_dir: get_option('datadir') / 'embshard', exclude_files: 'meson.build')
   install_data('tools/export_model.py', rename: 'embshard-export', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
+  # The script finds its code at ../share, so that the prefix may move.
+  install_subdir('python/embshard/export', exclude_directories: '__pycache__',
+    install_dir: import('fs').parent(get_option('bindir')) / 'share' / 'embshard')
   pkgconfig.generate(name: 'embshard', description: description, libraries: '-pthread', kwargs: package)
 endif
 foreach part, needs : {

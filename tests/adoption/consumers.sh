@@ -28,7 +28,7 @@ only_headers=(-Dlibrary=disabled -Dtools=disabled -Dtests=disabled -Dexamples=di
 
 whole=$(dirname "$(dirname "$(find "$scratch/whole" -name embshard -type f)")")
 "$whole/bin/embshard" --version
-[[ -x $whole/bin/embshard-export ]]
+"$whole/bin/embshard-export" --help >/dev/null
 # The .pc files name the prefix that they were made for.
 sed -i "s|^prefix=.*|prefix=$whole|" "$whole"/share/pkgconfig/*.pc
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import torchrec
-from export_model import export
+from export_model import export, list_tables
 from safetensors.torch import load_file, save_file
 from torch.ao.quantization import PlaceholderObserver, QConfig
 from torch.nn.utils import prune
@@ -410,6 +410,21 @@ class ExportTest(unittest.TestCase):
         for other in torch.jit.script(bag), torch.jit.script(bags()), torch.ao.nn.quantized.EmbeddingBag(4, 8):
             with self.assertRaisesRegex(ValueError, "'other.*export the module that it was made from"):
                 export(torch.nn.ModuleDict({"a": bag, "other": other}), self.path)
+
+    def test_some_modules_are_chosen_and_listed(self):
+        refused = torch.nn.Embedding(4, 8, max_norm=1)
+        towers = torch.nn.ModuleList([bags(), bags()])
+        model = torch.nn.ModuleDict({"a": refused, "b": torch.nn.Embedding(4, 8), "c": towers, "d": torch.nn.ReLU()})
+        listed = list_tables(model, modules=["c", model["b"]])
+        self.assertEqual([found.module for found in listed], [model["b"], *towers])
+        self.assertEqual(listed[2], ("c.1", towers[1], ["c.1.users", "c.1.wörter"]))
+        self.assertEqual(export(model, self.path, modules=["c", "b"]), sum((found.tables for found in listed), []))
+        export(model, Path(self.path), modules=["c.1"])
+        self.check_bags(towers[1])
+        mistakes = {"e": "no module", "d": "no embedding", "c.0.embedding_bags.users": "whole", "a": "max_norm"}
+        for choice, words in mistakes.items():
+            with self.assertRaisesRegex(ValueError, words):
+                export(model, self.path, modules=["b", choice])
 
     def test_a_table_is_never_copied_whole(self):
         bag = torch.nn.EmbeddingBag(1, 256)

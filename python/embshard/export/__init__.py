@@ -1,0 +1,65 @@
+"""Saves embedding tables as a safetensors file that embshard reads."""
+
+# embshard-export loads this folder without the rest of the package, so all imports within it are relative.
+# PyTorch is imported only by the calls that need it.
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["ModuleTables", "export", "list_tables", "main"]
+
+
+class ModuleTables(NamedTuple):
+    """An `nn.Embedding`, an `nn.EmbeddingBag` or one of TorchRec's collections, and the tables that it becomes."""
+
+    path: str
+    """Its attribute path, without the steps through wrappers such as those of `torch.compile` and `DataParallel`."""
+    module: "torch.nn.Module"
+    """For a feature-processed collection, this is the collection inside it. The tables have the position weights."""
+    tables: list[str]
+    """The names of its tables in the exported file, in the module's order."""
+
+
+def list_tables(
+    model: "torch.nn.Module", *, modules: "Iterable[torch.nn.Module | str] | None" = None
+) -> list[ModuleTables]:
+    """Says which module becomes which tables if `export` is given the same arguments. It writes nothing.
+
+    A module that is in the model twice is listed twice. Raises ValueError for what embshard cannot serve.
+    """
+    from ._describe import describe_model
+
+    holders = describe_model(model, modules, {})
+    return [ModuleTables(path, module, [table["name"] for table in tables]) for path, module, tables in holders]
+
+
+def export(
+    model: "torch.nn.Module", path: str | os.PathLike[str], *, modules: "Iterable[torch.nn.Module | str] | None" = None
+) -> list[str]:
+    """Saves a model's tables with their features and pooling, 16 MiB at a time, and returns the tables' names.
+
+    `modules` limits it to the tables within those parts of the model, which are modules or their names in
+    `named_modules()`. Raises ValueError for what embshard cannot serve.
+    """
+    from ._describe import describe_model, warn_of_weights
+    from ._tensors import plain, write
+
+    tensors: dict[str, torch.Tensor] = {}
+    tables = [table for _, _, tables in describe_model(model, modules, tensors) for table in tables]
+    if not tables:
+        raise ValueError("the model has no embedding table")
+    warn_of_weights(model, tables)
+    unwrapped = {name: plain(name, tensor) for name, tensor in tensors.items()}
+    write(unwrapped, {"version": 2, "tables": tables}, os.fspath(path))
+    return [table["name"] for table in tables]
+
+
+def main() -> None:
+    """Runs the command `embshard-export`."""
+    from ._command import main
+
+    main()

@@ -1,0 +1,195 @@
+"""Turns the modules that hold tables into the tensors and the configuration of an export."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from ._search import embedding_modules, inner_of, is_patched, key_of, kind_of, unused_processors, update_weights
+
+Table = dict[str, Any]
+Holder = tuple[str, Any, list[Table]]
+
+
+def settings_of(path: str, module: Any) -> Table:
+    """Those of an `nn.Embedding` or an `nn.EmbeddingBag`, whose weight this brings up to date."""
+    if module.max_norm is not None:
+        raise ValueError(f"'{path}' has a max_norm, which rescales rows at each lookup")
+    if any(getattr(getattr(module, "weight_fake_quant", None), "fake_quant_enabled", ())):
+        raise ValueError(f"'{path}' rounds its weights at each lookup: apply disable_fake_quant to export the floats")
+    has_own_forward = type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward)
+    update_weights(module)
+    if has_own_forward or is_patched(module):
+        warnings.warn(f"'{path}' has a forward of its own or a hook, and only its weights are exported", stacklevel=4)
+    return {"pooling": getattr(module, "mode", "none").upper(), "padding_idx": module.padding_idx}
+
+
+def describe_plain(path: str, module: Any, tensors: dict[str, Any]) -> Table:
+    settings = settings_of(path, module)
+    key = f"{path}.weight".lstrip(".")
+    tensors[key] = module.weight
+    if settings["pooling"] == "MEAN":  # PyTorch weighs only sums, so a batch's weights are for other tables.
+        settings["is_weighted"] = False
+    return {"name": path or "weight", "tensor": key} | settings
+
+
+def describe_inner(path: str, module: Any, config: Any, state: dict[str, Any]) -> Table:
+    """A float collection calls a module for each table, which may have been changed, wrapped or replaced.
+
+    If that computes its weight, or keeps it under another name, this adds the weight to `state`.
+    """
+    name, inner = inner_of(module, config) or ("", None)
+    if inner is None or kind_of(inner) == "Module":  # Those of other collections only hold tensors.
+        return {}
+    path = f"{path}.{name}".lstrip(".")
+    bags = [bag for _, bag, configs, _ in embedding_modules(inner, path) if not configs]
+    if len(bags) != 1 and f"{name}.weight" not in state:
+        raise ValueError(f"'{path}' is a {kind_of(inner)}, in which no one tensor is the table")
+    if inner not in bags and not getattr(inner, "merged", False):
+        warnings.warn(f"'{path}' has a forward of its own, and only its weights are exported", stacklevel=3)
+    if len(bags) != 1:
+        return {}
+    settings = settings_of(path, bags[0])
+    state.setdefault(f"{name}.weight", bags[0].weight)
+    return settings
+
+
+def local_shards(value: Any) -> list[tuple[list[int], Any]]:
+    if hasattr(value, "to_local"):
+        if value.to_local().shape != value.shape:
+            raise ValueError("a table is a DTensor over several ranks: gather the model on one first")
+        value = value.to_local()
+    if not hasattr(value, "local_shards"):
+        return [([0, 0], value)]
+    if len(value.local_shards()) != len(value.metadata().shards_metadata):
+        raise ValueError("a table has shards on other ranks: gather the model on one first")
+    return sorted(
+        ((list(shard.metadata.shard_offsets), shard.tensor) for shard in value.local_shards()), key=lambda s: s[0]
+    )
+
+
+def describe_torchrec(path: str, config: Any, state: dict[str, Any], tensors: dict[str, Any]) -> Table:
+    key = key_of(config, state) or config.name
+    table: Table = {
+        name: getattr(config, name, None)
+        for name in ("name", "embedding_dim", "num_embeddings", "feature_names", "use_virtual_table")
+    }
+    table |= {
+        "data_type": config.data_type.name,
+        "pooling": config.pooling.name if hasattr(config, "pooling") else "NONE",
+        "shards": [],
+    }
+    if table["use_virtual_table"]:
+        table["total_num_buckets"] = config.total_num_buckets
+    for number, (offsets, weight) in enumerate(local_shards(state[key])):
+        name = f"{path}.{key}".lstrip(".") + (f".{number}" if hasattr(state[key], "local_shards") else "")
+        tensors[name] = weight
+        table["shards"].append({"tensor": name, "shard_offsets": offsets})
+        for ending in "_qscale", "_qbias", "_id":
+            if (beside := state.get(key + ending)) is not None:
+                # Column shards have a list of whole copies.
+                parts = local_shards(beside[0] if isinstance(beside, list) else beside)
+                tensors[name + ending] = parts[number if len(parts) > 1 else 0][1]
+    return table
+
+
+def position_weights_of(processors: Any, feature: str) -> Any:
+    """None if the feature is not weighted. Raises LookupError for a processor that is not TorchRec's own."""
+    if kind_of(processors) == "PositionWeightedModuleCollection":
+        return processors.position_weights.get(feature)
+    processors = getattr(processors, "_feature_processors", processors)
+    if not isinstance(processors, torch.nn.ModuleDict):
+        raise LookupError(kind_of(processors))
+    if feature not in processors:
+        return None
+    if kind_of(processors[feature]) != "PositionWeightedModule":
+        raise LookupError(kind_of(processors[feature]))
+    update_weights(processors[feature])
+    return processors[feature].position_weight
+
+
+def describe_weights(path: str, module: Any, config: Any, processors: Any, tensors: dict[str, Any]) -> Table:
+    is_weighted = getattr(module, "is_weighted", getattr(module, "_is_weighted", None))
+    if not hasattr(config, "pooling") or is_weighted is None:
+        return {}
+    table: Table = {
+        "is_weighted": bool(is_weighted() if callable(is_weighted) else is_weighted),
+        "position_weights": {},
+    }
+    if processors is None:
+        return table
+    table["is_weighted"] = False  # A processor's weights take the place of the batch's.
+    for feature in config.feature_names:
+        try:
+            weights = position_weights_of(processors, feature)
+        except LookupError as kind:
+            warnings.warn(
+                f"'{feature}' gets its weights from a {kind.args[0]}: pass them with each batch", stacklevel=3
+            )
+            table["is_weighted"] = True
+            continue
+        if weights is not None:
+            table["position_weights"][feature] = f"{path}.position_weights.{feature}".lstrip(".")
+            tensors[table["position_weights"][feature]] = weights.float()
+    return table
+
+
+def chosen_modules(model: Any, modules: Iterable[Any] | None) -> set[Any] | None:
+    if modules is None:
+        return None
+    named = dict(model.named_modules(remove_duplicate=False))
+    chosen = set()
+    for choice in [modules] if isinstance(modules, str) else modules:
+        module = named.get(choice) if isinstance(choice, str) else choice
+        label = repr(choice) if isinstance(choice, str) else f"that {kind_of(choice)}"
+        if module is None or module not in named.values():
+            raise ValueError(f"{label} is no module of the model")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They are given once, when the tables are described.
+            holders = [holder for _, holder, _, _ in embedding_modules(model, only={module})]
+        if not holders:
+            raise ValueError(f"{label} holds no embedding table")
+        if set(module.modules()).isdisjoint(holders):
+            raise ValueError(f"{label} is a part of a {kind_of(holders[0])}: choose the whole collection")
+        chosen.add(module)
+    return chosen
+
+
+def describe_model(model: Any, modules: Iterable[Any] | None, tensors: dict[str, Any]) -> list[Holder]:
+    """Each module that holds tables, with its path and its tables. It adds their tensors to `tensors`."""
+    if not isinstance(model, torch.nn.Module):
+        raise ValueError(f"it takes a module, not a {type(model).__name__}: load a state dict into its model first")
+    holders: list[Holder] = []
+    for prefix, module, configs, processors in list(embedding_modules(model, only=chosen_modules(model, modules))):
+        state = module.state_dict()
+        settings = [describe_inner(prefix, module, config, state) for config in configs]
+        found = [
+            describe_torchrec(prefix, config, state, tensors)
+            | inner
+            | describe_weights(prefix, module, config, processors, tensors)
+            for config, inner in zip(configs, settings, strict=True)
+        ]
+        holders.append((prefix, module, found or [describe_plain(prefix, module, tensors)]))
+    names = [table["name"] for _, _, tables in holders for table in tables]
+    for prefix, _, tables in holders:
+        for table in tables:
+            if names.count(table["name"]) > 1:
+                table["name"] = f"{prefix}.{table['name']}"
+    return holders
+
+
+def warn_of_weights(model: Any, tables: list[Table]) -> None:
+    for name in unused_processors(model):
+        warnings.warn(
+            f"the feature processor '{name}' is outside a feature-processed collection, and is not exported: "
+            "apply it yourself, and pass its weights with each batch",
+            stacklevel=3,
+        )
+    unsure = [table["name"] for table in tables if table["pooling"] == "SUM" and "is_weighted" not in table]
+    if unsure and any(table.get("is_weighted") for table in tables):
+        warnings.warn(
+            f"every batch of this model has weights, which the plain bags {unsure} will use too: "
+            "give their ids a weight of 1 if they take no per_sample_weights",
+            stacklevel=3,
+        )

@@ -1,0 +1,138 @@
+"""Finds the modules of a model that hold tables, and refuses those that embshard would not compute as they do."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+# These compute a module's weight before each lookup, so after training or loading it is out of date.
+WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
+
+
+def key_of(config: Any, state: dict[str, Any]) -> str | None:
+    keys = (f"{kind}.{getattr(config, 'name', '')}.weight" for kind in ("embedding_bags", "embeddings"))
+    return next((key for key in keys if key in state), None)
+
+
+def inner_of(module: Any, config: Any) -> tuple[str, Any] | None:
+    """The child of a collection that has a table, and its name."""
+    for kind in "embedding_bags", "embeddings":
+        if kind in module._modules and getattr(config, "name", "") in getattr(module._modules[kind], "_modules", ()):
+            return f"{kind}.{config.name}", module._modules[kind]._modules[config.name]
+    return None
+
+
+def kind_of(module: Any) -> str:
+    return str(getattr(module, "original_name", type(module).__name__))
+
+
+def is_a(module: Any, *words: str) -> bool:
+    """Whether the name of its class, or of a base, has one of the words."""
+    names = (kind_of(module), *(base.__name__ for base in type(module).__mro__))
+    return any(word in name for name in names for word in words)
+
+
+def processors_of(module: Any) -> Any:
+    """What computes the weights of a float, quantized or sharded feature-processed collection, or None."""
+    for name in "_feature_processors", "feature_processor", "feature_processors_per_rank":
+        if (found := module._modules.get(name)) is not None:
+            return found[0] if isinstance(found, torch.nn.ModuleList) and len(found) != 0 else found
+    return None
+
+
+def is_patched(module: Any) -> bool:
+    """Whether something that was added to this one object may change its ids or its output."""
+    has_pre_hook = any(not isinstance(hook, WEIGHT_HOOKS) for hook in module._forward_pre_hooks.values())
+    return has_pre_hook or len(module._forward_hooks) != 0 or "forward" in vars(module)
+
+
+def update_weights(module: Any) -> None:
+    for hook in module._forward_pre_hooks.values():
+        if isinstance(hook, WEIGHT_HOOKS):
+            hook(module, ())
+
+
+def warn_if_changed(path: str, module: Any) -> None:
+    """For one of TorchRec's collections."""
+    if not type(module).forward.__module__.startswith(("torchrec.", "torch.")) or is_patched(module):
+        warnings.warn(f"'{path}' has a forward of its own or a hook, and only its tables are exported", stacklevel=2)
+
+
+def embedding_modules(
+    module: Any, path: str = "", processors: Any = None, only: set[Any] | None = None
+) -> Iterator[tuple[str, Any, list[Any], Any]]:
+    """Each module that holds tables, with TorchRec's configurations of them and its feature processors.
+
+    With `only`, it looks at nothing but those modules, what is in them, and the way to them.
+    """
+    if only is not None and only.isdisjoint(module.modules()):
+        return
+    if only is not None and module in only:
+        only = None
+    kind = kind_of(module)
+    if is_a(module, "FeatureProcessed"):
+        processors = processors_of(module)
+        warn_if_changed(path, module)
+        if processors is not None and any(map(is_patched, processors.modules())):
+            warnings.warn(
+                f"a feature processor of '{path or kind}' has a forward of its own or a hook, which is not exported",
+                stacklevel=2,
+            )
+    if "ManagedCollision" in kind or "ITEP" in kind:
+        raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
+    for name, what in ("lora_embedding_A", "LoRA weights"), ("trainable_tokens_delta", "trainable tokens"):
+        if len(getattr(module, name, ())) != 0 and not getattr(module, "merged", False):
+            raise ValueError(f"'{path}' has {what}, which embshard does not apply: merge them first")
+    # PEFT's other kinds of adapter have only this in common.
+    is_adapted = getattr(module, "merged", None) is False and "base_layer" in module._modules
+    if is_adapted and any(embedding_modules(module.base_layer, f"{path}.base_layer".lstrip("."))):
+        raise ValueError(f"'{path}' has an adapter, which embshard does not apply: merge it first")
+    if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
+        yield path, module, [], None
+        return
+    if (
+        kind in ("Embedding", "EmbeddingBag")
+        and not any(module.children())
+        or "PackedParams" in kind
+        and "Embedding" in kind
+        or "TableBatched" in kind
+    ):
+        raise ValueError(f"'{path}' is a scripted, quantized or fused {kind}: export the module that it was made from")
+    for name in "embedding_bag_configs", "embedding_configs", "_embedding_bag_configs", "_embedding_configs":
+        configs = getattr(module, name, None)
+        configs = configs() if callable(configs) else configs
+        if not isinstance(configs, list) or not configs:
+            continue
+        if inner_of(module, configs[0]) or key_of(configs[0], module.state_dict()):
+            warn_if_changed(path, module)
+            yield path, module, configs, processors
+            return
+    if isinstance(module, torch.fx.GraphModule):
+        warnings.warn(
+            f"'{path or kind}' was traced, so its collections are left out, or lose their features and position "
+            "weights: export the model that it was made from",
+            stacklevel=2,
+        )
+    is_wrapper = kind in ("OptimizedModule", "DataParallel", "DistributedDataParallel")
+    for name, child in module._modules.items():
+        if child is None:
+            continue
+        for found in embedding_modules(child, path if is_wrapper else f"{path}.{name}".lstrip("."), processors, only):
+            if is_wrapper and found[0] == path and (module._forward_hooks or module._forward_pre_hooks):
+                warnings.warn(f"'{path or kind}' has a hook, and only its weights are exported", stacklevel=2)
+            yield found
+
+
+def unused_processors(module: Any, path: str = "") -> Iterator[str]:
+    """The feature processors that are not those of a feature-processed collection, so that no table has them."""
+    if is_a(module, "FeatureProcessor", "PositionWeighted"):
+        yield path
+        return
+    own = processors_of(module) if is_a(module, "FeatureProcessed") else None
+    for name, child in module.named_children():
+        if own not in child.modules():
+            yield from unused_processors(child, f"{path}.{name}".lstrip("."))
