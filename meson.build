@@ -103,6 +103,7 @@ foreach part : ['tools', 'tests', 'examples', 'benchmarks']
   has_programs = has_programs or option.allowed()
 endforeach
 has_library = get_option('library').allowed()
+has_open = xxhash.found() and json.found()
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 
 has_cuda = add_languages(

@@ -9,9 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/embshard.hpp"
-#include "embshard/io/checkpoint.hpp"
-#include "embshard/io/gguf.hpp"
+#include "embshard/open.hpp"
 
 namespace es = embshard;
 
@@ -19,28 +17,12 @@ namespace {
 
 constexpr std::size_t chunk_tokens = 2;  // Hundreds, in earnest.
 
-es::matrix_source source_in(const std::string& model, const std::string& tensor, const std::string& scale) {
-  return model.ends_with(".gguf") ? es::gguf_file(model).matrix(tensor, scale)
-                                  : es::checkpoint(model).matrix(tensor, scale);
-}
-
-/// Nothing is converted or copied, so the table has the file's precision. A collection picks that at run time, and is
-/// far quicker to compile than a `table` of each.
-template <class... Precisions>
-es::lease open_in_place(const es::matrix_source& source, es::precision_list<Precisions...> /*accepted*/) {
-  // The files do not hold some rows, such as an F64 tensor's, as any precision has them, so those are loaded.
-  if (source.stored == nullptr) return es::table<es::fp32, es::table_wise, es::cpu>(source);
-  using tier = es::cached<es::cpu, es::ssd<es::in_place>>;
-  const es::collection<Precisions...> model({{source}}, es::places<tier>().add<tier>({.bytes = 64 << 20}));
-  return model.table(source.name);
-}
-
 /// Stands for the model's layers.
 void run_layers(std::span<const float> rows, std::size_t dim) {
   for (std::size_t start = 0; start < rows.size(); start += dim) std::cout << rows[start] << " ";
 }
 
-void prefill(const es::lease& table, std::span<const std::int64_t> prompt) {
+void prefill(const es::model_table& table, std::span<const std::int64_t> prompt) {
   es::reader reader = table.reader();
   const auto chunk_at = [&](std::size_t first) {
     first = std::min(first, prompt.size());
@@ -66,7 +48,9 @@ int main(int count, char** words) try {
   }
   std::vector<std::int64_t> prompt;
   for (int word = first_token; word < count; ++word) prompt.push_back(std::stoll(words[word]));
-  prefill(open_in_place(source_in(words[1], words[2], has_scale ? words[4] : ""), es::known_precisions{}), prompt);
+  // Nothing is converted. A table that is larger than the budget is read from its file, through a cache.
+  prefill(es::open(words[1], {.ram = "64MiB", .tensors = {words[2]}, .scale = has_scale ? words[4] : ""}).table(),
+          prompt);
 } catch (const std::exception& failure) {
   std::cerr << failure.what() << "\n";
   return 1;

@@ -28,7 +28,7 @@ endif
 # Name, and what it needs beside the library.
 examples = {'own_storage': [], 'own_policies': [], 'moe_layer': []}
 examples += xxhash.found() ? {'serving': []} : {}
-examples += json.found() ? {'llm_table': []} : {}
+examples += has_open ? {'llm_table': []} : {}
 examples += mpi.found() ? {'mpi_ranks': [mpi]} : {}
 foreach name, needs : examples
   program = executable(name, name + '.cpp', dependencies: [programs_dep, needs], override_options: quick_to_compile, build_by_default: false)
@@ -36,7 +36,7 @@ foreach name, needs : examples
 endforeach
 
 # `./dev ranker` builds and runs it.
-if json.found() and xxhash.found()
+if has_open
   executable('serve_ranker', 'ranker/serve.cpp', dependencies: programs_dep, override_options: quick_to_compile, build_by_default: false)
 endif
 

@@ -8,4 +8,8 @@
 #if __has_include(<nlohmann/json.hpp>)
 #include "json.cpp"
 #endif
+#if __has_include(<xxhash.h>) && __has_include(<nlohmann/json.hpp>)
+#include "catalog.cpp"
+#include "open.cpp"
+#endif
 // NOLINTEND(bugprone-suspicious-include)

@@ -37,9 +37,18 @@ if json.found()
   objects += part.extract_all_objects(recursive: false)
 endif
 
+if has_open
+  # The catalog has the kernels of the few precisions that no share has. The rest runs once for a model.
+  foreach name, options : {'catalog': [], 'open': is_optimized ? ['optimization=1'] : ['optimization=0']}
+    part = static_library(name, name + '.cpp', dependencies: embshard_dep, override_options: options, pic: true, build_by_default: false)
+    objects += part.extract_all_objects(recursive: false)
+  endforeach
+endif
+
 cuda_objects = []
-foreach name, share : has_cuda ? {'cuda_kernels': standard, 'cuda_blocks': blocks, 'cuda_runtime': []} : {}
-  source = share == [] ? 'cuda_runtime.cu' : 'cuda_kernels.cu'
+cuda_parts = {'cuda_kernels': standard, 'cuda_blocks': blocks, 'cuda_runtime': []} + (has_open ? {'gpu_catalog': []} : {})
+foreach name, share : has_cuda ? cuda_parts : {}
+  source = share == [] ? name + '.cu' : 'cuda_kernels.cu'
   part = static_library(
     name,
     source,
@@ -75,6 +84,12 @@ embshard_compiled_dep = declare_dependency(
   dependencies: embshard_dep,
 )
 meson.override_dependency('embshard-compiled', embshard_compiled_dep)
+
+# For C++ files whose `open` is to use a GPU if the library can.
+embshard_open_dep = declare_dependency(
+  compile_args: has_cuda ? ['-DEMBSHARD_WITH_CUDA'] : [],
+  dependencies: [embshard_compiled_dep] + (has_cuda ? [cudart.partial_dependency(link_args: true, links: true)] : []),
+)
 
 if not meson.is_subproject()
   pkgconfig.generate(

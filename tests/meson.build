@@ -20,7 +20,7 @@ support = static_library('support', ['support/random_lookup.cpp', 'support/block
 
 # A file "folder/name_test.cpp" holds the suite "folder_name". Most of its compile time would go to the library's
 # headers, so suites are compiled together, as the files in bundles/ list them.
-has_files = json.found() and xxhash.found()
+has_files = has_open
 openmp = dependency('openmp', required: false)
 tbb = dependency('tbb', required: false)
 cpu_sources = ['bundles/serving.cpp']
@@ -32,7 +32,7 @@ foreach source, is_possible : {
 }
   cpu_sources += is_possible ? [source] : []
 endforeach
-gpu_sources = ['kernel/cuda/fast_math_test.cu', 'bundles/gpu_kernels.cu'] + (xxhash.found() ? ['bundles/gpu_serving.cu'] : [])
+gpu_sources = ['kernel/cuda/fast_math_test.cu', 'bundles/gpu_kernels.cu'] + (has_files ? ['bundles/gpu_serving.cu'] : [])
 
 fs = import('fs')
 suites_of = {}
@@ -233,7 +233,7 @@ if examples_option.allowed()
   test('own storage', prints, args: ['[3, 33] after 2 reads, and then after 0', own_storage_program], suite: 'cpu')
   test('own policies', prints, args: ['[-127, 37]', own_policies_program], suite: 'cpu')
   test('C++17 without exceptions', prints, args: ['[3, 33] after: table \'items\': id 4', no_exceptions_program], suite: 'cpu')
-  if json.found()
+  if has_files
     test('LLM table', prints, args: ['6 0 2 6 4', llm_table_program, files('data/tokens.safetensors'), 'embed.weight', '3', '0', '1', '3', '2'], suite: 'cpu')
     test('LLM table in GGUF', prints, args: ['-3 1 -2', llm_table_program, files('data/tokens.gguf'), 'token_embd.weight', '2', '0', '1'], suite: 'cpu')
     test('LLM table of FP8 blocks', prints, args: ['3 1 3', llm_table_program, files('data/fp8_blocks.safetensors'), 'weight', '1', '0', '1'], suite: 'cpu')

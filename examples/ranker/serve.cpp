@@ -12,9 +12,8 @@
 #include <vector>
 
 #include "common/temporary_directory.hpp"
-#include "embshard/embshard.hpp"
-#include "embshard/io/state_dict.hpp"
-#include "embshard/live/live_collection.hpp"
+#include "embshard/io/safetensors.hpp"
+#include "embshard/open.hpp"
 
 namespace es = embshard;
 
@@ -39,14 +38,13 @@ struct request {
   }
 };
 
-void apply_update(es::live_model& model, const std::vector<es::table_config>& tables,
-                  const es::safetensors_file& traffic, std::uint64_t version) {
-  es::row_update update = model.begin_update();
-  for (const es::table_config& table : tables) {
-    const std::string name = "update." + to_string(version) + "." + table.source.name;
-    update.set(table.source.name, traffic.integers(name + ".ids"), traffic.floats(name + ".rows"));
+void apply_update(const es::model& model, const es::safetensors_file& traffic, std::uint64_t version) {
+  es::row_update update = model.live().begin_update();
+  for (const es::model_table& table : model.tables()) {
+    const std::string name = "update." + to_string(version) + "." + table.name();
+    update.set(table.name(), traffic.integers(name + ".ids"), traffic.floats(name + ".rows"));
   }
-  model.apply(update);
+  model.live().apply(update);
 }
 
 /// Sums may differ from PyTorch's in their last bits.
@@ -69,14 +67,11 @@ void serve(const std::string& folder) {
   std::uint64_t last_version = 0;
   while (traffic.tensors().contains("expected." + to_string(last_version + 1) + ".0.pooled")) ++last_version;
 
-  // A fifth of each table is in RAM. The rest is read from the exported file, through a small cache.
-  using drive = es::cached<es::cpu, es::ssd<es::in_place>>;
-  std::vector<es::table_config> tables = es::open_state_dict(folder + "/model.safetensors");
-  for (es::table_config& table : tables) table.sharding = es::row_wise::by_share(20, 80);
+  // The budget is a fifth of the tables. The rest is read from the exported file.
   const es::tools::temporary_directory updates(folder);
-  es::live_collection<es::fp32> model(tables,
-                                      es::places<es::cpu, drive>().add<es::cpu>().add<drive>({.bytes = 32 << 10}),
-                                      {.directory = updates.path()});
+  const es::model model =
+      es::open<es::fp32>(folder + "/model.safetensors", {.ram = "1MB", .live = es::live_options{updates.path()}});
+  std::cout << to_string(model);
 
   es::collection_reader reader = model.reader();
   std::vector<float> pooled, sequences;
@@ -98,8 +93,8 @@ void serve(const std::string& folder) {
     at_last_version += result.version == last_version ? 1 : 0;
     if (answered % (2 * requests.size()) != requests.size()) continue;
     if (trainer.valid()) trainer.get();
-    if (const std::uint64_t version = model.version() + 1; version <= last_version)
-      trainer = std::async(std::launch::async, [&, version] { apply_update(model, tables, traffic, version); });
+    if (const std::uint64_t version = model.live().version() + 1; version <= last_version)
+      trainer = std::async(std::launch::async, [&, version] { apply_update(model, traffic, version); });
   }
   std::cout << answered << " requests at versions 0 to " << last_version << " agree with TorchRec to within " << largest
             << ", and read " << rows_fetched << " rows from the drive\n";

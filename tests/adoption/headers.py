@@ -26,6 +26,7 @@ LAYERS = [
     "live",
     "distributed mpi",
     "io",
+    "open",
 ]
 HANDLES = ["reader", "collection_reader", "prefetch", "lease"]
 FLAGS = ["-std=c++20", "-fsyntax-only", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror", f"-I{ROOT}"]

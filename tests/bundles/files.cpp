@@ -18,6 +18,8 @@
 #include "live/rewritten_test.cpp"
 #include "live/stress_test.cpp"
 #include "live/updates_test.cpp"
+#include "open/budget_test.cpp"
+#include "open/tables_test.cpp"
 #include "serving/block_tables_test.cpp"
 #include "serving/tight_tables_test.cpp"
 #include "storage/direct_file_test.cpp"

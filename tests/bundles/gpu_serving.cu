@@ -1,7 +1,8 @@
-// The suites of the GPU tiers, which need xxHash.
+// The suites of the GPU tiers, which need xxHash and nlohmann/json.
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "live/gpu_graphs_test.cu"
 #include "live/gpu_test.cu"
+#include "open/gpu_test.cu"
 #include "serving/device_batch_test.cu"
 #include "serving/gpu_collection_test.cu"
 #include "serving/gpu_prefetch_test.cu"

@@ -33,6 +33,12 @@ class CheckpointsTest(ToolCase):
         self.save_batch([0, 3], [0, 2], per_sample_weights=("F32", [2], [5, 7]))
         self.run_tool("lookup", "export", "--batch", "batch", "--out", "out", warnings=["per_sample_weights"])
 
+    def test_a_table_file_warns_of_the_pooling_that_it_loses(self):
+        for pooling, warnings in ("MEAN", ["mean pooling"]), ("MAX", ["max pooling"]), ("SUM", []):
+            table = {"name": "items", "tensor": "rows", "pooling": pooling}
+            self.save("export", {"embshard": json.dumps({"tables": [table]})}, rows=TABLE)
+            self.run_tool("convert", "export", "items.embshard", warnings=warnings)
+
     def test_a_configuration_that_omits_what_an_export_states_is_warned_of(self):
         stated = {"pooling": "MEAN", "padding_idx": 0, "feature_names": ["f"], "is_weighted": False}
         shards = [{"tensor": "rows", "shard_offsets": [0, 0]}]
@@ -71,7 +77,8 @@ class CheckpointsTest(ToolCase):
         os.utime(self.folder / "both/__0_0.distcp", (1, 1))
         self.assertEqual(self.lookup(file="both"), [3, 33, 1, 16])
         (self.folder / "both/__0_0.distcp").write_text("PK, as a pickle starts")
-        self.assertEqual(self.lookup(file="both"), [3, 33, 1, 16])
+        (self.folder / "out").unlink()
+        self.assertIn("two saves", self.refusal(file="both"))
 
     def test_a_whole_model(self):
         self.save("state", **{"embedding_bags.a.weight": TABLE, "embedding_bags.b.weight": TABLE})

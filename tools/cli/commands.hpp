@@ -4,16 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <stdexcept>
 #include <string>
 
+#include "embshard/detail/open/wrong_call.hpp"
 #include "embshard/io/packed_layout.hpp"
 
 namespace embshard::tools {
 
-struct usage_error : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+using usage_error = detail::wrong_call;
 
 /// A matrix in a file, and how to encode it.
 struct table_arguments {

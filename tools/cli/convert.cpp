@@ -47,12 +47,12 @@ class conversion {
  public:
   conversion(matrix_source source, const std::string& precision, executor_ref threads)
       : source_(std::move(source)), threads_(threads) {
-    const detail::erased_precision wanted =
-        precision == torchrec_quantizer ? detail::erase_precision<int8_torchrec>() : precision_named(precision);
+    const detail::erased_precision wanted = precision == torchrec_quantizer ? detail::erase_precision<int8_torchrec>()
+                                                                            : built_catalog().precision(precision);
     format_ = wanted.format;
     encoders_ = wanted.encoders(cpu_options{}.instructions);
-    if (precision == int4_tight::name()) plain_ = precision_named(int4::name()).format;
-    if (precision == int8_tight::name()) plain_ = precision_named(int8::name()).format;
+    if (precision == int4_tight::name()) plain_ = built_catalog().precision(int4::name()).format;
+    if (precision == int8_tight::name()) plain_ = built_catalog().precision(int8::name()).format;
   }
 
   [[nodiscard]] matrix_source encoded() {
@@ -143,16 +143,25 @@ void print(const std::deque<conversion>& tables, const state_dict& model, const 
   }
 }
 
+/// What makes a lookup of the table differ from a sum of its rows.
+std::vector<const char*> settings_beside_rows(const table_use& use) {
+  std::vector<const char*> settings;
+  if (!use.position_weights.empty()) settings.push_back("position weights");
+  if (use.rules.padding_idx) settings.push_back("padding_idx");
+  if (!use.is_sequence && use.mode != sum) settings.push_back(use.mode == mean ? "mean pooling" : "max pooling");
+  if (use.rules.bad_ids != on_bad_id::raise || use.rules.wraps_negative) settings.push_back("rules for ids");
+  return settings;
+}
+
 state_dict tables_to_convert(const convert_arguments& arguments) {
   const table_arguments& input = arguments.table;
   if (!arguments.takes_all) {
     table_config only = open_table(input, arguments.destination);
     only.source = detail::refusing_bad_scales(std::move(only.source));
     state_dict model{{only}};
-    if (!only.use.position_weights.empty() || only.use.rules.padding_idx) {
-      model.warnings.push_back(detail::concat("a table file holds only rows, so the ",
-                                              only.use.position_weights.empty() ? "padding_idx" : "position weights",
-                                              " of '", only.source.name, "' will not be applied. Convert with --all"));
+    for (const char* setting : settings_beside_rows(only.use)) {
+      model.warnings.push_back(detail::concat("a table file holds only rows, so the ", setting, " of '",
+                                              only.source.name, "' will not be applied. Convert with --all"));
     }
     return model;
   }

@@ -1,4 +1,4 @@
-// The files that hold tables.
+// The files that a command's arguments name.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -6,33 +6,26 @@
 
 #include "cli/commands.hpp"
 #include "embshard/detail/base/readable_text.hpp"
-#include "embshard/detail/io/file_kind.hpp"
+#include "embshard/detail/open/model_files.hpp"
 #include "embshard/detail/os/atomic_file.hpp"
-#include "embshard/io/gguf.hpp"
 #include "embshard/io/state_dict.hpp"
 #include "embshard/serving/collection.hpp"
-#include "embshard/sharding/model_plan.hpp"
 
 namespace embshard::tools {
 
-/// A folder or an index counts as safetensors.
-detail::file_kind kind_of(const std::string& path);
+/// The options of `open`, as the command spells them.
+inline constexpr detail::option_names flag_names = {.tensor = "--tensor",
+                                                    .scale = "--scale",
+                                                    .no_scale = "--scale none",
+                                                    .config = "--config",
+                                                    .packed = "--packed",
+                                                    .packing = "--packed, --dim and --scale-bias-position",
+                                                    .precision = "--precision",
+                                                    .whole_model = "convert --all with --config",
+                                                    .ram = "--ram",
+                                                    .ssd = "--ssd"};
 
-bool is_saved_collection(const std::string& path);
-
-/// Whether embshard-export wrote it.
-bool is_exported(checkpoint& model);
-
-/// The tensor called "weight", or the only one that could be a table. Empty if there is neither.
-std::string obvious_tensor(checkpoint& model);
-
-/// The token table, the tensor called "weight", or the only matrix. Empty if there is none.
-std::string obvious_tensor(const gguf_file& model);
-
-bool describes_packing(const table_arguments& table);
-
-/// Throws for options that would be ignored, because the file describes itself.
-void check_no_layout_is_given(const table_arguments& table);
+detail::file_hints hints_of(const table_arguments& table, const std::string& config = {});
 
 /// The matrix in a checkpoint, a GGUF, npy or table file, or a saved collection. Without a tensor's name, the obvious
 /// one. Throws if writing `output` would replace one of its files.
@@ -49,6 +42,8 @@ void check_not_an_input(const std::string& output, const std::string& input);
 
 void print_json(const nlohmann::ordered_json& value);
 
+using detail::is_saved_collection;
+using detail::kind_of;
 using detail::printable;
 
 }  // namespace embshard::tools

@@ -101,13 +101,10 @@ void run_lookup(const lookup_arguments& arguments) {
     scratch.emplace(std::filesystem::absolute(arguments.out).parent_path());
   }
   thread_pool threads(arguments.table.threads);
-  const row_format& format = precision_named(precision).format;
+  const row_format& format = built_catalog().precision(precision).format;
   const std::size_t granule = detail::naming_table(source.name, [&] { return format.granule_at(source.dim); });
-  plan layout = places.cut({source.rows, source.dim, granule, tier_count}, format.size(source.dim).total(),
-                           arguments.sharding == "column");
-  for (shard& piece : layout.shards) {
-    if (piece.tier == ssd_tier && is_in_place) piece.tier = in_place_tier;
-  }
+  const plan layout = places.cut({source.rows, source.dim, granule, tier_count}, format.size(source.dim).total(),
+                                 arguments.sharding == "column");
   const lease table = make_table(interruptible(source),
                                  {precision, layout, scratch ? scratch->path() : arguments.ssd_directory, {threads}});
 

@@ -37,11 +37,11 @@ state_dict tables_of_checkpoint(const verify_arguments& arguments) {
   }
   const bool has_named_tables = !names.empty() && !has_a_name_twice;
   const bool is_one_table = !table.tensor.empty() || !table.scale.empty();
-  const bool is_model =
-      !arguments.config.empty() || is_exported(model) || (has_named_tables && (!has_bytes || describes_packing(table)));
+  const bool is_model = !arguments.config.empty() || detail::is_exported(model) ||
+                        (has_named_tables && (!has_bytes || hints_of(table).describes_packing()));
   if (is_model && !is_one_table) return open_model(table, arguments.config);
-  const std::string obvious = obvious_tensor(model);
-  if (is_one_table || describes_packing(table) ||
+  const std::string obvious = detail::obvious_tensor(model);
+  if (is_one_table || hints_of(table).describes_packing() ||
       (!has_bytes && !obvious.empty() && !model.companions(obvious).empty()))
     return {{open_table(table, {})}};
   return {};
@@ -50,7 +50,8 @@ state_dict tables_of_checkpoint(const verify_arguments& arguments) {
 state_dict tables_of_gguf(const table_arguments& table) {
   const gguf_file model(table.file);
   state_dict found;
-  if (!table.tensor.empty() || !table.scale.empty() || describes_packing(table) || !obvious_tensor(model).empty())
+  if (!table.tensor.empty() || !table.scale.empty() || hints_of(table).describes_packing() ||
+      !detail::obvious_tensor(model).empty())
     found.tables = {open_table(table, {})};
   for (const auto& [name, info] : model.tensors()) {
     if (detail::find_gguf_type(info.ggml_type) != nullptr) continue;
@@ -84,7 +85,7 @@ void run_verify(const verify_arguments& arguments) {
     open_table(table, {});
   } else {
     format = "embshard";  // It may be a shard, or in a precision of the user's own.
-    check_no_layout_is_given(table);
+    detail::check_no_layout_is_given(table.file, hints_of(table));
     table_file(table.file).verify();
   }
   verify_tables(model.tables);

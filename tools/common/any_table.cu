@@ -1,2 +1,2 @@
-// The same tables, with the hbm tier.
+// The same tables with the hbm tier, for a build without the compiled library.
 #include "common/any_table.cpp"  // NOLINT(bugprone-suspicious-include)

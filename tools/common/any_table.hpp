@@ -3,9 +3,8 @@
 
 #include <cstddef>
 #include <string>
-#include <string_view>
 
-#include "embshard/detail/load/load_tables.hpp"
+#include "embshard/detail/open/catalog.hpp"
 #include "embshard/serving/lease.hpp"
 #include "embshard/serving/matrix_source.hpp"
 
@@ -13,19 +12,17 @@ namespace embshard::tools {
 
 /// The tiers that the plan of `make_table` refers to.
 enum tier_index : std::size_t { hbm_tier, cpu_tier, ssd_tier, mapped_tier, tier_count };
-/// One more, which stands in for `ssd_tier` where the source's files will do.
-inline constexpr std::size_t in_place_tier = tier_count;
 
 struct table_request {
   std::string precision;
   plan layout;
-  std::string ssd_directory;
+  std::string ssd_directory;  ///< Without one, `ssd_tier` reads the source's files.
   cpu_options loading = {};
   int gpu = 0;
 };
 
-/// One of `known_precisions` as plain data. Throws `errc::unsupported` for another name.
-const detail::erased_precision& precision_named(const std::string& name);
+/// All the known precisions, and the GPU's tiers if this build has CUDA.
+const detail::catalog& built_catalog();
 
 /// Throws if the plan puts rows on a tier that this build or machine lacks.
 lease make_table(const matrix_source& source, const table_request& request);

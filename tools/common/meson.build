@@ -8,14 +8,15 @@ programs_dep = declare_dependency(
 # The programs of the GPU kit run on a machine that may have an older C++ library.
 kit_dep = declare_dependency(link_args: ['-static-libstdc++', '-static-libgcc'])
 
-any_table = static_library(
-  'any_table',
-  has_cuda ? 'any_table.cu' : 'any_table.cpp',
-  cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), 'any_table', 'any_table.cu')],
-  dependencies: programs_dep,
-  build_by_default: false,
-)
-any_table_dep = declare_dependency(
-  link_with: any_table,
-  dependencies: [programs_dep] + (has_cuda ? [cudart.partial_dependency(link_args: true, links: true)] : []),
-)
+cuda_link_dep = has_cuda ? cudart.partial_dependency(link_args: true, links: true) : declare_dependency()
+any_table = []
+if has_open
+  any_table = static_library(
+    'any_table',
+    has_cuda and not has_library ? 'any_table.cu' : 'any_table.cpp',
+    cuda_args: ['-MD', '-MF', cuda_depfile.format(meson.current_build_dir(), 'any_table', 'any_table.cu')],
+    dependencies: [programs_dep, has_library ? embshard_open_dep : []],
+    build_by_default: false,
+  )
+endif
+any_table_dep = declare_dependency(link_with: any_table, dependencies: [programs_dep, cuda_link_dep])

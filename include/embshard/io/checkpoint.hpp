@@ -31,7 +31,7 @@ class checkpoint {
   /// `model.safetensors.index.json` or, if it has none, all its `*.safetensors`, or else its `*.distcp` if they have
   /// that format.
   /// Throws `errc::bad_file` if the folder also has a save of the model that its index does not name, or
-  /// `*.distcp` of that format which are newer than its `*.safetensors`.
+  /// `*.distcp` which are newer than its `*.safetensors`.
   explicit checkpoint(const std::string& path);
 
   /// Returns the path of each tensor's file, by the tensor's name. For one that several ranks saved, it is the first's.

@@ -16,10 +16,13 @@ namespace embshard {
 
 namespace detail {
 
+class fallback_rules;
 class model_reader;
 enum class reduction : std::uint8_t;
 
 }  // namespace detail
+
+class model_table;
 
 /// Looks up one table, and owns all the scratch for it. Use one for each thread or stream.
 ///
@@ -129,6 +132,14 @@ class reader {
   lookup_result wait();
 
  private:
+  friend class model_table;
+
+  /// Makes these apply wherever a call leaves its own at the default.
+  void fall_back_on(const id_rules& rules, std::span<const float> default_row);
+  /// Returns `given`, or with fallbacks a copy that is valid until the next call.
+  template <class Rules>
+  const Rules& completed(const Rules& given);
+
   lookup_result run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
                     const id_rules& rules, const miss_rules& misses);
 
@@ -141,6 +152,7 @@ class reader {
   lookup_result fetch(const bag_batch& bags, detail::reduction op, cuda_stream stream, const id_rules& rules);
 
   std::unique_ptr<detail::model_reader> state_;
+  std::unique_ptr<detail::fallback_rules> fallbacks_;
 };
 
 }  // namespace embshard

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "embshard/detail/engine/fallback_rules.hpp"
 #include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/serving/reader.hpp"
 
@@ -18,6 +19,15 @@ EMBSHARD_INLINE reader& reader::operator=(reader&& other) noexcept = default;
 EMBSHARD_INLINE reader::~reader() = default;
 
 EMBSHARD_INLINE reader::reader(std::unique_ptr<detail::model_reader> state) : state_(std::move(state)) {}
+
+EMBSHARD_INLINE void reader::fall_back_on(const id_rules& rules, std::span<const float> default_row) {
+  fallbacks_ = std::make_unique<detail::fallback_rules>(rules, default_row);
+}
+
+template <class Rules>
+const Rules& reader::completed(const Rules& given) {
+  return fallbacks_ ? fallbacks_->complete(given) : given;
+}
 
 EMBSHARD_INLINE lookup_result reader::pool(const bag_batch& bags, pooling mode, host_output out, const id_rules& rules,
                                            const miss_rules& misses) {
@@ -31,17 +41,19 @@ EMBSHARD_INLINE lookup_result reader::gather(index_span ids, host_output out, co
 
 EMBSHARD_INLINE lookup_result reader::gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout,
                                                      const id_rules& rules, const miss_rules& misses) {
-  return state_->at_current([&](detail::staged_batch& batch) { return batch.copy(ids, out, layout, rules, misses); });
+  return state_->at_current(
+      [&](detail::staged_batch& batch) { return batch.copy(ids, out, layout, completed(rules), completed(misses)); });
 }
 
 EMBSHARD_INLINE prefetched reader::prefetch(const bag_batch& bags, const id_rules& rules) {
-  return prefetched(
-      state_->prefetch([&](detail::staged_batch& batch) { batch.bind(bags, detail::reduction::sum, rules); }));
+  return prefetched(state_->prefetch(
+      [&](detail::staged_batch& batch) { batch.bind(bags, detail::reduction::sum, completed(rules)); }));
 }
 
 EMBSHARD_INLINE prefetched reader::prefetch(index_span ids, const id_rules& rules) {
-  return prefetched(state_->prefetch(
-      [&](detail::staged_batch& batch) { batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, rules); }));
+  return prefetched(state_->prefetch([&](detail::staged_batch& batch) {
+    batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, completed(rules));
+  }));
 }
 
 EMBSHARD_INLINE lookup_result reader::pool(prefetched batch, pooling mode, host_output out, const miss_rules& misses) {
@@ -57,14 +69,14 @@ EMBSHARD_INLINE lookup_result reader::gather_encoded(prefetched batch, std::span
   detail::staged_batch& staged = batch.ticket_.batch();
   return state_->consume(staged, [&](detail::open_model& reducer, executor_ref threads) {
     staged.bound().change_op(detail::reduction::gather);
-    return staged.copy(out, layout, misses, reducer, threads);
+    return staged.copy(out, layout, completed(misses), reducer, threads);
   });
 }
 
 EMBSHARD_INLINE lookup_result reader::warm(index_span ids, const id_rules& rules) {
   return state_->at_current([&](detail::staged_batch& batch) {
     return batch.run(nullptr, [&] {
-      batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, rules);
+      batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, completed(rules));
       return batch.warm(no_deadline);
     });
   });
@@ -128,25 +140,26 @@ EMBSHARD_INLINE lookup_result reader::wait() { return state_->wait(); }
 
 EMBSHARD_INLINE lookup_result reader::run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
                                           const id_rules& rules, const miss_rules& misses) {
-  return state_->at_current([&](detail::staged_batch& batch) { return batch.look_up(bags, op, out, rules, misses); });
+  return state_->at_current(
+      [&](detail::staged_batch& batch) { return batch.look_up(bags, op, out, completed(rules), completed(misses)); });
 }
 
 EMBSHARD_INLINE lookup_result reader::run(const device_bag_batch& bags, detail::reduction op,
                                           const detail::output_matrix& out, const device_id_rules& rules) {
-  return state_->look_up(bags, op, out, rules);
+  return state_->look_up(bags, op, out, completed(rules));
 }
 
 EMBSHARD_INLINE lookup_result reader::consume(prefetched batch, detail::reduction op, const detail::output_matrix& out,
                                               const miss_rules& misses) {
   detail::staged_batch& staged = batch.ticket_.batch();
-  return state_->consume(staged, {out}, misses, [&] { staged.bound().change_op(op); });
+  return state_->consume(staged, {out}, completed(misses), [&] { staged.bound().change_op(op); });
 }
 
 EMBSHARD_INLINE lookup_result reader::fetch(const bag_batch& bags, detail::reduction op, cuda_stream stream,
                                             const id_rules& rules) {
   const auto fetch_into = [&](detail::staged_batch& batch) {
     return batch.run(&batch.model(), [&] {
-      batch.bind(bags, op, rules);
+      batch.bind(bags, op, completed(rules));
       return batch.fetch(stream);
     });
   };

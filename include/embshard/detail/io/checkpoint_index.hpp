@@ -129,8 +129,8 @@ inline bool is_current(const std::string& index, const std::vector<std::string>&
 
 /// Throws if a `FileSystemWriter` saved tensors into `folder` after all its `*.safetensors`, which are `files`.
 inline void check_no_later_distcp(const std::string& folder, const std::vector<std::string>& files) {
+  if (files.empty()) return;
   for (const std::string& path : files_ending_in(folder, ".distcp")) {
-    if (files.empty() || !is_safetensors(path)) continue;
     const auto is_older = [saved = system::file::open(path).stamp().modified_ns](const std::string& other) {
       return system::exists(other) && system::file::open(other).stamp().modified_ns < saved;
     };

@@ -1,0 +1,21 @@
+// Turns tables and a budget into the planner's input.
+#pragma once
+
+#include <vector>
+
+#include "embshard/detail/open/found_tables.hpp"
+#include "embshard/sharding/model_plan.hpp"
+
+namespace embshard::detail {
+
+/// Its devices are "gpu", "ram", "files" for rows that are read in place, and "copies" for those in `ssd`.
+model_spec spec_for(const catalog& built, const std::vector<table_config>& tables, const open_options& options);
+
+/// As `plan_model`, for what `spec_for` returns. If the model does not fit, it says which option would help.
+model_plan plan_within_budget(const model_spec& spec, const option_names& names = {});
+
+}  // namespace embshard::detail
+
+#ifndef EMBSHARD_SEPARATE_COMPILATION
+#include "embshard/detail/open/budget.ipp"
+#endif

@@ -1,0 +1,86 @@
+// The definitions for budget.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "embshard/detail/load/virtual_index.hpp"
+#include "embshard/detail/open/budget.hpp"
+#include "embshard/detail/os/available_memory.hpp"
+#include "embshard/sharding/planner.hpp"
+
+namespace embshard::detail {
+
+/// The most that the planner takes. A drive that is full says so when it is written to.
+inline constexpr std::uint64_t no_capacity_limit = std::uint64_t{1} << 52;
+
+inline table_spec spec_of_table(const table_config& table, const row_format& format) {
+  const matrix_source& source = table.source;
+  table_spec spec{.name = source.name, .rows = source.rows, .dim = source.dim, .format = format};
+  spec.pooling_factor = static_cast<double>(std::max<std::size_t>(table.use.features.size(), 1));
+  spec.bags = spec.pooling_factor;
+  spec.skew = 1;
+  spec.shardings = {sharding_kind::table_wise, sharding_kind::row_wise};
+  if (source.ids != nullptr) {
+    spec.id_count = source.ids->buckets.id_count;
+    spec.buckets = source.ids->buckets.count();
+  }
+  return spec;
+}
+
+EMBSHARD_INLINE model_spec spec_for(const catalog& built, const std::vector<table_config>& tables,
+                                    const open_options& options) {
+  const auto capacity = [](std::uint64_t bytes) { return std::min(bytes, no_capacity_limit); };
+  model_spec spec;
+  spec.may_cache_in_hbm = options.hbm.bytes() != 0;
+  if (spec.may_cache_in_hbm)
+    spec.devices.push_back(
+        {.name = "gpu", .tier = "hbm", .capacity = capacity(options.hbm.bytes()), .gpu = options.gpu});
+  spec.devices.push_back({"ram", "cpu", capacity(options.ram ? options.ram->bytes() : system::available_memory() / 2)});
+  std::vector<std::string> memories;
+  for (const device_spec& device : spec.devices) memories.push_back(device.name);
+
+  bool uses_files = false, uses_directory = false;
+  for (const table_config& table : tables) {
+    const matrix_source& source = table.source;
+    spec.tables.push_back(
+        naming_table(source.name, [&] { return spec_of_table(table, built.precision(table.precision).format); }));
+    const bool is_in_place =
+        options.reads_in_place && source.stored != nullptr && source.format.name == table.precision;
+    std::vector<std::string>& allowed = spec.tables.back().devices = memories;
+    if (is_in_place || !options.ssd.empty()) allowed.emplace_back(is_in_place ? "files" : "copies");
+    uses_files = uses_files || is_in_place;
+    uses_directory = uses_directory || (!is_in_place && !options.ssd.empty());
+  }
+  if (uses_files) spec.devices.push_back({"files", "ssd", no_capacity_limit});
+  // With a tag, a shard that has the source's rows is reused, and processes that start together write it once.
+  if (uses_directory) {
+    spec.devices.push_back({.name = "copies",
+                            .tier = "ssd",
+                            .capacity = no_capacity_limit,
+                            .path = std::filesystem::absolute(options.ssd).string(),
+                            .tag = "embshard::open"});
+  }
+  return spec;
+}
+
+EMBSHARD_INLINE model_plan plan_within_budget(const model_spec& spec, const option_names& names) {
+  try {
+    model_plan planned = plan_model(spec);
+    for (std::size_t i = 0; i < planned.devices.size(); ++i) {
+      if (planned.devices[i].tier == "ssd") planned.devices[i].capacity = planned.loads[i].bytes;
+    }
+    return planned;
+  } catch (const error& cause) {
+    if (cause.code() != errc::bad_plan) throw;
+    fail(cause.code(), cause.what(),
+         ". Its rows are not to be read in place, as after a change of precision, so give more ", names.ram,
+         " or a directory as ", names.ssd);
+  }
+}
+
+}  // namespace embshard::detail

@@ -1,0 +1,66 @@
+// What the rest of a checkpoint says about a tensor that is opened by its name.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "embshard/detail/io/state_dict_keys.hpp"
+#include "embshard/detail/open/model_files.hpp"
+
+namespace embshard::detail {
+
+/// Whether `tensor` is `pattern`, in which `{}` stands for a number.
+inline bool matches_numbered(const std::string& tensor, const std::string& pattern) {
+  const std::size_t mark = pattern.find("{}");
+  if (mark == std::string::npos || tensor.compare(0, mark, pattern, 0, mark) != 0) return tensor == pattern;
+  const std::string after = pattern.substr(mark + 2);
+  return tensor.size() > mark + after.size() && tensor.ends_with(after) &&
+         tensor.find_first_not_of("0123456789", mark) >= tensor.size() - after.size();
+}
+
+inline bool is_in_an_export(checkpoint& model, const std::string& tensor) {
+  return model.file_of(tensor).metadata().contains("embshard");
+}
+
+/// The ids of a virtual, managed-collision or ITEP table are not the numbers of its rows.
+inline void check_ids_are_rows(checkpoint& model, const std::string& name, const option_names& names) {
+  const std::optional<std::string> table = table_in_key(name);
+  for (const auto& [other, file] : model.tensors()) {
+    if (matches_numbered(other, name + "_id") ||
+        (table && maps_ids(other) && mentions(other, {concat(".", *table, "."), concat(".", *table, "_itp_")}))) {
+      // With no scale, codes would be taken for values.
+      const bool has_codes = model.tensors().contains(name) && is_code_dtype(model.info(name).dtype);
+      fail(errc::unsupported, "'", other, "' says which id each row of '", name, "' has. Use ", names.whole_model,
+           has_codes ? "" : concat(" or, to take the rows by their numbers, give ", names.no_scale));
+    }
+  }
+}
+
+/// How a table of a state dict is weighted, on the terms of `read_state_dict`: its feature has its name.
+inline table_use use_of_tensor(checkpoint& model, const std::string& name) {
+  const tensor_names& tensors = model.tensors();
+  const std::optional<std::string> table = table_in_key(name);
+  table_use use;
+  if (!table || name.find("embedding_bags.") == std::string::npos) return use;
+  use.features = {*table};
+  if (const std::optional<std::string> processors = processors_of(name, tensors)) {
+    if (const std::optional<std::string> weights = position_weights_in(*processors, *table, tensors)) {
+      use.position_weights[*table] = model.floats(*weights);
+    } else {
+      use.is_weighted = true;
+    }
+    return use;
+  }
+  std::set<std::string> other_tables;
+  for (const auto& [key, file] : tensors) other_tables.insert(table_in_key(key).value_or(""));
+  other_tables.erase(*table);
+  for (const auto& [key, file] : tensors) {
+    const std::optional<std::string> feature = weighted_feature_in_key(key);
+    if (feature && !other_tables.contains(*feature) && !is_beside_its_tables(key, tensors)) use.is_weighted = true;
+  }
+  return use;
+}
+
+}  // namespace embshard::detail

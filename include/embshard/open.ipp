@@ -1,0 +1,76 @@
+// The definitions for open.hpp.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "embshard/detail/base/readable_text.hpp"
+#include "embshard/detail/load/virtual_index.hpp"
+#include "embshard/detail/open/budget.hpp"
+#include "embshard/detail/open/opened_model.hpp"
+#include "embshard/io/plan_file.hpp"
+#include "embshard/open.hpp"
+
+namespace embshard::detail {
+
+inline void check_open_options(const catalog& built, const open_options& options) {
+  const bool has_hbm = options.hbm.bytes() != 0;
+  if (!options.plan.empty() && (options.ram || has_hbm || !options.ssd.empty() || !options.reads_in_place))
+    throw wrong_call("a plan says where all rows go, so it takes no budget and no directory");
+  if (!has_hbm) return;
+  if (built.gpu_count == nullptr)
+    fail(errc::unsupported, "there is a budget for a GPU, but this program opens models without CUDA");
+  if (const int count = built.gpu_count(); options.gpu < 0 || options.gpu >= count)
+    fail(errc::device, "there is a budget for GPU ", options.gpu, ", but this machine has ", count, " GPUs");
+}
+
+inline std::vector<std::string> assumptions_of(const open_options& options) {
+  if (!options.plan.empty()) return {concat("This follows the plan '", options.plan, "'.")};
+  std::vector<std::string> said;
+  if (!options.ram) said.emplace_back("No budget was given, so it is half of the memory that was available.");
+  said.emplace_back("Every feature is taken to have one id a sample, and some ids to be much more common than others.");
+  return said;
+}
+
+inline opened_table opened_from(const catalog& built, const table_config& table) {
+  const matrix_source& source = table.source;
+  opened_table made{source.name, source.ids != nullptr ? source.ids->buckets.id_count : source.rows, source.dim,
+                    precision_of(table, built.precisions).format, table.use};
+  if (made.use.features.empty()) made.use.features = {source.name};
+  return made;
+}
+
+EMBSHARD_INLINE embshard::model open_with(const catalog& built, const std::string& path, const open_options& options) {
+  check_open_options(built, options);
+  found_tables found = find_tables(built, path, options);
+  model_plan planned =
+      options.plan.empty() ? plan_within_budget(spec_for(built, found.tables, options)) : read_plan(options.plan);
+  const std::vector<table_config> tables = with_plan(std::move(found.tables), planned);
+  const std::vector<place> where = built.places_on(planned.devices);
+
+  auto made = std::make_shared<opened_model>();
+  made->path = path;
+  made->planned = std::move(planned);
+  made->warnings = std::move(found.warnings);
+  made->left_out = std::move(found.left_out);
+  made->assumptions = assumptions_of(options);
+  made->ledger = options.loading.ledger;
+  if (options.prints_warnings) {
+    for (const std::string& warning : made->warnings)
+      static_cast<void>(std::fprintf(stderr, "embshard: %s\n", printable(warning).c_str()));
+  }
+  if (options.live) {
+    live_options live = *options.live;
+    live.loading = options.loading;
+    made->live = std::make_unique<opened_live_model>(tables, built.precisions, where, live);
+  } else {
+    made->fixed.emplace(load_tables(tables, built.precisions, where, options.loading));
+  }
+  for (const table_config& table : tables) made->tables.push_back(opened_from(built, table));
+  return embshard::model(std::move(made));
+}
+
+}  // namespace embshard::detail
