@@ -130,6 +130,9 @@ endif
 if not meson.is_subproject()
   subdir('cmake')
 endif
+if get_option('python') != ''
+  subdir('python')
+endif
 if not has_programs
   subdir_done()
 endif

@@ -1,0 +1,36 @@
+"""Serves embedding tables that are too large for one GPU or for RAM.
+
+    model = embshard.open("model.safetensors", ram="16GiB")
+    rows = model["items"].gather(ids)
+
+`embshard.torch` has PyTorch modules, and `embshard.export` the exporter. Import them by name.
+"""
+
+from ._core import Prefetched, has_cuda
+from ._core import version as __version__
+from ._errors import ArgumentError, BadIdError, Error, FileError, NotFoundError, OutOfMemoryError, TimedOutError
+from ._jagged import PrefetchedBatch
+from ._lookups import Features, Table
+from ._model import Model, open
+from ._operations import combine, combine_backward, save_table
+
+__all__ = [
+    "ArgumentError",
+    "BadIdError",
+    "Error",
+    "Features",
+    "FileError",
+    "Model",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "Prefetched",
+    "PrefetchedBatch",
+    "Table",
+    "TimedOutError",
+    "__version__",
+    "combine",
+    "combine_backward",
+    "has_cuda",
+    "open",
+    "save_table",
+]

@@ -1,0 +1,220 @@
+#include <functional>
+#include <utility>
+
+#include "arrays.hpp"
+
+namespace embshard::python {
+namespace {
+
+using nb::dlpack::dtype_code;
+
+/// DLPack's table of C functions, in major version 1. PyTorch's `__dlpack__` alone takes two microseconds.
+struct exchange_api {
+  std::uint32_t major, minor;
+  const void* older;
+  void (*unused[3])();
+  int (*view)(void* object, nb::dlpack::dltensor* out);
+};
+
+struct {
+  nb::handle ndarray, prepared, empty, dtype_name, exchange_api_of, note_write;
+  // Known from the first tensor on:
+  nb::handle tensor, is_neg, requires_grad;
+  const exchange_api* api = nullptr;
+} known;
+
+void learn_if_tensor(nb::handle type) {
+  const nb::object capsule = call(known.exchange_api_of, {type.ptr()});
+  if (capsule.is_none()) return;
+  const auto* api = static_cast<const exchange_api*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (api == nullptr) throw nb::python_error();
+  if (api->major != 1 || api->view == nullptr) return;
+  known.is_neg = nb::getattr(type, "is_neg").release();
+  known.requires_grad = nb::getattr(nb::getattr(type, "requires_grad"), "__get__").release();
+  known.api = api;
+  known.tensor = type;
+}
+
+bool suits(nb::dlpack::dtype type, role use) {
+  const auto code = static_cast<dtype_code>(type.code);
+  if (type.lanes != 1) return false;
+  if (use == role::indices) {
+    return (code == dtype_code::Int || code == dtype_code::UInt) &&
+           (type.bits == 8 || type.bits == 16 || type.bits == 32 || type.bits == 64);
+  }
+  if (type == nb::dtype<float>()) return true;
+  return use != role::weights && type.bits == 16 && (code == dtype_code::Float || code == dtype_code::Bfloat);
+}
+
+/// Fills `into`, and returns null. If the library cannot use the array as it is, it returns what that must be.
+const char* describe(const nb::dlpack::dltensor& tensor, role use, array& into) {
+  if (!suits(tensor.dtype, use))
+    return use == role::indices ? "integers" : use == role::weights ? "float32" : "float32, float16 or bfloat16";
+  const int place = tensor.device.device_type;
+  const bool is_on_host = place == nb::device::cpu::value || place == nb::device::cuda_host::value;
+  if (!is_on_host && place != nb::device::cuda::value && place != nb::device::cuda_managed::value)
+    return "in host or CUDA memory";
+  into.device = is_on_host ? -1 : tensor.device.device_id;
+  into.type = tensor.dtype;
+  into.shape = {};
+  for (int axis = 0; axis < tensor.ndim; ++axis) into.shape.append(static_cast<std::size_t>(tensor.shape[axis]));
+  into.size = into.shape.count();
+  if (into.size == 0) return nullptr;
+  if (tensor.data == nullptr) return "an array that holds its values";
+  into.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  std::int64_t stride = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; stride *= tensor.shape[axis--]) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return "contiguous";
+  }
+  return reinterpret_cast<std::uintptr_t>(into.data) % (tensor.dtype.bits / 8U) == 0 ? nullptr : "aligned";
+}
+
+/// The same for an array or a DLPack capsule.
+const char* view(nb::handle value, role use, array& into) {
+  into.viewed = nb::borrow(value);
+  nb::dlpack::dltensor tensor;
+  if (value.type().is(known.tensor)) {
+    if (known.api->view(value.ptr(), &tensor) == 0) return describe(tensor, use, into);
+    PyErr_Clear();
+    return "a dense tensor that holds its values";
+  }
+  if (nb::ndarray<> writable; use == role::out && nb::try_cast(value, writable, false)) {
+    into.exported = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(value, into.exported, false)) {
+    return "an array of plain numbers, in the machine's byte order";
+  } else if (use == role::out) {
+    return "writable";
+  }
+  const nb::ndarray<nb::ro>& held = into.exported;
+  tensor = {
+      held.data_handle(), {held.device_type(), held.device_id()},      static_cast<std::int32_t>(held.ndim()),
+      held.dtype(),       const_cast<std::int64_t*>(held.shape_ptr()), const_cast<std::int64_t*>(held.stride_ptr()),
+      held.byte_offset()};
+  return describe(tensor, use, into);
+}
+
+/// Only for NumPy's and PyTorch's own types in host memory, since a subclass may have a mask, and a device a stream.
+bool view_at_once(nb::handle value, role use, array& into) {
+  const bool is_tensor = value.type().is(known.tensor);
+  return (is_tensor || value.type().is(known.ndarray)) && view(value, use, into) == nullptr && !into.is_on_device();
+}
+
+/// DLPack says nothing of these two.
+bool has_hidden_state(nb::handle value, role use) {
+  const auto ask = [&](nb::handle question) { return call(question, {value.ptr()}).is(Py_True); };
+  return value.type().is(known.tensor) && (ask(known.is_neg) || (use != role::indices && ask(known.requires_grad)));
+}
+
+std::string place_of(int device) { return device < 0 ? "in host memory" : concat("on GPU ", device); }
+
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+  const std::less<> is_before;
+  return !a.empty() && !b.empty() && is_before(a.data(), b.data() + b.size()) &&
+         is_before(b.data(), a.data() + a.size());
+}
+
+}  // namespace
+
+void import_arrays() {
+  known.ndarray = from_package("_arrays", "ndarray");
+  known.prepared = from_package("_arrays", "prepared");
+  known.empty = from_package("_arrays", "empty");
+  known.dtype_name = from_package("_arrays", "dtype_name");
+  known.exchange_api_of = from_package("_arrays", "exchange_api_of");
+  known.note_write = from_package("_arrays", "note_write");
+}
+
+nb::object shape::tuple() const {
+  nb::object sizes = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(rank_)));
+  if (!sizes.is_valid()) throw nb::python_error();
+  for (std::size_t axis = 0; axis < rank_; ++axis)
+    PyTuple_SetItem(sizes.ptr(), static_cast<Py_ssize_t>(axis), nb::int_(sizes_[axis]).release().ptr());
+  return sizes;
+}
+
+void array::require_rank(std::size_t rank) const {
+  if (*this && shape.rank() != rank)
+    fail(errc::size_mismatch, name, " must be ", rank, "-D, but the shape is ", shape.text());
+}
+
+void array::require_shape(const python::shape& wanted) const {
+  if (*this && shape != wanted)
+    fail(errc::size_mismatch, name, " must have the shape ", wanted.text(), ", not ", shape.text());
+}
+
+const char* array::element_name() const {
+  return with_element([]<class T>(T /*element*/) {
+    return std::is_same_v<T, float> ? "float32" : std::is_same_v<T, float16> ? "float16" : "bfloat16";
+  });
+}
+
+index_span array::indices() const {
+  const auto as = [this]<class T>(T /*entry*/) {
+    if (type.code == static_cast<std::uint8_t>(dtype_code::Int)) return index_span(span<const T>());
+    return index_span(span<const std::make_unsigned_t<T>>());
+  };
+  if (type.bits == 64) return as(std::int64_t{});
+  if (type.bits == 32) return as(std::int32_t{});
+  return type.bits == 16 ? as(std::int16_t{}) : as(std::int8_t{});
+}
+
+array call_arrays::take(nb::handle value, const char* name, role use) {
+  array taken_in;
+  taken_in.name = name, taken_in.source = nb::borrow(value);
+  if (view_at_once(value, use, taken_in) && !has_hidden_state(value, use)) return taken_in;
+
+  if (known.api == nullptr) learn_if_tensor(value.type());
+  constexpr const char* roles[] = {"indices", "weights", "values", "rows", "out"};
+  const nb::object result = call(known.prepared, {value.ptr(), nb::str(name).ptr(),
+                                                  nb::str(roles[static_cast<std::size_t>(use)]).ptr(), stream_.ptr()});
+  if (const char* need = view(result[0], use, taken_in)) fail(errc::invalid_argument, name, " must be ", need);
+  if (!taken_in.is_on_device()) return taken_in;
+#ifndef EMBSHARD_WITH_CUDA
+  fail(errc::device, name, " is on a GPU, but this embshard was built without CUDA: install it with ",
+       "pip's option -Csetup-args=-Dcuda=enabled");
+#endif
+  stream_ = result[1];
+  handle_ = static_cast<cuda_stream>(PyLong_AsVoidPtr(stream_.ptr()));
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return taken_in;
+}
+
+array call_arrays::input(nb::handle value, const char* name, role use) {
+  array given = take(value, name, use);
+  if (count_ == 0) device_ = given.device;
+  if (given.device != device_)
+    fail(errc::invalid_argument, name, " is ", place_of(given.device), ", but ", inputs_[0].name, " is ",
+         place_of(device_));
+  inputs_.at(count_++) = {name, given.bytes()};
+  return given;
+}
+
+array call_arrays::output(nb::handle out, const shape& wanted, nb::handle dtype, nb::handle like) {
+  array filled;
+  if (out.is_none()) {
+    filled.source = call(known.empty, {like.ptr(), wanted.tuple().ptr(), dtype.ptr()});
+    if (!view_at_once(filled.source, role::out, filled)) filled = take(filled.source, "the result", role::out);
+    filled.require_shape(wanted);
+    return filled;
+  }
+  filled = take(out, "out", role::out);
+  filled.require_shape(wanted);
+  if (!dtype.is_none() && bytes_of(call(known.dtype_name, {dtype.ptr()})) != filled.element_name())
+    fail(errc::invalid_argument, "out is ", filled.element_name(), ", but dtype is ", nb::repr(dtype).c_str());
+  if (device_ >= 0 && filled.device != device_)
+    fail(errc::invalid_argument, "out is ", place_of(filled.device), ", but ", inputs_[0].name, " is ",
+         place_of(device_));
+  for (const taken& each : std::span(inputs_).first(count_)) {
+    if (overlap(each.bytes, filled.bytes())) fail(errc::invalid_argument, "out overlaps ", each.name);
+  }
+  if (!out.type().is(known.ndarray)) call(known.note_write, {out.ptr()});
+  return filled;
+}
+
+array input_on_host(nb::handle value, const char* name, role use) {
+  array given = call_arrays().input(value, name, use);
+  if (given.is_on_device()) fail(errc::unsupported, name, " must be in host memory for this call");
+  return given;
+}
+
+}  // namespace embshard::python
