@@ -127,6 +127,13 @@ cuda_depfile = '@0@/lib@1@.a.p/@2@.o.d'
 if has_library
   subdir('src')
 endif
+has_c_api = get_option('capi').require(
+  has_library and has_open,
+  error_message: 'the C API needs the compiled library, nlohmann/json and xxHash',
+).allowed()
+if has_c_api
+  subdir('c')
+endif
 if not meson.is_subproject()
   subdir('cmake')
 endif
@@ -149,6 +156,16 @@ endif
 # This says 'plain' because for '0', newer Mesons pass -G to nvcc.
 quick_to_compile = has_library ? ['optimization=plain'] : []
 
+# The C API is written in C++, so only its example and its tests need a C compiler.
+has_c = has_c_api and (examples_option.allowed() or tests_option.allowed())
+has_c = has_c and add_languages('c', native: false, required: false)
+c_program = {
+  'c_args': ['-pedantic', '-Wconversion', '-Wshadow'],
+  'override_options': ['c_std=c11'] + quick_to_compile,
+  # A sanitized library needs the sanitizer's C++ runtime.
+  'link_language': get_option('b_sanitize') == 'none' ? 'c' : 'cpp',
+}
+
 subdir('tools')
 subdir('examples')
 subdir('tests')
@@ -157,6 +174,7 @@ subdir('benchmarks')
 summary(
   {
     'compiled library': has_library,
+    'C API (nlohmann/json, xxHash)': has_c_api,
     'hbm tier (CUDA toolkit)': has_cuda,
     'ssd tier (xxHash)': xxhash.found(),
     'io_uring (liburing)': liburing.found(),

@@ -35,6 +35,10 @@ foreach name, needs : examples
   set_variable(name + '_program', program)
 endforeach
 
+if has_c
+  from_c_program = executable('from_c', 'from_c.c', dependencies: embshard_c_dep, build_by_default: false, kwargs: c_program)
+endif
+
 # `./dev ranker` builds and runs it.
 if has_open
   executable('serve_ranker', 'ranker/serve.cpp', dependencies: programs_dep, override_options: quick_to_compile, build_by_default: false)

@@ -222,6 +222,27 @@ if has_cuda and has_files
   )
 endif
 
+if has_c
+  c_support = declare_dependency(
+    link_with: static_library('c_support', 'c/support.c', dependencies: embshard_c_dep, kwargs: c_program),
+    dependencies: [embshard_c_dep, cpp.find_library('m')],
+  )
+  foreach source : ['c/lookups_test.c', 'c/models_test.c', 'c/arguments_test.c']
+    test(source.split('_test')[0], executable('c_' + fs.stem(source), source, dependencies: c_support, kwargs: c_program), suite: 'c', timeout: 120)
+  endforeach
+  c_threads = executable(
+    'c_threads_test',
+    'c/threads_test.cpp',
+    dependencies: [c_support, dependency('threads')],
+    override_options: ['cpp_std=c++17', 'cpp_eh=none'] + quick_to_compile,
+  )
+  test('c/threads', c_threads, suite: 'c', timeout: 120)
+  test('C exports', find_program('c/exports.sh'), args: [c_header, c_library], suite: 'cpu')
+  if has_cuda
+    test('c/gpu on a GPU', executable('c_gpu_test', 'c/gpu_test.c', dependencies: [c_support, cudart], kwargs: c_program), suite: 'cuda', timeout: 300)
+  endif
+endif
+
 if has_tool
   test('tool', find_program('python3'), args: ['-B', files('tool/cli_test.py'), tool], suite: 'cpu', timeout: 120)
   test('tool on checkpoints', find_program('python3'), args: ['-B', files('tool/checkpoints_test.py'), tool], suite: 'cpu', timeout: 120)
@@ -240,6 +261,9 @@ if examples_option.allowed()
   endif
   if is_variable('open_mpi')
     test('MPI example', prints, args: ['Rank 1 of 2: [2000, 2002]', mpirun.full_path(), '-n', '2', mpi_ranks_program], env: open_mpi, suite: 'mpi', is_parallel: false)
+  endif
+  if has_c
+    test('C example', prints, args: ['\n6 7\n0 1', from_c_program, files('data/tokens.safetensors'), 'embed.weight', '3', '0'], suite: 'cpu')
   endif
   test('MoE layer', prints, args: ['agrees with a plain loop', moe_layer_program], suite: 'cpu')
   if xxhash.found()

@@ -11,7 +11,7 @@ cd "$scratch"
 
 # A repository of the tree as it stands, committed or not.
 mkdir repository
-(cd "$root" && tar -c --exclude=.git --exclude-vcs-ignores CMakeLists.txt LICENSE cmake include meson* src subprojects tools) | tar -x -C repository
+(cd "$root" && tar -c --exclude=.git --exclude-vcs-ignores CMakeLists.txt LICENSE c cmake include meson* src subprojects tools) | tar -x -C repository
 git -C repository init -q -b main
 git -C repository add -A
 git -C repository -c user.name=test -c user.email=test@example.invalid commit -qm snapshot
@@ -49,6 +49,19 @@ by_subproject() {
   meson setup out --force-fallback-for=embshard "-Dpart=${1:-ssd}" && meson compile -C out
 }
 
+# The installed C library, from a project that has no C++ compiler.
+from_c() {
+  local flags arguments=("$root/tests/data/tokens.safetensors" embed.weight 3)
+  mkdir from_c && cp "$root/examples/from_c.c" from_c && cd from_c
+  read -ra flags <<<"$(PKG_CONFIG_PATH=$whole/share/pkgconfig pkg-config --cflags --libs embshard-c)"
+  cc from_c.c "${flags[@]}"
+  [[ $(LD_LIBRARY_PATH=$(dirname "$(find "$whole" -name libembshard_c.so)"):${LD_LIBRARY_PATH:-} ./a.out "${arguments[@]}") == *"6 7" ]]
+  printf '%s\n' 'cmake_minimum_required(VERSION 3.18)' 'project(from_c C)' 'find_package(embshard REQUIRED COMPONENTS c)' \
+    'add_executable(from_c from_c.c)' 'target_link_libraries(from_c embshard::c)' >CMakeLists.txt
+  cmake -GNinja -B out "-DCMAKE_PREFIX_PATH=$whole" && cmake --build out
+  [[ $(out/from_c "${arguments[@]}") == *"6 7" ]]
+}
+
 # Only linked, since there may be no GPU: with the installed library, and with its two source files.
 with_cuda() {
   local nvcc=(nvcc -std=c++20 -DEMBSHARD_SEPARATE_COMPILATION "-I$whole/include") libraries
@@ -76,6 +89,8 @@ check by_find_package 1 compiled
 check by_subproject 1
 check by_fetch_content 1
 check by_include_path 0
+(from_c) >from_c.log 2>&1
+echo "from_c: works"
 wait $!
 
 if [[ ${2:-} == --all ]]; then

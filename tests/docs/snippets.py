@@ -1,4 +1,4 @@
-"""Compiles the C++ snippets of the manual, each with only the includes that its page has shown by then.
+"""Compiles the C and C++ snippets of the manual, each with only the includes that its page has shown by then.
 
 Usage: snippets.py [PAGE...]. A snippet sees the names of those before it on its page, and the variables in context.hpp.
 """
@@ -58,10 +58,20 @@ def fault_in(page, program):
     )
 
 
+def fault_in_c(page):
+    """A page's C snippets are whole functions, which make one file."""
+    program = "".join(re.findall(r"^```c\n(.*?)^```", page.read_text(), re.M | re.S))
+    if not program:
+        return None
+    command = ["cc", "-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", f"-I{ROOT}/c", "-xc", "-"]
+    done = subprocess.run(command, input=program, capture_output=True, text=True, check=False)
+    return f"the C of {page.name} does not compile:\n{done.stderr[:2000]}" if done.returncode else None
+
+
 def faults_in_snippets(pages):
     jobs = [(page, program) for page in pages for program in programs_of(page)]
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        return list(filter(None, threads.map(lambda job: fault_in(*job), jobs)))
+        return list(filter(None, [*threads.map(lambda job: fault_in(*job), jobs), *map(fault_in_c, pages)]))
 
 
 if __name__ == "__main__":

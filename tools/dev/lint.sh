@@ -4,12 +4,12 @@
 # sources PATTERN... lists the project's files with such names.
 sources() {
   local pattern
-  for pattern in "$@"; do find .ci benchmarks examples include src tests tools -name "$pattern"; done | sort
+  for pattern in "$@"; do find .ci benchmarks c examples include src tests tools -name "$pattern"; done | sort
 }
 
 # tidy FILE [OPTION...] checks one source file and the project's headers that it includes.
 tidy() {
-  local flags=(-std=c++20 -Iinclude -Itools -Itests -Ibenchmarks -Iexamples -Wall -Wextra -Wconversion -Wshadow -fopenmp)
+  local flags=(-std=c++20 -Iinclude -Ic -Itools -Itests -Ibenchmarks -Iexamples -Wall -Wextra -Wconversion -Wshadow -fopenmp)
   flags+=(-DEMBSHARD_WITH_LIBURING -DEMBSHARD_HAS_XXHASH)
   # The files of src/ bring in all the definitions, so the others need not.
   if [[ $1 != */alone/* && $1 != */released.cu ]]; then flags+=(-DEMBSHARD_SEPARATE_COMPILATION); fi
@@ -50,7 +50,7 @@ install_lint_tools() {
 
 # Most of clang-tidy's time goes to the headers, so the files of one program are checked as one, as the tests' bundles are.
 units_to_tidy() {
-  local folder file folders=(tools/cli benchmarks/cpu benchmarks/ssd benchmarks/llm)
+  local folder file folders=(c/src tools/cli benchmarks/cpu benchmarks/ssd benchmarks/llm)
   mkdir -p "$build/lint"
   for folder in "${folders[@]}"; do
     for file in "$folder"/*.cpp; do echo "#include \"${file#*/}\"  // NOLINT"; done >"$build/lint/${folder##*/}.cpp"
@@ -63,7 +63,7 @@ dev_lint() {
   local code scripts python status=0
   install_for_tests
   install_lint_tools
-  mapfile -t code < <(sources '*.hpp' '*.cpp' '*.inl' '*.ipp' '*.cuh' '*.cu' '*.h')
+  mapfile -t code < <(sources '*.hpp' '*.cpp' '*.inl' '*.ipp' '*.cuh' '*.cu' '*.h' '*.c')
   mapfile -t scripts < <(sources '*.sh' run)
   mapfile -t python < <(sources '*.py')
   if [[ ${1:-} == --fix ]]; then

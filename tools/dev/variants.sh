@@ -36,6 +36,7 @@ test_variant() {
       options[-1]=-Doptimization=1
       options+=("-Db_sanitize=address,undefined" -Db_lundef=false -Dwerror=false -Dcpp_args=-fno-sanitize-recover=all)
       suites+=(--suite around_kernels --suite faults) targets+=(tests/cpu_tests tests/fault_tests)
+      suites+=(--suite c) targets+=(tests/c_{lookups,models,arguments,threads}_test)
       ;;
     threads)
       # OpenMP, oneTBB and RocksDB are not built for ThreadSanitizer, so their suites are left out.
