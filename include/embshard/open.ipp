@@ -20,19 +20,13 @@ inline void check_open_options(const catalog& built, const open_options& options
   const bool has_hbm = options.hbm.bytes() != 0;
   if (!options.plan.empty() && (options.ram || has_hbm || !options.ssd.empty() || !options.reads_in_place))
     throw wrong_call("a plan says where all rows go, so it takes no budget and no directory");
+  if (!options.plan.empty() && !options.requests.empty())
+    throw wrong_call("a plan says where all rows go, so it takes no requests to plan from");
   if (!has_hbm) return;
   if (built.gpu_count == nullptr)
     fail(errc::unsupported, "there is a budget for a GPU, but this program opens models without CUDA");
   if (const int count = built.gpu_count(); options.gpu < 0 || options.gpu >= count)
     fail(errc::device, "there is a budget for GPU ", options.gpu, ", but this machine has ", count, " GPUs");
-}
-
-inline std::vector<std::string> assumptions_of(const open_options& options) {
-  if (!options.plan.empty()) return {concat("This follows the plan '", options.plan, "'.")};
-  std::vector<std::string> said;
-  if (!options.ram) said.emplace_back("No budget was given, so it is half of the memory that was available.");
-  said.emplace_back("Every feature is taken to have one id a sample, and some ids to be much more common than others.");
-  return said;
 }
 
 inline opened_table opened_from(const catalog& built, const table_config& table) {
@@ -46,8 +40,15 @@ inline opened_table opened_from(const catalog& built, const table_config& table)
 EMBSHARD_INLINE embshard::model open_with(const catalog& built, const std::string& path, const open_options& options) {
   check_open_options(built, options);
   found_tables found = find_tables(built, path, options);
-  model_plan planned =
-      options.plan.empty() ? plan_within_budget(spec_for(built, found.tables, options)) : read_plan(options.plan);
+  std::vector<std::string> assumptions = {concat("This follows the plan '", options.plan, "'.")};
+  model_plan planned;
+  if (options.plan.empty()) {
+    model_spec spec = spec_for(built, found.tables, options);
+    assumptions = heed_requests(spec, found, options);
+    planned = plan_within_budget(spec);
+  } else {
+    planned = read_plan(options.plan);
+  }
   const std::vector<table_config> tables = with_plan(std::move(found.tables), planned);
   const std::vector<place> where = built.places_on(planned.devices);
 
@@ -56,7 +57,7 @@ EMBSHARD_INLINE embshard::model open_with(const catalog& built, const std::strin
   made->planned = std::move(planned);
   made->warnings = std::move(found.warnings);
   made->left_out = std::move(found.left_out);
-  made->assumptions = assumptions_of(options);
+  made->assumptions = std::move(assumptions);
   made->ledger = options.loading.ledger;
   if (options.prints_warnings) {
     for (const std::string& warning : made->warnings)

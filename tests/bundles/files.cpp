@@ -19,6 +19,7 @@
 #include "live/stress_test.cpp"
 #include "live/updates_test.cpp"
 #include "open/budget_test.cpp"
+#include "open/requests_test.cpp"
 #include "open/tables_test.cpp"
 #include "serving/block_tables_test.cpp"
 #include "serving/tight_tables_test.cpp"

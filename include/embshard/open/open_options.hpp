@@ -20,8 +20,7 @@ class byte_size {
  public:
   /// Throws `errc::invalid_argument` for a negative number.
   template <class Number>
-    requires std::is_arithmetic_v<Number>
-  byte_size(Number bytes) {
+  requires std::is_arithmetic_v<Number> byte_size(Number bytes) {
     if (!(static_cast<double>(bytes) >= 0)) detail::fail(errc::invalid_argument, "a size cannot be negative");
     bytes_ = static_cast<double>(bytes) < 0x1p63 ? static_cast<std::uint64_t>(bytes) : std::uint64_t{1} << 63;
   }
@@ -55,6 +54,9 @@ struct open_options {
   std::string precision = {};
   /// A plan file to follow, in place of a budget. A drive of the plan that has no path is the model's own files.
   std::string plan = {};
+  /// A file of real requests in the order of their arrival, so that memory goes where it earns hits: safetensors with
+  /// `KEY.values` and `KEY.lengths` for each feature, or for one table an npy file of ids. See docs/tool.md.
+  std::string requests = {};
 
   /// The tables to open, by their own names or those of their tensors. By default they are all those of a saved
   /// collection or a state dict, and of another file the matrices whose names are not those of dense layers.

@@ -19,21 +19,93 @@
 
 namespace embshard::detail {
 
-/// An array of floats or signed bytes in an npy file. The axes after the first make up a row.
-class npy_array {
- public:
+/// What an npy file says of its array, whatever the type.
+class npy_header {
+ protected:
   static constexpr std::size_t max_header_bytes = 65535;
 
-  explicit npy_array(const std::string& path) : file_(std::make_shared<system::file>(system::file::open(path))) {
+  explicit npy_header(const std::string& path) : file_(std::make_shared<system::file>(system::file::open(path))) {
     if (kind_of(*file_) != file_kind::npy) refuse(errc::bad_file, "is not an npy file");
     const std::string header = read_header();
-    parse_type(value_of(header, "descr"));
+    const std::string_view type = value_of(header, "descr");
+    type_ = type.substr(0, type.find(','));
     is_column_major_ = value_of(header, "fortran_order").starts_with("True");
     parse_shape(value_of(header, "shape"));
-    if (array_bytes(shape_, element_bytes_) > file_->size() - data_offset_) {
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(errc code, const Parts&... parts) const {
+    fail(code, "'", file_->path(), "' ", parts...);
+  }
+
+  void check_size(std::size_t element_bytes) const {
+    if (array_bytes(shape_, element_bytes) > file_->size() - data_offset_) {
       refuse(errc::bad_file, "is truncated: its ", file_->size() - data_offset_,
              " bytes of data are too few for shape ", shape_text(shape_));
     }
+  }
+
+  std::shared_ptr<system::file> file_;
+  std::string type_;  ///< With its quotes, such as '<f4'.
+  std::vector<std::uint64_t> shape_;
+  std::uint64_t data_offset_ = 0;
+  bool is_column_major_ = false;
+
+ private:
+  std::string read_header() {
+    std::byte start[12];
+    file_->read(0, start);
+    const auto version = static_cast<unsigned>(start[6]);
+    if (version < 1 || version > 3) refuse(errc::unsupported, "has npy version ", version, ", not 1, 2 or 3");
+    const std::size_t length =
+        version == 1 ? load_unaligned<std::uint16_t>(start + 8) : load_unaligned<std::uint32_t>(start + 8);
+    if (length > max_header_bytes)
+      refuse(errc::bad_file, "claims a header of ", length, " bytes; the limit is ", max_header_bytes);
+    data_offset_ = (version == 1 ? 10 : 12) + length;
+    file_->note_header(data_offset_);
+    std::string header(length, '\0');
+    file_->read(data_offset_ - length, std::as_writable_bytes(std::span(header)));
+    std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\n' || letter == '\t'; });
+    std::replace(header.begin(), header.end(), '"', '\'');
+    return header;
+  }
+
+  /// The header, a Python dictionary, from the value of `key` on.
+  [[nodiscard]] std::string_view value_of(std::string_view header, std::string_view key) const {
+    const std::string label = concat("'", key, "':");
+    const std::size_t found = header.find(label);
+    if (found == std::string_view::npos) refuse(errc::bad_file, "is damaged: its header has no '", key, "'");
+    return header.substr(found + label.size());
+  }
+
+  void parse_shape(std::string_view text) {
+    const auto skip = [&](char letter) {
+      const bool is_there = text.starts_with(letter);
+      text.remove_prefix(is_there ? 1 : 0);
+      return is_there;
+    };
+    skip('(');
+    while (!skip(')')) {
+      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), shape_.emplace_back());
+      if (status != std::errc{}) refuse(errc::bad_file, "is damaged: its shape is not a tuple of whole numbers");
+      text.remove_prefix(static_cast<std::size_t>(end - text.data()));
+      skip('L');  // Python 2 marked long integers.
+      skip(',');
+    }
+  }
+};
+
+/// An array of floats or signed bytes in an npy file. The axes after the first make up a row.
+class npy_array : npy_header {
+ public:
+  using npy_header::max_header_bytes;
+
+  explicit npy_array(const std::string& path) : npy_header(path) {
+    parse_type();
+    if (shape_.size() != 2 && shape_.size() != 3)
+      refuse(errc::size_mismatch, "has shape ", shape_text(shape_), ", not [rows, dim] or [rows, layers, width]");
+    if (dim() == 0 || dim() > max_dim) refuse(errc::unsupported, "has dim ", dim(), ", not 1 to ", max_dim);
+    check_size(element_bytes_);
   }
 
   [[nodiscard]] std::uint64_t rows() const { return shape_[0]; }
@@ -96,44 +168,13 @@ class npy_array {
   }
 
  private:
-  template <class... Parts>
-  [[noreturn]] void refuse(errc code, const Parts&... parts) const {
-    fail(code, "'", file_->path(), "' ", parts...);
-  }
-
   [[nodiscard]] float narrowed(double wide, std::uint64_t row) const {
     if (overflows_fp32(wide)) refuse(errc::bad_value, "has a value in row ", row, " that overflows FP32");
     return static_cast<float>(wide);
   }
 
-  std::string read_header() {
-    std::byte start[12];
-    file_->read(0, start);
-    const auto version = static_cast<unsigned>(start[6]);
-    if (version < 1 || version > 3) refuse(errc::unsupported, "has npy version ", version, ", not 1, 2 or 3");
-    const std::size_t length =
-        version == 1 ? load_unaligned<std::uint16_t>(start + 8) : load_unaligned<std::uint32_t>(start + 8);
-    if (length > max_header_bytes)
-      refuse(errc::bad_file, "claims a header of ", length, " bytes; the limit is ", max_header_bytes);
-    data_offset_ = (version == 1 ? 10 : 12) + length;
-    file_->note_header(data_offset_);
-    std::string header(length, '\0');
-    file_->read(data_offset_ - length, std::as_writable_bytes(std::span(header)));
-    std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\n' || letter == '\t'; });
-    std::replace(header.begin(), header.end(), '"', '\'');
-    return header;
-  }
-
-  /// The header, a Python dictionary, from the value of `key` on.
-  [[nodiscard]] std::string_view value_of(std::string_view header, std::string_view key) const {
-    const std::string label = concat("'", key, "':");
-    const std::size_t found = header.find(label);
-    if (found == std::string_view::npos) refuse(errc::bad_file, "is damaged: its header has no '", key, "'");
-    return header.substr(found + label.size());
-  }
-
-  void parse_type(std::string_view text) {
-    const std::string_view type = text.substr(0, text.find(','));
+  void parse_type() {
+    const std::string_view type = type_;
     for (const std::size_t bytes : {2U, 4U, 8U}) {
       if (type.starts_with(concat("'<f", bytes, "'")) || type.starts_with(concat("'>f", bytes, "'")))
         element_bytes_ = bytes;
@@ -144,31 +185,8 @@ class npy_array {
     is_big_endian_ = type[1] == '>';
   }
 
-  void parse_shape(std::string_view text) {
-    const auto skip = [&](char letter) {
-      const bool is_there = text.starts_with(letter);
-      text.remove_prefix(is_there ? 1 : 0);
-      return is_there;
-    };
-    skip('(');
-    while (!skip(')')) {
-      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), shape_.emplace_back());
-      if (status != std::errc{}) refuse(errc::bad_file, "is damaged: its shape is not a tuple of whole numbers");
-      text.remove_prefix(static_cast<std::size_t>(end - text.data()));
-      skip('L');  // Python 2 marked long integers.
-      skip(',');
-    }
-    if (shape_.size() != 2 && shape_.size() != 3)
-      refuse(errc::size_mismatch, "has shape ", shape_text(shape_), ", not [rows, dim] or [rows, layers, width]");
-    if (dim() == 0 || dim() > max_dim) refuse(errc::unsupported, "has dim ", dim(), ", not 1 to ", max_dim);
-  }
-
-  std::shared_ptr<system::file> file_;
-  std::vector<std::uint64_t> shape_;
-  std::uint64_t data_offset_ = 0;
   std::size_t element_bytes_ = 0;
   bool is_big_endian_ = false;
-  bool is_column_major_ = false;
 };
 
 }  // namespace embshard::detail

@@ -1,6 +1,7 @@
 // Turns tables and a budget into the planner's input.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "embshard/detail/open/found_tables.hpp"
@@ -10,6 +11,10 @@ namespace embshard::detail {
 
 /// Its devices are "gpu", "ram", "files" for rows that are read in place, and "copies" for those in `ssd`.
 model_spec spec_for(const catalog& built, const std::vector<table_config>& tables, const open_options& options);
+
+/// Puts the traffic of `options.requests`, if there are any, in place of what `spec_for` has assumed, and adds to the
+/// warnings of `found`. Returns sentences that say what the plan will rest on.
+std::vector<std::string> heed_requests(model_spec& spec, found_tables& found, const open_options& options);
 
 /// As `plan_model`, for what `spec_for` returns. If the model does not fit, it says which option would help.
 model_plan plan_within_budget(const model_spec& spec, const option_names& names = {});

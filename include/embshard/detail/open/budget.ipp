@@ -10,6 +10,7 @@
 
 #include "embshard/detail/load/virtual_index.hpp"
 #include "embshard/detail/open/budget.hpp"
+#include "embshard/detail/open/table_traffic.hpp"
 #include "embshard/detail/os/available_memory.hpp"
 #include "embshard/sharding/planner.hpp"
 
@@ -17,6 +18,9 @@ namespace embshard::detail {
 
 /// The most that the planner takes. A drive that is full says so when it is written to.
 inline constexpr std::uint64_t no_capacity_limit = std::uint64_t{1} << 52;
+
+/// Of a longer log only the start is read, which bounds the time and the memory that planning takes.
+inline constexpr std::uint64_t most_planned_ids = std::uint64_t{1} << 23;
 
 inline table_spec spec_of_table(const table_config& table, const row_format& format) {
   const matrix_source& source = table.source;
@@ -66,6 +70,26 @@ EMBSHARD_INLINE model_spec spec_for(const catalog& built, const std::vector<tabl
                             .tag = "embshard::open"});
   }
   return spec;
+}
+
+EMBSHARD_INLINE std::vector<std::string> heed_requests(model_spec& spec, found_tables& found,
+                                                       const open_options& options) {
+  std::vector<std::string> said;
+  if (!options.ram) said.emplace_back("No budget was given, so it is half of the memory that was available.");
+  if (options.requests.empty()) {
+    said.emplace_back(
+        "No requests were given, so every feature is taken to have one id a sample, and some ids to be much more "
+        "common than others.");
+    return said;
+  }
+  const request_log log = read_requests(options.requests, found.tables, most_planned_ids);
+  for (std::size_t i = 0; i < found.tables.size(); ++i) set_traffic(spec.tables[i], found.tables[i], log);
+  said.push_back(concat("It was planned from the requests in '", options.requests, "': ", log.extent(), "."));
+  if (!log.lacking.empty()) {
+    found.warnings.push_back(concat("the requests '", options.requests, "' lack ", log.lacking_text(),
+                                    ", so the plan assumes one id a sample there"));
+  }
+  return said;
 }
 
 EMBSHARD_INLINE model_plan plan_within_budget(const model_spec& spec, const option_names& names) {
