@@ -1,5 +1,7 @@
 """Exports real models, converts them, and compares lookups with the models' own. Usage: export_test.py TOOL"""
 
+import contextlib
+import io
 import json
 import resource
 import subprocess
@@ -8,7 +10,9 @@ import tempfile
 import unittest
 import warnings
 from pathlib import Path
+from unittest import mock
 
+import export_model
 import torch
 import torchrec
 from export_model import export, list_tables
@@ -425,6 +429,18 @@ class ExportTest(unittest.TestCase):
         for choice, words in mistakes.items():
             with self.assertRaisesRegex(ValueError, words):
                 export(model, self.path, modules=["b", choice])
+
+    def test_the_released_script_keeps_its_command_and_its_functions(self):
+        with mock.patch("sys.argv", ["", "__main__:bags", self.path]), contextlib.redirect_stdout(io.StringIO()) as out:
+            export_model.main()
+        self.assertEqual((out.getvalue(), list(self.convert())), ("Exported users, wörter\n", ["users", "wörter"]))
+        ((path, module, configs),) = export_model.embedding_modules(bags())
+        tensors = {}
+        tables = [export_model.describe_torchrec(path, config, module.state_dict(), tensors) for config in configs]
+        export_model.write(
+            {key: export_model.plain(key, tensors[key]) for key in tensors}, {"tables": tables}, self.path
+        )
+        self.check_bags(module)
 
     def test_a_table_is_never_copied_whole(self):
         bag = torch.nn.EmbeddingBag(1, 256)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["ModuleTables", "export", "list_tables", "main"]
+__all__ = ["ModuleTables", "convert", "export", "list_tables", "main"]
 
 
 class ModuleTables(NamedTuple):
@@ -56,6 +56,28 @@ def export(
     unwrapped = {name: plain(name, tensor) for name, tensor in tensors.items()}
     write(unwrapped, {"version": 2, "tables": tables}, os.fspath(path))
     return [table["name"] for table in tables]
+
+
+def convert(
+    source: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    tensors: Iterable[str] | None = None,
+    key: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> list[str]:
+    """Saves a checkpoint's tensors as the safetensors file `path`, and returns their names. It runs none of its code.
+
+    `source` is a file of `torch.save` or `numpy.savez`, a folder of transformers, or one of
+    torch.distributed.checkpoint. `tensors` are names or patterns such as `*.embed_tokens.weight`, and any tensor that
+    may change their rows is saved too. `key` is that of the state dict in a training checkpoint, if it is not clear.
+    `config` is a JSON file that describes the tables. A `config.json` that the tensors need is copied beside `path`.
+    Raises ValueError or OSError, and then leaves `path` as it was.
+    """
+    from ._convert import convert
+
+    patterns = [tensors] if isinstance(tensors, str) else tensors
+    return convert(os.fspath(source), os.fspath(path), patterns, key, None if config is None else os.fspath(config))
 
 
 def main() -> None:

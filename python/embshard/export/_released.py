@@ -6,7 +6,8 @@ from typing import Any
 from . import _search
 from ._describe import Table, describe_plain, describe_torchrec, local_shards
 from ._search import key_of
-from ._tensors import DTYPES, PIECE_BYTES, plain, write
+from ._stored import PIECE_BYTES
+from ._tensors import DTYPES, plain, write
 
 __all__ = ["DTYPES", "PIECE_BYTES", "Table", "describe_plain", "describe_torchrec", "embedding_modules", "key_of"]
 __all__ += ["local_shards", "plain", "write"]

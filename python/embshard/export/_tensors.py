@@ -1,57 +1,45 @@
-"""Writes PyTorch's tensors."""
+"""PyTorch's tensors in memory, as something to write."""
 
-import json
-import os
-import struct
+from contextlib import ExitStack
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
-DTYPES = {
-    torch.float64: "F64",
-    torch.float32: "F32",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.uint8: "U8",
-    torch.int64: "I64",
-}
-PIECE_BYTES = 16 << 20
-Table = dict[str, Any]
+from ._safetensors import replacing, write_tensors
+from ._stored import TYPES, Box, Read, Stored
+
+DTYPES = {getattr(torch, name): dtype for name, dtype in TYPES.items() if hasattr(torch, name)}
+# Those of a model's table. Other codes would need scales, which the module keeps in a way of its own.
+MODULE_DTYPES = torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.uint8, torch.int64
+
+
+def in_memory(tensor: torch.Tensor) -> Stored:
+    """One that `torch.ao` has quantized gives the floats that it stands for."""
+
+    def open_tensor(_: ExitStack) -> Read:
+        values = tensor.dequantize() if tensor.is_quantized else tensor.detach()
+
+        def read(box: Box) -> NDArray[Any]:
+            block = values[box].cpu().clone(memory_format=torch.contiguous_format)
+            data: NDArray[Any] = block.flatten().view(torch.uint8).numpy()
+            return data.view(f"<u{block.element_size()}").reshape(block.shape)
+
+        return read
+
+    return Stored("F32" if tensor.is_quantized else DTYPES[tensor.dtype], tuple(tensor.shape), open_tensor)
 
 
 def plain(name: str, tensor: Any) -> torch.Tensor:
     """TorchRec's INT4 and INT2 tensors count columns, and wrap the bytes."""
     unwrapped: torch.Tensor = getattr(tensor, "elem", tensor).detach()
-    if unwrapped.is_meta or unwrapped.dtype not in DTYPES:
+    if unwrapped.is_meta or unwrapped.dtype not in MODULE_DTYPES:
         raise ValueError(f"'{name}' is {unwrapped.dtype} on the device '{unwrapped.device}', which cannot be saved")
+    if unwrapped.layout != torch.strided:
+        raise ValueError(f"'{name}' is sparse: call to_dense() on it first")
     return unwrapped
 
 
-def write(tensors: dict[str, torch.Tensor], config: Table, path: str) -> None:
-    header: Table = {"__metadata__": {"embshard": json.dumps(config)}}
-    end = 0
-    for name, tensor in tensors.items():
-        start, end = end, end + tensor.numel() * tensor.element_size()
-        header[name] = {"dtype": DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    draft = f"{path}.{os.getpid()}.tmp"
-    try:
-        with open(draft, "wb") as file:
-            file.write(struct.pack("<Q", len(text)) + text)
-            for tensor in filter(torch.numel, tensors.values()):
-                for piece in tensor.split(max(1, PIECE_BYTES // (tensor[0].numel() * tensor.element_size()))):
-                    file.write(
-                        piece.cpu()
-                        .flatten()
-                        .clone(memory_format=torch.contiguous_format)
-                        .view(torch.uint8)
-                        .numpy()
-                        .data
-                    )
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        if os.path.exists(draft):
-            os.remove(draft)
+def write(tensors: dict[str, torch.Tensor], config: dict[str, Any], path: str) -> None:
+    with replacing(path) as file:
+        write_tensors(file, {name: in_memory(tensor) for name, tensor in tensors.items()}, config)
