@@ -65,7 +65,7 @@ dev_lint() {
   install_lint_tools
   mapfile -t code < <(sources '*.hpp' '*.cpp' '*.inl' '*.ipp' '*.cuh' '*.cu' '*.h' '*.c')
   mapfile -t scripts < <(sources '*.sh' run)
-  mapfile -t python < <(sources '*.py')
+  mapfile -t python < <(sources '*.py' && find python/embshard/export -name '*.py')
   if [[ ${1:-} == --fix ]]; then
     clang-format -i "${code[@]}"
     ruff format -q "${python[@]}"
@@ -76,7 +76,7 @@ dev_lint() {
   shellcheck -x dev "${scripts[@]}" || status=1
   ruff format --check -q "${python[@]}" || status=1
   ruff check -q "${python[@]}" || status=1
-  mypy benchmarks examples tools || status=1
+  mypy benchmarks examples tools python/embshard/export || status=1
 
   [[ -n $cuda_home ]] || say "no CUDA toolkit, so CUDA code is not linted"
   install_peers
