@@ -180,7 +180,7 @@ BOOST_FIXTURE_TEST_CASE(the_files_of_a_file_system_writer_are_those_of_ranks_too
   CHECK_FAILS(es::checkpoint(*this / "__0_0.distcp").matrix("t"), unsupported, "piece");
   CHECK_BITS(values_of(es::checkpoint(path()).matrix("t")), four_rows());
   write_file(*this / "__2_0.distcp", "PK, as a pickle starts");
-  CHECK_FAILS(es::checkpoint(path()), not_found, "no *.safetensors");
+  CHECK_FAILS(es::checkpoint(path()), not_found, "no *.safetensors", "embshard-export FOLDER");
 }
 
 BOOST_FIXTURE_TEST_CASE(a_file_that_ranks_overwrote_is_refused_by_its_own_name_too, model_folder) {

@@ -100,7 +100,7 @@ BOOST_FIXTURE_TEST_CASE(a_malformed_header_is_refused, checkpoint) {
 
 BOOST_FIXTURE_TEST_CASE(other_files_are_recognised, checkpoint) {
   CHECK_FAILS(open("version https://git-lfs.github.com/spec/v1\n"), bad_file, "git lfs pull");
-  CHECK_FAILS(open("PK\x03\x04 and so on"), bad_file, ".pt", "save_file");
+  CHECK_FAILS(open("PK\x03\x04 and so on"), bad_file, ".pt", "embshard-export FILE");
   CHECK_FAILS(es::safetensors_file(folder / "absent"), not_found, "absent");
   CHECK_FAILS(es::safetensors_file(folder.path()), bad_file, "not a regular file");
 }

@@ -160,7 +160,8 @@ EMBSHARD_INLINE void checkpoint::open_folder() {
   }
   if (files.empty())
     detail::fail(errc::not_found, "the folder '", path_,
-                 "' has no *.safetensors file; load a .bin or .pt in Python, and save it as one");
+                 "' has no *.safetensors file; if it has pytorch_model*.bin or *.distcp files, convert them with "
+                 "`embshard-export FOLDER model.safetensors`");
   for (const std::string& path : files) add_file(path, {path, safetensors_file::header_only{}});
   for (auto& [path, file] : files_) file.find_split_tensors();
   is_partial_ = detail::are_some_missing(files);

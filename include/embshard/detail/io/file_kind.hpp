@@ -48,8 +48,8 @@ inline file_kind kind_of(const system::file& file) {
   refuse_older_ggml(start, file.path());
   if (start.starts_with("PK\x03\x04") || (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
     fail(errc::bad_file, name,
-         " is a zip archive or a pickle, such as .pt or .npz: load it in Python and save its "
-         "tensors with safetensors' save_file, or its tables with embshard-export");
+         " is a zip archive or a pickle, such as .pt or .npz: convert it with "
+         "`embshard-export FILE model.safetensors`, or for a .distcp or a numbered file, give that its folder");
   }
   if (start.size() <= 8) fail(errc::bad_file, name, " is truncated: its ", start.size(), " bytes hold no header");
   fail(errc::bad_file, name, " is not a safetensors, GGUF, npy or embshard table file");
