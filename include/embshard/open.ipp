@@ -31,8 +31,8 @@ inline void check_open_options(const catalog& built, const open_options& options
 
 inline opened_table opened_from(const catalog& built, const table_config& table) {
   const matrix_source& source = table.source;
-  opened_table made{source.name, source.ids != nullptr ? source.ids->buckets.id_count : source.rows, source.dim,
-                    precision_of(table, built.precisions).format, table.use};
+  opened_table made{source.name, id_count_of(source), source.dim, precision_of(table, built.precisions).format,
+                    table.use};
   if (made.use.features.empty()) made.use.features = {source.name};
   return made;
 }

@@ -1,6 +1,7 @@
 #include <future>
 
 #include "common/temporary_directory.hpp"
+#include "embshard/detail/io/json_fields.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/collection_file.hpp"
 #include "embshard/storage/direct_file.hpp"
@@ -47,6 +48,20 @@ BOOST_AUTO_TEST_CASE(the_committed_version_1_collection_opens) {
   BOOST_TEST(reader.pool({std::vector<std::string>{"user", "item"}, ids{70, 5, 0, 1, 2}, ids{2, 3}}, out).missing ==
              1U);
   CHECK_BITS(out, {1.5, 16.5, 11, 38});
+}
+
+BOOST_AUTO_TEST_CASE(a_table_over_all_ids_is_saved_as_version_3_with_its_free_rows) {
+  const es::tools::temporary_directory folder;
+  es::table_config table{es::virtual_matrix(es::matrix("a", small_table, 2), ids{-1, 9, INT64_MIN, -2}, 9)};
+  table.use = {.mode = es::mean, .rules = {.padding_idx = -2}};
+  es::save_collection(es::collection<es::fp32>({table, {es::empty_virtual_matrix("b", 2)}}), folder.path());
+  BOOST_TEST(es::detail::read_json(folder / "collection.json")["version"] == 3);
+  const es::collection<es::fp32> opened(es::open_collection(folder.path()));
+  BOOST_TEST(opened.tables()[0].table.rows() == 4U);
+  floats out(4);
+  const ids asked = {-1, INT64_MIN, -2, 9, -3, 0};
+  BOOST_TEST(opened.reader().pool({std::vector<std::string>{"a", "b"}, asked, ids{5, 1}}, out).missing == 3U);
+  CHECK_BITS(out, {1, 10, 0, 0});
 }
 
 BOOST_AUTO_TEST_CASE(a_failed_save_leaves_the_old_collection) {

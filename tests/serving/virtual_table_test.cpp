@@ -1,4 +1,7 @@
+#include <map>
+
 #include "embshard/embshard.hpp"
+#include "support/any_ids.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/vector_storage.hpp"
 #include "support/worked_cases.hpp"
@@ -65,6 +68,98 @@ BOOST_AUTO_TEST_CASE(tensors_that_disagree_are_refused) {
   CHECK_FAILS(build({0, 1, 5, 10}, {2, 2}, 10), bad_id, "row 3", "out of range");
   CHECK_FAILS(build({0, 1, 5, 5}, {2, 2}, 10), invalid_argument, "id 5", "twice");
   CHECK_FAILS(build({0, 1, 5, 6}, {2, 2}, 10, es::row_wise::by_size({4, 6, 0})), bad_plan, "cuts a bucket");
+}
+
+BOOST_AUTO_TEST_CASE(the_index_agrees_with_a_map_through_endless_changes) {
+  for (const std::size_t capacity : {4U, 8U, 12U, 500U}) {
+    dice random(capacity);
+    es::detail::id_index index(capacity, nullptr);
+    std::map<std::int64_t, std::int64_t> model;
+    const ids pool = scattered_ids(3 * capacity, random);
+    for (std::uint64_t step = 0; step < 4000; ++step) {
+      const std::int64_t id = pool[random.below(pool.size())];
+      if (model.erase(id) != 0 || model.size() == capacity) {
+        index.erase(id);
+      } else {
+        const std::uint64_t row = random.one_in(9) ? es::detail::id_index::most_rows - 1 : step;
+        index.add(id, row), model[id] = static_cast<std::int64_t>(row);
+      }
+      if (step % 100 != 0) continue;
+      const std::span asked = std::span(pool).first(std::min(pool.size(), es::detail::id_index::most_at_once));
+      ids together(asked.size()), alone, expected;
+      index.find_all(asked, together.data());
+      for (const std::int64_t each : asked)
+        alone.push_back(index.find(each)), expected.push_back(model.contains(each) ? model[each] : -1);
+      std::map<std::int64_t, std::int64_t> listed;
+      index.for_each([&](std::int64_t each, std::uint64_t row) { listed[each] = static_cast<std::int64_t>(row); });
+      BOOST_TEST_REQUIRE((together == expected && alone == expected && listed == model));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(any_64_bit_value_is_an_id_and_reads_only_its_own_row) {
+  dice random(1);
+  const ids pool = scattered_ids(3000, random);
+  for (const std::size_t half : {0U, 1U}) {
+    // Each edge is an id of one table, and is missing from the other.
+    ids row_ids;
+    floats expected;
+    for (std::size_t i = 0; i < pool.size(); ++i) {
+      const floats row = i % 2 == half ? numbered{2, 1}.rows({std::ssize(row_ids)}) : floats(2);
+      expected.insert(expected.end(), row.begin(), row.end());
+      if (i % 2 == half) row_ids.push_back(pool[i]);
+    }
+    const spread table(es::virtual_matrix(numbered{2, 1}.source(1500), row_ids), es::row_wise::by_size({700, 1, 799}));
+    BOOST_TEST((table.rows() == 1500U && table.id_count() == UINT64_MAX && table.is_virtual()));
+    const std::size_t map_bytes = table.ledger().snapshot().bytes(
+        [](const es::memory_holder& holder) { return holder.role == es::memory_role::ids; });
+    BOOST_TEST((map_bytes >= 12 * 1500U && map_bytes <= 24 * 1500U));
+    es::statistics stats;
+    es::reader reader = table.reader({.stats = &stats});
+    const std::vector<std::uint64_t> as_unsigned(pool.begin(), pool.end());
+    for (const es::on_bad_id policy : {es::on_bad_id::raise, es::on_bad_id::row_zero}) {
+      for (const es::index_span asked : {es::index_span(pool), es::index_span(as_unsigned)}) {
+        floats out(expected.size(), NAN), later = out;
+        const es::lookup_result result = reader.gather(asked, out, {.bad_ids = policy});
+        BOOST_TEST((result.missing == 1500U && result.bad_ids == 0U));
+        reader.gather(reader.prefetch(asked, {.bad_ids = policy}), later);
+        CHECK_BITS(out, expected);
+        CHECK_BITS(later, expected);
+      }
+    }
+    BOOST_TEST(stats.read().at("t").tiers.at("cpu").ids == 8 * 700U);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_table_over_all_ids_follows_its_rules) {
+  es::reader reader =
+      spread(es::virtual_matrix(es::matrix("t", small_table, 2), ids{-1, 7, UINT32_MAX, 7}, 7)).reader();
+  floats out(6), pooled(2);
+  BOOST_TEST(reader.gather(std::vector<std::int32_t>{-1, 7, -2}, out).missing == 2U);
+  CHECK_BITS(out, {1, 10, 0, 0, 0, 0});
+  reader.gather(std::vector<std::uint32_t>{UINT32_MAX, 0, 1}, out);
+  CHECK_BITS(out, {3, 30, 0, 0, 0, 0});
+  reader.pool({ids{-1, UINT32_MAX, 5}, ids{0, 3}}, es::mean, pooled, {.padding_idx = -1});
+  CHECK_BITS(pooled, {1.5, 15});
+  CHECK_FAILS(reader.gather(ids{-1, -1, -9}, out, {}, {.absent = es::on_miss::raise}), not_found,
+              "id -9 at position 2");
+  CHECK_FAILS(reader.gather(ids{1, 1, 1}, out, {.wraps_negative = true}), invalid_argument, "no end");
+
+  BOOST_TEST(spread(es::empty_virtual_matrix("t", 2)).reader().gather(ids{0, -1, 5}, out).missing == 3U);
+  CHECK_FAILS(spread(es::virtual_matrix(es::matrix("t", small_table, 2), ids{-4, 1, 2, -4})), invalid_argument,
+              "id -4 is listed twice, for rows 0 and 3");
+  es::matrix_source shortened = es::virtual_matrix(es::matrix("t", small_table, 2), ids{1, 2, 3, 4});
+  shortened.rows = 3;
+  CHECK_FAILS(spread{shortened}, size_mismatch, "4 ids for 3 rows");
+}
+
+BOOST_AUTO_TEST_CASE(an_id_without_a_row_reads_the_row_that_the_rule_for_collisions_gives) {
+  es::reader reader = spread(managed_matrix(es::matrix("t", small_table, 2), {100, -1, 102, -1})).reader();
+  floats out(8), pooled(4);
+  BOOST_TEST(reader.gather(ids{102, 5, dropped_id, 100}, out, {}, {.absent = es::on_miss::raise}).missing == 0U);
+  CHECK_BITS(out, {3, 30, 2, 20, 0, 0, 1, 10});
+  reader.pool({ids{102, dropped_id, 100, dropped_id}, ids{0, 3, 4}}, es::mean, pooled);
+  CHECK_BITS(pooled, {2, 20, 0, 0});
 }
 
 BOOST_AUTO_TEST_SUITE_END()

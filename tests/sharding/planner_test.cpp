@@ -103,6 +103,17 @@ BOOST_AUTO_TEST_CASE(any_plan_covers_its_tables_within_capacities_and_constraint
   BOOST_TEST(made > 250U);
 }
 
+BOOST_AUTO_TEST_CASE(the_id_map_of_a_virtual_table_takes_host_memory_first) {
+  es::model_spec model{{table("v", 1000)}, memory_and_drive(124'000)};
+  model.tables[0].takes_any_id = true;
+  model.tables[0].sample = {-1, INT64_MIN};
+  const es::model_plan planned = es::plan_model(model);
+  BOOST_TEST((rows_on(planned, "v", 0) == 100U && rows_on(planned, "v", 1) == 900U));
+  BOOST_TEST(planned.loads[0].bytes == 124'000U);
+  model.devices = memory_and_drive(23'999);
+  CHECK_FAILS(es::plan_model(model), bad_plan, "id maps", "24000 bytes");
+}
+
 BOOST_AUTO_TEST_CASE(allowing_caches_in_hbm_never_makes_a_plan_slower_or_invalid) {
   std::size_t faster = 0;
   for (std::uint64_t seed = 0; seed < 400; ++seed) {

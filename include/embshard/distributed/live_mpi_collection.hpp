@@ -31,7 +31,12 @@ class live_local_tables final : public local_tables {
   void begin_table(const table_config& table, const table_recipe& recipe, const plan& layout) override {
     const table_shape shape = recipe.shape();
     const plan whole{{{{0, shape.rows}, {0, shape.dim}}}};
-    routed_->push_back({shape, layout, table.use.rules.pruning, {table.source.name, shape, whole, layout, hosts_}});
+    routed_->push_back({shape,
+                        layout,
+                        table.use.rules.pruning,
+                        {table.source.name, shape, whole, layout, hosts_},
+                        id_count_of(table.source),
+                        table.source.ids != nullptr});
   }
 
   void expect(const local_table& table, const table_recipe& recipe) override {
@@ -40,9 +45,8 @@ class live_local_tables final : public local_tables {
     const std::string name = concat(source.name, ", rows ", to_string(ids), " and columns ",
                                     to_string(table.piece.columns), " of copy ", table.piece.replica);
     pieces_.push_back({table.table, name, ids, table.first_id});
-    origins_.push_back({source, name, recipe.format.name,
-                        source.ids != nullptr ? source.ids->buckets.rows_of(ids) : ids,
-                        source.ids != nullptr ? source.ids->buckets.id_count : ids.size(), routed_->back().pruning});
+    origins_.push_back({source, name, recipe.format.name, source.ids != nullptr ? source.ids->space.rows_of(ids) : ids,
+                        source.ids != nullptr ? id_count_of(source) : ids.size(), routed_->back().pruning});
   }
 
   /// Writes to no journal, so that the right directories still open after the wrong ones were tried with them.
@@ -95,6 +99,7 @@ class live_local_tables final : public local_tables {
   [[nodiscard]] weight_route route_from(const std::string& name, plan trainer) const {
     const routed_table& table = (*routed_)[index_of(*routed_, name)];
     check_routable(name, table.pruning);
+    check_routable(name, table.id_count);
     return {name, table.shape, std::move(trainer), table.layout, hosts_};
   }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "embshard/core/id_map.hpp"
+#include "embshard/detail/live/staged_rows.hpp"
 #include "embshard/detail/mpi/communicator.hpp"
 #include "embshard/live/weight_route.hpp"
 
@@ -23,6 +24,8 @@ struct routed_table {
   plan layout;
   id_map pruning;
   weight_route whole_rows;  ///< From one shard that has them all.
+  std::uint64_t id_count = 0;
+  bool is_virtual = false;
 };
 
 using routed_model = std::vector<routed_table>;
@@ -56,6 +59,7 @@ class mpi_update {
   /// `weight_route::split`. Throws `errc::bad_plan` for another model's route, if it would pass an owner by.
   mpi_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values) {
     const std::size_t table = detail::index_of(*tables_, route.table());
+    detail::check_routable(route.table(), (*tables_)[table].id_count);
     if (!route.covers((*tables_)[table].whole_rows))
       detail::fail(errc::bad_plan, "table '", route.table(),
                    "': the route was made for other rows or owners, so get one from this model's route_from");
@@ -83,6 +87,7 @@ class mpi_update {
   /// Whole rows, one after another, from any rank.
   mpi_update& set(const std::string& table, index_span ids, std::span<const float> values) {
     const detail::routed_table& found = (*tables_)[detail::index_of(*tables_, table)];
+    detail::check_routable(table, found.id_count);
     const std::size_t dim = found.shape.dim;
     const std::uint64_t id_count = found.pruning.id_count(found.shape.rows);
     if (values.size() != ids.size() * dim)

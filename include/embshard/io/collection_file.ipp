@@ -26,7 +26,7 @@ EMBSHARD_INLINE std::vector<table_config> open_saved_tables(const std::string& f
   for (nlohmann::json json = read_json(path);;) {
     try {
       const json_field top(json, path);
-      top.expect_version(2);
+      top.expect_version(newest_manifest);
       return top["tables"].each([&](const json_field& entry) { return open_entry(entry, folder, source_of); });
     } catch (const error&) {
       nlohmann::json newer = read_json(path);
@@ -57,11 +57,9 @@ EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, con
             detail::save_entry(entry, folder, detail::concat("saved-", edition, "-", tables.size()), written));
       });
     }
-    // Version 2 only adds keys, so a collection without them stays open to earlier releases.
-    const bool is_version_2 = std::any_of(model.begin(), model.end(), [](const table_config& entry) {
-      return entry.use.is_sequence || entry.use.is_weighted.has_value() || !entry.use.position_weights.empty();
-    });
-    const std::string text = detail::json_text({{"version", is_version_2 ? 2 : 1}, {"tables", tables}});
+    std::uint64_t version = 1;
+    for (const table_config& entry : model) version = std::max(version, detail::manifest_version_for(entry));
+    const std::string text = detail::json_text({{"version", version}, {"tables", tables}});
     manifest.append(std::as_bytes(std::span(text)));
   } catch (...) {
     for (const std::string& name : written) detail::system::remove(detail::concat(folder, "/", name));

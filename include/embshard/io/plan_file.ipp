@@ -47,12 +47,13 @@ inline table_spec read_table(const json_field& field, const std::string& model_p
   std::transform(known.begin(), known.end(), names.begin(),
                  [](const row_format& format) -> std::string_view { return format.name; });
   field.expect_keys({"name", "rows", "dim", "precision", "pooling_factor", "sample", "id_count", "buckets", "shardings",
-                     "devices", "min_width", "may_cache"});
+                     "devices", "min_width", "may_cache", "takes_any_id"});
   table_spec table{field["name"].text(), field["rows"].count(), field["dim"].count(),
                    known[field["precision"].one_of(names)]};
   field.take("pooling_factor", table.pooling_factor, &json_field::number);
   field.take("id_count", table.id_count, &json_field::count);
   field.take("buckets", table.buckets, &json_field::count);
+  field.take("takes_any_id", table.takes_any_id, &json_field::flag);
   field.take("min_width", table.min_width, &json_field::count);
   field.take("may_cache", table.may_cache, &json_field::flag);
   if (field.has("sample")) table.sample = read_sample(field["sample"], model_path);

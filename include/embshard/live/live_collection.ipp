@@ -114,6 +114,7 @@ EMBSHARD_INLINE weight_route live_model::route_from(const std::string& table, em
   const auto lock = state_->locked(state_->updating);
   const detail::loaded_table& found = state_->loaded(table);
   detail::check_routable(table, found.use.rules.pruning);
+  detail::check_routable(table, found.schema.id_count);
   const std::vector<std::size_t> here(found.shards->tier_names.size());
   return {table, {found.schema.id_count, found.schema.dim}, std::move(trainer), found.shards->layout, here, false};
 }

@@ -58,6 +58,25 @@ class row_update {
   /// `weight_route::split`.
   row_update& set(const weight_route& route, std::size_t trainer_shard, index_span ids, std::span<const float> values);
 
+  /// Takes `ids` out of a virtual or managed-collision table, and frees their rows. An id that the table lacks is
+  /// passed over. Throws `errc::unsupported` for any other table.
+  row_update& erase(const std::string& table, index_span ids);
+
+  /// Says that `ids[i]` now has row `rows[i]` of a managed-collision table. The id that had that row loses it. No row
+  /// changes its values. Throws `errc::unsupported` for any other table.
+  row_update& assign(const std::string& table, index_span ids, index_span rows);
+
+  /// Gives row number `rows[i]` of a managed-collision table the values of row `i` of `values`, whichever id has it.
+  /// Such a table takes no `set`. Throws `errc::unsupported` for any other table.
+  row_update& set_rows(const std::string& table, index_span rows, const matrix_source& values);
+
+  /// As above, from FP32, FP16 or BF16 values, one row after another.
+  template <class Range, element = std::remove_const_t<detail::element_of<const Range>>>
+  row_update& set_rows(const std::string& table, index_span rows, const Range& values) {
+    return set_rows(table, rows,
+                    detail::naming_table(table, [&, this] { return matrix(table, values, dim_of(table)); }));
+  }
+
  private:
   friend class detail::updater;
 

@@ -21,7 +21,8 @@ class model_table {
  public:
   /// Returns the table's name.
   [[nodiscard]] const std::string& name() const;
-  /// Returns the number of valid ids, which start at 0. Only a virtual table has more ids than rows.
+  /// Returns the number of valid ids, which start at 0. Only a virtual table has more ids than rows. If it
+  /// takes every 64-bit id, this is 2^64 - 1.
   [[nodiscard]] std::uint64_t id_count() const;
   /// Returns the number of columns in a row.
   [[nodiscard]] std::size_t dim() const;

@@ -104,8 +104,8 @@ EMBSHARD_INLINE std::string to_string(const model& opened) {
   std::string text;
   const auto add_line = [&](const auto&... parts) { text += detail::printable(detail::concat(parts...)) + "\n"; };
   for (const detail::opened_table& table : state.tables) {
-    add_line(table.name, ": ", table.id_count, " x ", table.dim, " as ", table.format.name, "; ",
-             detail::whereabouts(planned.of(table.name), planned.devices));
+    add_line(table.name, ": ", table.id_count == detail::every_id ? "2^64" : detail::concat(table.id_count), " x ",
+             table.dim, " as ", table.format.name, "; ", detail::whereabouts(planned.of(table.name), planned.devices));
   }
   for (std::size_t i = 0; i < planned.devices.size() && i < planned.loads.size(); ++i) {
     const device_spec& device = planned.devices[i];

@@ -35,7 +35,8 @@ class lease {
   [[nodiscard]] const std::string& name() const;
   /// Returns the number of rows that the table stores.
   [[nodiscard]] std::uint64_t rows() const;
-  /// Returns the number of valid ids, which start at 0. Only a virtual table has more ids than rows.
+  /// Returns the number of valid ids, which start at 0. Only a virtual table has more ids than rows. If it
+  /// takes every 64-bit id, this is 2^64 - 1.
   [[nodiscard]] std::uint64_t id_count() const;
   /// Returns whether the table came from a `virtual_matrix`.
   [[nodiscard]] bool is_virtual() const;

@@ -17,7 +17,7 @@ EMBSHARD_INLINE const std::string& lease::name() const { return table_->name; }
 EMBSHARD_INLINE std::uint64_t lease::rows() const { return table_->rows; }
 
 EMBSHARD_INLINE std::uint64_t lease::id_count() const {
-  return table_->ids != nullptr ? table_->ids->buckets.id_count : rows();
+  return table_->ids != nullptr ? table_->ids->space.id_count() : rows();
 }
 
 EMBSHARD_INLINE bool lease::is_virtual() const { return table_->is_virtual(); }

@@ -76,6 +76,8 @@ EMBSHARD_INLINE batched_tables::batched_tables(const std::vector<embshard::featu
   for (const embshard::feature& each : features) {
     const std::size_t i = state_->rules.size();
     naming_table(each.table.name(), [&, this] {
+      if (each.table.id_count() == every_id)
+        fail(errc::unsupported, "only the host can find the rows of any 64-bit id, so it needs a reader of its own");
       if (!state_->reader.own().model().gpu_of(i).reads_all(i))
         fail(errc::unsupported, "GPU ", device,
              " does not read all its rows in place, so it needs a reader of its own");

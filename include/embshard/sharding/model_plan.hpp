@@ -29,7 +29,7 @@ struct table_plan {
 
 /// What a plan puts on one device.
 struct device_load {
-  std::uint64_t bytes = 0;  ///< The bytes of its shards and caches.
+  std::uint64_t bytes = 0;  ///< The bytes of its shards and caches, and of the id maps of virtual tables.
   double batch_ns = 0;
 };
 

@@ -85,6 +85,8 @@ struct table_spec {
   double skew = 0;
   /// Rows of output a sample: the number of its pooled features, or the `pooling_factor` of a sequence table.
   double bags = 1;
+  /// Whether it is a virtual table over all 64-bit ids, which has no `id_count` and no `buckets`.
+  bool takes_any_id = false;
 };
 
 /// The planner's input. Plain data.

@@ -123,7 +123,7 @@ class bag_reducer {
     const auto& [results, stride, count] = each.run;
     for (std::size_t bag = 0, position = each.first_position; each.lengths != nullptr && bag < count;
          position += each.lengths[bag++])
-      columns.average(batch_.ids().subspan(position, each.lengths[bag]), results + bag * stride);
+      columns.average(batch_.ids(), position, each.lengths[bag], results + bag * stride);
     if (bags.out_type == element_type::f32) return;
     const std::size_t together = bags.out_stride == stride ? count : 1;
     for (std::size_t bag = 0; bag < count; bag += together) {

@@ -64,7 +64,7 @@ inline void reduce_chunks(bag_list& list, const strip& columns, list_op op, inde
       (is_max ? row_ops.max_into : row_ops.add_into)(total, scratch + chunk * width, width);
     next += positions;
   }
-  if (bags.op == reduction::mean) columns.average(batch.ids().subspan(at.position, length), total);
+  if (bags.op == reduction::mean) columns.average(batch.ids(), at.position, length, total);
   row_ops.narrow(bags.out_type, total, bags.output_of(at.bag, columns.column), width);
 }
 

@@ -45,6 +45,8 @@ class row_source {
   virtual void resolve(std::size_t first_position, index_span ids, row_ref* refs) const = 0;
   /// The references from a position on, if they have been found already.
   [[nodiscard]] virtual const row_ref* staged_from(std::size_t /*position*/) const { return nullptr; }
+  /// How many of `count` ids from a position on are padding, though the strip's resolver does not say so.
+  [[nodiscard]] virtual std::size_t padding_from(std::size_t /*position*/, std::size_t /*count*/) const { return 0; }
 };
 
 /// Up to `kernels->strip_columns()` columns of one feature, within one band. Most features are one strip. The members
@@ -86,10 +88,10 @@ struct alignas(64) strip {
     }
   }
 
-  /// Turns the sums over a bag's `ids` into their means.
-  void average(index_span ids, float* sums) const {
-    std::size_t count = ids.size();
-    for (std::size_t i = 0; resolver->has_padding() && i < ids.size(); ++i)
+  /// Turns the sums over the bag at `length` positions of the batch from `first` into their means.
+  void average(index_span ids, std::size_t first, std::size_t length, float* sums) const {
+    std::size_t count = length - (source != nullptr ? source->padding_from(first, length) : 0);
+    for (std::size_t i = first; resolver->has_padding() && i < first + length; ++i)
       count -= resolver->is_padding(ids[i]) ? 1U : 0U;
     if (count > 1) kernels->rows.divide(sums, static_cast<float>(count), columns);
   }

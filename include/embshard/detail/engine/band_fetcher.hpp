@@ -78,9 +78,9 @@ struct open_slice {
 
 /// A position whose row was not at hand.
 struct waiting_row {
-  std::uint64_t row;  ///< Within the slice; or, without one, the id that a virtual table lacks.
+  std::uint64_t row;  ///< Within the slice.
   std::size_t position;
-  open_slice* part;
+  open_slice* part;  ///< Null for an id that a virtual table lacks.
   const row_request* request;
 };
 
@@ -198,6 +198,12 @@ class band_fetcher final : public row_source {
 
   [[nodiscard]] const row_ref* staged_from(std::size_t position) const override {
     return refs_ != nullptr ? refs_ + (position - state_.first_position) : nullptr;
+  }
+
+  [[nodiscard]] std::size_t padding_from(std::size_t position, std::size_t count) const override {
+    if (state_.terms.virtual_ids == nullptr || !state_.terms.virtual_ids->may_pad()) return 0;
+    const row_ref* const first = staged_from(position);
+    return static_cast<std::size_t>(std::count_if(first, first + count, [](row_ref ref) { return ref.is_padding(); }));
   }
 
  private:

@@ -55,17 +55,4 @@ inline feature_list features_of_table(const std::shared_ptr<const snapshot>& tab
   return {{{table->name, table->name, index, table}}, table, {table->name}, true};
 }
 
-inline void check_virtual_rules(bool is_pruned, bool wraps_negative) {
-  if (is_pruned) fail(errc::invalid_argument, "a virtual table takes no pruning map");
-  if (wraps_negative) fail(errc::invalid_argument, "a virtual table has no end for negative ids to count from");
-}
-
-/// To a reader, a virtual table is a pruned one.
-inline id_rules rules_for(const snapshot& table, id_rules rules, const table_changes* changes) {
-  if (table.ids == nullptr) return rules;
-  check_virtual_rules(!rules.pruning.is_identity(), rules.wraps_negative);
-  rules.pruning = {table.ids->map, table.ids->buckets.id_count, changes != nullptr ? &changes->added : nullptr};
-  return rules;
-}
-
 }  // namespace embshard::detail

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "embshard/detail/base/checked_lookup.hpp"
+#include "embshard/detail/engine/row_locator.hpp"
 #include "embshard/detail/load/snapshot.hpp"
 #include "embshard/serving/statistics.hpp"
 
@@ -94,20 +95,19 @@ class lookup_meter {
   }
 
   /// Counts the ids of a lookup that has succeeded, and deals them out to the tiers.
-  void count_ids(index_span ids, const id_resolver& resolver) {
+  void count_ids(index_span ids, const fetch_terms& terms) {
     if (counters_ == nullptr) return;
     counters_->ids += ids.size();
-    const bool are_rows = resolver.is_plain() && !resolver.saw_bad_id();
+    const bool are_rows = terms.virtual_ids == nullptr && terms.resolver->is_plain() && !terms.resolver->saw_bad_id();
     if (are_rows && count_by_tier(ids.size())) return;
     if (are_rows && spans_.size() <= 4 && ids.entry_bytes() >= 4) {
       for (const tier_span& span : spans_) tiers()[span.tier].ids += count_within(ids, span.rows);
       return;
     }
-    for (std::size_t position = 0; position < ids.size(); ++position) {
-      const std::int64_t row = resolver.row_of(ids[position]);
+    terms.for_each_row(ids, [this](std::size_t /*position*/, std::int64_t row) {
       for (const tier_span& span : spans_)
         tiers()[span.tier].ids += span.rows.contains(static_cast<std::uint64_t>(row)) ? 1U : 0U;
-    }
+    });
   }
 
   /// For ids that it does not see.

@@ -36,8 +36,9 @@ struct open_feature {
   lookup_meter meter;
   const table_changes* changes = nullptr;  ///< What a live table's version adds to its shards.
   id_resolver resolver{{}, 0, false};
-  kept_value pruning = {};  ///< What the resolver views, since a prefetch outlives its call.
-  int device = -1;          ///< The GPU that reduces it, if any.
+  std::optional<virtual_resolver> virtual_ids;  ///< For a virtual table, whose `resolver` only checks the range.
+  kept_value pruning = {};                      ///< What the resolver views, since a prefetch outlives its call.
+  int device = -1;                              ///< The GPU that reduces it, if any.
   // In this order, so that they end their work before the rows go.
   std::unique_ptr<owner_sums> owners;
   std::optional<row_fetcher> fetcher;  ///< Unless it has a GPU.
@@ -69,17 +70,21 @@ struct open_feature {
     return changes != nullptr && !changes->layers.empty() ? changes : nullptr;
   }
 
-  [[nodiscard]] fetch_terms terms(const miss_rules& misses = {}) const { return {&resolver, updated(), misses}; }
+  [[nodiscard]] fetch_terms terms(const miss_rules& misses = {}) const {
+    return {&resolver, updated(), misses, nullptr, virtual_ids ? &*virtual_ids : nullptr};
+  }
 
   void use_rules(const id_rules& rules, bool is_pooled, shared_flag& alarm) {
     pruning = rules.pruning.kept();
     // In place, because copying what was just written would stall a small lookup.
-    const auto use = [&, this](const id_rules& effective) {
-      std::construct_at(&resolver, effective, table->rows, is_pooled, &alarm);
-    };
-    table->ids == nullptr ? use(rules) : use(rules_for(*table, rules, changes));
+    if (table->ids == nullptr) {
+      std::construct_at(&resolver, rules, table->rows, is_pooled, &alarm);
+    } else {
+      std::construct_at(&resolver, id_rules{.bad_ids = rules.bad_ids}, table->ids->space.id_count(), false, &alarm);
+      virtual_ids.emplace(*table, changes, rules, is_pooled, resolver);
+    }
     if (!fetcher) return;
-    fetcher->use(&resolver, updated());
+    fetcher->use(terms());
     if (!fetcher->needs_staging()) aim_strips(std::nullopt);
   }
 

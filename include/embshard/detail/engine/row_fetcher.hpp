@@ -60,7 +60,7 @@ class row_fetcher {
   [[nodiscard]] const row_source& source_of(std::size_t band_index) const { return bands_[band_index]; }
 
   /// For the batches from now on.
-  void use(const id_resolver* resolver, const table_changes* updated) { state_.terms = {resolver, updated}; }
+  void use(const fetch_terms& terms) { state_.terms = terms; }
 
   /// For a table of one shard that has all of a batch's rows in host memory.
   [[nodiscard]] std::optional<host_rows> dense_view_for(index_span ids) {
@@ -238,14 +238,12 @@ class row_fetcher {
 
   /// A GPU cannot read them where they are.
   void stage_updated_rows() {
-    const id_resolver* resolver = state_.terms.resolver;
-    for (std::size_t position = positions_.begin; position < positions_.end; ++position) {
-      const std::int64_t row = resolver != nullptr ? resolver->row_of(state_.ids[position]) : state_.ids[position];
+    state_.terms.for_each_row(state_.ids, [this](std::size_t position, std::int64_t row) {
       const row_ref found =
           row >= 0 ? state_.terms.updated->find(table_.first_row + static_cast<std::uint64_t>(row)) : row_ref::skip();
       for (std::size_t i = 0; found.is_live() && i < bands_.size(); ++i)
         bands_[i].refs()[position] = stage(found, table_.bands[i]);
-    }
+    });
   }
 
   row_ref stage(row_ref whole, const band& columns) {
@@ -295,7 +293,7 @@ class row_fetcher {
   void miss(const waiting_row& item, const miss_rules& rules) {
     const std::size_t position = item.position;
     if (item.part == nullptr && rules.absent == on_miss::raise)
-      fail(errc::not_found, "id ", item.row, " at position ", position, " has no row");
+      fail(errc::not_found, "id ", index_text(state_.ids, position), " at position ", position, " has no row");
     if (item.part != nullptr) {
       const std::uint64_t row = item.part->held->rows.begin + item.row;
       const row_state state = item.request->state;

@@ -7,11 +7,13 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "embshard/core/id_map.hpp"
 #include "embshard/core/rows.hpp"
+#include "embshard/detail/load/id_index.hpp"
 
 namespace embshard::detail {
 
@@ -84,6 +86,23 @@ class row_layer {
 struct table_changes {
   std::vector<std::shared_ptr<const row_layer>> layers = {};  ///< The newest last.
   added_ids added = {};
+  std::shared_ptr<const id_index> map = {};  ///< Of a virtual table.
+
+  [[nodiscard]] bool has_ids() const { return added.count != 0; }
+  /// The row that the layers give an id, if they have changed it.
+  [[nodiscard]] std::optional<std::int64_t> row_of(std::int64_t id) const {
+    const std::int64_t row = added.find(id);
+    return row >= 0 ? std::optional(row) : std::nullopt;
+  }
+
+  /// Calls `visit(id, row)` for each id of this version.
+  template <class Visit>
+  void for_each_id(const id_index& beneath, Visit visit) const {
+    beneath.for_each(visit);
+    for (std::int64_t i = 0; i < added.count; ++i)
+      visit(static_cast<std::int64_t>(added.numbers->ids()[static_cast<std::size_t>(i)]),
+            static_cast<std::uint64_t>(added.first_row + i));
+  }
 
   [[nodiscard]] row_ref find(std::uint64_t row) const {
     for (std::size_t i = layers.size(); i-- > 0;) {

@@ -9,7 +9,7 @@
 
 #include "embshard/detail/base/checked_lookup.hpp"
 #include "embshard/detail/base/function_ref.hpp"
-#include "embshard/detail/engine/row_layer.hpp"
+#include "embshard/detail/engine/virtual_resolver.hpp"
 #include "embshard/detail/load/snapshot.hpp"
 #include "embshard/serving/miss_rules.hpp"
 
@@ -22,7 +22,23 @@ struct fetch_terms {
   const id_resolver* resolver = nullptr;   ///< Null if the ids are already row numbers.
   const table_changes* updated = nullptr;  ///< Null unless some rows must not be taken from the shards.
   miss_rules misses = {};
-  row_fetcher* prefetched = nullptr;  ///< Where those in storages are already on their way to, if anywhere.
+  row_fetcher* prefetched = nullptr;              ///< Where those in storages are already on their way to, if anywhere.
+  const virtual_resolver* virtual_ids = nullptr;  ///< Of a virtual table. It finds the rows in place of `resolver`.
+
+  /// Calls `visit(position, row)` for each of `ids`. The row is negative if there is none.
+  template <class Visit>
+  void for_each_row(index_span ids, Visit visit) const {
+    if (virtual_ids == nullptr) {
+      for (std::size_t i = 0; i < ids.size(); ++i) visit(i, resolver != nullptr ? resolver->row_of(ids[i]) : ids[i]);
+      return;
+    }
+    std::int64_t rows[id_index::most_at_once];
+    for (std::size_t first = 0; first < ids.size(); first += std::size(rows)) {
+      const std::size_t count = std::min(std::size(rows), ids.size() - first);
+      virtual_ids->resolve(ids.subspan(first, count), rows);
+      for (std::size_t i = 0; i < count; ++i) visit(first + i, rows[i]);
+    }
+  }
 };
 
 /// The positions of one piece of a batch that have no reference yet.
@@ -31,7 +47,7 @@ struct unlocated_rows {
 
   std::size_t count = 0;
   wanted_row rows[any_session::most_lent];
-  /// For an id that a virtual table lacks, it is `no_slice`, and the id stands for the row.
+  /// For an id that a virtual table lacks, it is `no_slice`, and the row means nothing.
   std::uint32_t slices[any_session::most_lent];
 };
 
@@ -58,13 +74,24 @@ class row_locator {
   /// Gives a reference to each of `ids` that it can, and lists the others in `left`, as positions from `first` on.
   /// `left` may be null if the table is not virtual and no slice is elsewhere.
   void locate(index_span ids, std::size_t first, const fetch_terms& terms, row_ref* refs, unlocated_rows* left) const {
-    if (terms.updated == nullptr && table_.ids == nullptr) return locate<true>(ids, first, terms, refs, left);
+    if (terms.virtual_ids != nullptr) {
+      std::int64_t rows[id_index::most_at_once];
+      left->count = 0;
+      for (std::size_t done = 0; done < ids.size(); done += std::size(rows)) {
+        const std::size_t count = std::min(std::size(rows), ids.size() - done);
+        terms.virtual_ids->resolve(ids.subspan(done, count), rows);
+        locate<false>(std::span<const std::int64_t>(rows, count), first + done, {nullptr, terms.updated}, refs + done,
+                      left);
+      }
+      return;
+    }
+    if (left != nullptr) left->count = 0;
+    if (terms.updated == nullptr) return locate<true>(ids, first, terms, refs, left);
     locate<false>(ids, first, terms, refs, left);
   }
 
  private:
   static constexpr int top_bits = 11;
-  static constexpr std::size_t map_lookahead = 24;
 
   /// The addresses are those that row 0 would have.
   struct shard {
@@ -73,44 +100,40 @@ class row_locator {
     std::uintptr_t codes, code_stride, params, param_stride;
   };
 
-  /// A table `IsUsual` if it has no map of ids and no updated rows.
-  template <bool IsUsual>
-  void locate(const index_span ids, std::size_t first, const fetch_terms& terms, row_ref* refs,
-              unlocated_rows* left) const {
+  /// Adds to `left`. A table `IsUsual` if it is not virtual and has no updated rows.
+  template <bool IsUsual, class Ids>
+  void locate(const Ids ids, std::size_t first, const fetch_terms& terms, row_ref* refs, unlocated_rows* left) const {
     // Copies, which the stores cannot alias.
     const shard* const shards = shards_.data();
     const std::uint32_t* const first_shards = first_shards_.data();
     const int shift = shift_;
     const std::uint64_t plain_ids = terms.resolver == nullptr || terms.resolver->is_plain() ? table_.rows : 0;
-    const virtual_index* const map = IsUsual ? nullptr : table_.ids.get();
-    std::size_t count = 0;
+    const table_changes* const updated = terms.updated;
+    std::size_t count = left != nullptr ? left->count : 0;
     const auto leave = [&](std::uint64_t row, std::size_t i, std::uint32_t slice_index) {
       left->rows[count] = {row, first + i};
       left->slices[count++] = slice_index;
     };
 
-    for (std::size_t i = 0; map != nullptr && i < std::min(map_lookahead, ids.size()); ++i) map->map.prefetch(ids[i]);
     if (IsUsual && shards_.size() == 1 && shards->is_elsewhere) {
       for (; count < ids.size() && static_cast<std::uint64_t>(ids[count]) < plain_ids;)
         leave(static_cast<std::uint64_t>(ids[count]), count, 0);
     }
-    for (std::size_t i = count; i < ids.size(); ++i) {
-      if (map != nullptr && i + map_lookahead < ids.size()) map->map.prefetch(ids[i + map_lookahead]);
+    for (std::size_t i = IsUsual ? count : 0; i < ids.size(); ++i) {
       const auto id = static_cast<std::uint64_t>(ids[i]);
       std::uint64_t row = id;
       if (id >= plain_ids) [[unlikely]] {
         const std::int64_t found = terms.resolver != nullptr ? terms.resolver->row_of(ids[i]) : ids[i];
         if (found < 0) {
           refs[i] = id_resolver::ref_for(found);
-          if (map != nullptr && found == id_resolver::skipped && id < map->buckets.id_count)
-            leave(id, i, unlocated_rows::no_slice);
+          if (!IsUsual && found == virtual_resolver::absent) leave(0, i, unlocated_rows::no_slice);
           continue;
         }
         row = static_cast<std::uint64_t>(found);
       }
       // No shard or cache is asked for an updated row, since the updater may be writing it there.
-      if (!IsUsual && terms.updated != nullptr) {
-        if (const row_ref newer = terms.updated->find(table_.first_row + row); newer.is_live()) {
+      if (!IsUsual && updated != nullptr) {
+        if (const row_ref newer = updated->find(table_.first_row + row); newer.is_live()) {
           refs[i] = {newer.codes + code_offset_, newer.params};
           continue;
         }

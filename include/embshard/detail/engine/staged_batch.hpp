@@ -306,6 +306,7 @@ class staged_batch {
   }
 
   std::size_t check_ids(std::size_t i) {
+    if (model_[i].virtual_ids && model_[i].virtual_ids->takes_any_id()) return 0;
     model_[i].resolver.note_bad_id();
     return tally_.of_feature(i, [&, this] { return model_[i].resolver.report_bad_ids(bound_.ids_of(i)); });
   }
@@ -413,7 +414,7 @@ class staged_batch {
     for (std::size_t i = 0; reducer.options().reader.stats != nullptr && i < model_.size(); ++i) {
       lookup_meter& meter = tally_.meter_of(i, reducer);
       if (&meter != &model_[i].meter && reducer[i].table == model_[i].table) meter.take_misses_of(model_[i].meter);
-      meter.count_ids(bound_.ids_of(i), model_[i].resolver);
+      meter.count_ids(bound_.ids_of(i), model_[i].terms());
     }
     return tally_.total;
   }

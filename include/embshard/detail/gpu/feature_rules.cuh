@@ -62,13 +62,18 @@ class feature_rules {
     device_id_rules rules = request.device_rules != nullptr
                                 ? *request.device_rules
                                 : device_id_rules{own.padding_idx, own.bad_ids, {}, own.wraps_negative};
-    if (table_.ids != nullptr)
-      check_virtual_rules(rules.pruning.kind != device_id_map::form::identity, rules.wraps_negative);
-    const id_map map = rules_for(table_, own, nullptr).pruning;
-    if (!map.is_identity()) rules.pruning = copy_of(map.parts());
+    if (table_.ids != nullptr) {
+      check_virtual_rules(rules.pruning.kind != device_id_map::form::identity || !own.pruning.is_identity(),
+                          rules.wraps_negative);
+      rules.pruning = copy_of(*table_.ids->map);
+    } else if (!own.pruning.is_identity()) {
+      rules.pruning = copy_of(own.pruning.parts());
+    }
     if (table_.ids != nullptr && !listed_.default_row.empty() && default_row_.size() == 0) upload_default_row();
-    device_resolver made = device_resolver::from(rules, table_.rows, request.op != reduction::gather, status,
-                                                 map.id_count(std::uint64_t{1} << 63));
+    const std::uint64_t hashed_ids =
+        table_.ids != nullptr ? table_.ids->space.id_count() : own.pruning.id_count(std::uint64_t{1} << 63);
+    device_resolver made =
+        device_resolver::from(rules, table_.rows, request.op != reduction::gather, status, hashed_ids);
     made.is_virtual = table_.ids != nullptr;
     return made;
   }
@@ -81,13 +86,32 @@ class feature_rules {
 
  private:
   const device_id_map& copy_of(const id_map_parts& map) {
+    const void* address = map.hash != nullptr ? static_cast<const void*>(map.hash) : map.array.at(0);
+    return shared_copy(address, map.array.size(), [&, this] { return uploaded(map); });
+  }
+
+  /// In the form of a pruning map, which the kernels have anyway.
+  const device_id_map& copy_of(const id_index& index) {
+    return shared_copy(&index, 0, [&, this] {
+      std::vector<std::int64_t> ids;
+      std::vector<std::uint64_t> rows;
+      index.for_each([&](std::int64_t id, std::uint64_t row) { ids.push_back(id), rows.push_back(row); });
+      const id_hash_map map(ids, rows);
+      return uploaded({{}, &map});
+    });
+  }
+
+  const device_id_map& shared_copy(const void* original, std::size_t size,
+                                   function_ref<std::shared_ptr<const void>()> make) {
     if (map_ == nullptr) {
-      const void* address = map.hash != nullptr ? static_cast<const void*>(map.hash) : map.array.at(0);
-      map_ = std::static_pointer_cast<const device_map_copy>(table_.on_gpus->find_or_make(
-          {address, map.array.size(), given_.device, given_.device_memory},
-          [&, this] { return std::make_shared<const device_map_copy>(table_, map, given_); }));
+      map_ = std::static_pointer_cast<const device_map_copy>(
+          table_.on_gpus->find_or_make({original, size, given_.device, given_.device_memory}, make));
     }
     return map_->view;
+  }
+
+  [[nodiscard]] std::shared_ptr<const void> uploaded(const id_map_parts& map) const {
+    return std::make_shared<const device_map_copy>(table_, map, given_);
   }
 
   /// Band after band, each aligned for any kernel.

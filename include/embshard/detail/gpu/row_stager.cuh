@@ -108,8 +108,9 @@ class row_stager {
       if (!served.access.has_cache() || task.ids() == 0) continue;
       std::int64_t* numbers = row_numbers_.data() + task.first_number;
       if (call.on_host != nullptr) {
-        const index_span ids = task.ids_in(*call.on_host);
-        for (std::size_t i = 0; i < ids.size(); ++i) numbers[i] = task.request->terms.resolver->row_of(ids[i]);
+        task.request->terms.for_each_row(task.ids_in(*call.on_host), [&](std::size_t i, std::int64_t row) {
+          numbers[i] = row == virtual_resolver::absent ? id_resolver::skipped : row;
+        });
       }
       for (std::size_t band = 0; band < task.bands(); ++band, positions += task.ids()) {
         segment& probe = probes_[count++] =
@@ -132,7 +133,7 @@ class row_stager {
     task.served->prefetched = terms.prefetched;
     const bool has_ids = call.on_host != nullptr;
     const std::size_t room = fetcher.staging_bytes(task.ids());
-    fetcher.use(has_ids ? terms.resolver : nullptr, terms.updated);
+    fetcher.use(has_ids ? terms : fetch_terms{.updated = terms.updated});
     fetcher.start(has_ids ? task.ids_in(*call.on_host) : std::span(row_numbers_.data(), task.ids()),
                   {packet_.on_host<row_ref>(layout.refs) + task.first_ref,
                    task.band_step,

@@ -26,6 +26,8 @@ class table_access {
   /// `use_of(slice)` is for a slice with a cache on `options.device`, which is current.
   table_access(const snapshot& table, const reader_options& options, function_ref<cache_use*(const slice&)> use_of)
       : device_(options.device), slices_(options.device, options.device_memory) {
+    // Kernels know only a map that never changes, and whose ids are not negative.
+    reads_all_ = table.ids == nullptr || (table.ids->space.buckets && !table.is_live);
     std::vector<device_slice> slices;
     for (const band& columns : table.bands) {
       for (const slice& part : columns.slices) {

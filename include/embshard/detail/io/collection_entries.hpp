@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/engine/listed_ids.hpp"
 #include "embshard/detail/io/json_fields.hpp"
 #include "embshard/detail/io/servable.hpp"
 #include "embshard/io/table_file.hpp"
@@ -22,6 +23,7 @@
 
 namespace embshard::detail {
 
+inline constexpr std::uint64_t newest_manifest = 3;
 inline constexpr std::string_view pooling_names[] = {"sum", "mean", "max"};
 inline constexpr std::string_view bad_id_names[] = {"raise", "skip", "row_zero"};
 
@@ -43,15 +45,34 @@ inline matrix_source source_over(const lease& table) {
     if (first + ids.size() == end) rows->reset();
   };
   matrix_source source{table.name(), table.rows(), table.dim(), table.format(), read};
-  if (const std::shared_ptr<const virtual_index> index = snapshot_of(table)->ids) {
-    const auto read_ids = [index](std::uint64_t first, std::span<std::int64_t> out) {
-      index->map.for_each([&](std::int64_t id, std::int64_t row) {
-        if (const std::uint64_t place = static_cast<std::uint64_t>(row) - first; place < out.size()) out[place] = id;
-      });
-    };
-    source.ids = std::make_shared<virtual_source>(virtual_source{index->buckets, read_ids});
-  }
+  if (snapshot_of(table)->ids != nullptr) source.ids = list_ids(*snapshot_of(table)).ids;
   return source;
+}
+
+/// The version of the manifest that a table needs. Each only adds keys, so a collection without them stays open to
+/// earlier releases.
+inline std::uint64_t manifest_version_for(const table_config& table) {
+  if (takes_any_id(table.source)) return 3;
+  return table.use.is_sequence || table.use.is_weighted.has_value() || !table.use.position_weights.empty() ? 2 : 1;
+}
+
+inline void save_id_space(const virtual_source& ids, nlohmann::ordered_json& json) {
+  if (ids.space.collisions != nullptr) fail(errc::unsupported, "its rule for collisions cannot be saved");
+  if (ids.no_id) json["no_id"] = *ids.no_id;
+  const std::optional<id_buckets>& buckets = ids.space.buckets;
+  if (!buckets) return void(json["takes_any_id"] = true);
+  std::vector<std::uint64_t> counts(buckets->count());
+  for (std::size_t bucket = 0; bucket < counts.size(); ++bucket)
+    counts[bucket] = buckets->starts[bucket + 1] - buckets->starts[bucket];
+  json["id_count"] = buckets->id_count, json["buckets"] = counts;
+}
+
+/// Without its `read`.
+inline virtual_source open_id_space(const json_field& json, std::uint64_t rows) {
+  if (!json.has("takes_any_id") || !json["takes_any_id"].flag())
+    return {{id_buckets(json["id_count"].count(), json["buckets"].each(&json_field::integer), rows)}, rows};
+  json.expect_keys({"file", "takes_any_id", "no_id"});
+  return {{}, rows, {}, json.has("no_id") ? std::optional(json["no_id"].integer()) : std::nullopt};
 }
 
 inline nlohmann::ordered_json save_entry(const table_config& entry, const std::string& folder, const std::string& stem,
@@ -84,12 +105,9 @@ inline nlohmann::ordered_json save_entry(const table_config& entry, const std::s
   if (index != nullptr) {
     std::vector<std::int64_t> ids(rows.rows);
     index->read(0, ids);
-    std::vector<std::uint64_t> counts(index->buckets.count());
-    for (std::size_t bucket = 0; bucket < counts.size(); ++bucket)
-      counts[bucket] = index->buckets.starts[bucket + 1] - index->buckets.starts[bucket];
     const matrix_source column = matrix(rows.name, table_view<id_column>(std::as_bytes(std::span(ids)), 2));
-    json["virtual"] = {
-        {"file", save(column, stem + "-1.embshard")}, {"id_count", index->buckets.id_count}, {"buckets", counts}};
+    json["virtual"] = {{"file", save(column, stem + "-1.embshard")}};
+    save_id_space(*index, json["virtual"]);
   }
   return json;
 }
@@ -109,7 +127,7 @@ inline std::optional<std::set<std::string>> listed_files(const std::string& fold
   try {
     const nlohmann::json json = read_json(path);
     const json_field top(json, path);
-    top.expect_version(2);
+    top.expect_version(newest_manifest);
     top["tables"].each([&](const json_field& entry) {
       if (entry.has("virtual")) names.insert(entry["virtual"]["file"].text());
       return names.insert(entry["file"].text()).second;
@@ -155,11 +173,11 @@ inline table_config open_entry(const json_field& entry, const std::string& folde
   const json_field ids = entry["virtual"];
   const matrix_source column = open_listed(ids, folder).matrix<id_column>();
   if (column.rows != table.source.rows || column.dim != 2) ids.refuse("does not have an id for each row");
-  const auto read = [column](std::uint64_t first, std::span<std::int64_t> out) {
+  virtual_source source = open_id_space(ids, column.rows);
+  source.read = [column](std::uint64_t first, std::span<std::int64_t> out) {
     column.read(first, std::as_writable_bytes(out));
   };
-  table.source.ids = std::make_shared<virtual_source>(
-      virtual_source{{ids["id_count"].count(), ids["buckets"].each(&json_field::integer), column.rows}, read});
+  table.source.ids = std::make_shared<virtual_source>(std::move(source));
   return table;
 }
 

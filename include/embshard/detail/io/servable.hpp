@@ -17,13 +17,14 @@
 
 namespace embshard::detail {
 
-/// Builds the map of some whole buckets at a time, as loading would, so that memory stays bounded.
+/// Builds the map as loading would. If there are buckets it takes some at a time, so that memory stays bounded.
 inline void check_virtual_ids(const virtual_source& ids) {
   constexpr std::uint64_t rows_at_once = 1 << 22;
+  if (!ids.space.buckets) return void(index_of_rows(ids, {0, ids.rows}));
   std::uint64_t first = 0;
-  for (const std::uint64_t end : ids.buckets.starts) {
-    if (end != first && (end - first >= rows_at_once || end == ids.buckets.starts.back()))
-      virtual_index(ids, {std::exchange(first, end), end});
+  for (const std::uint64_t end : ids.space.buckets->starts) {
+    if (end != first && (end - first >= rows_at_once || end == ids.rows))
+      index_of_rows(ids, {std::exchange(first, end), end});
   }
 }
 
@@ -34,10 +35,10 @@ inline void check_servable(const std::vector<table_config>& model) {
     const matrix_source& source = table.source;
     naming_table(source.name, [&] {
       check_dim(source.dim);
+      check_has_ids_for_rows(source);
       check_not_outdated(table);
       const bool is_virtual = source.ids != nullptr;
-      check_use(source.name, table.use, source.format, source.dim,
-                is_virtual ? source.ids->buckets.id_count : source.rows, is_virtual);
+      check_use(source.name, table.use, source.format, source.dim, id_count_of(source), is_virtual);
       if (is_virtual && !table.use.rules.pruning.is_identity())
         fail(errc::invalid_argument, "a virtual table takes no pruning map");
       if (is_virtual) check_virtual_ids(*source.ids);

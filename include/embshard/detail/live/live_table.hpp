@@ -320,7 +320,7 @@ class live_table {
       return static_cast<std::int64_t>(new_ids().size()) + fresh.find(word);
     };
     if (is_virtual()) {
-      const std::int64_t row = loaded_.shards->ids->map.find(id);
+      const std::int64_t row = loaded_.shards->ids->map->find(id);
       return row >= 0 ? row : static_cast<std::int64_t>(stored_rows_) + number_of(id);
     }
     const std::int64_t row = loaded_.use.rules.pruning.row_of(id);

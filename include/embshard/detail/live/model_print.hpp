@@ -28,7 +28,7 @@ struct table_origin {
             recipe.source.name,
             recipe.format.name,
             {0, recipe.source.rows},
-            pruning.id_count(recipe.shape().rows),
+            pruning.id_count(id_count_of(recipe.source)),
             pruning};
   }
 };
@@ -73,10 +73,9 @@ inline std::uint64_t hash_of_ids(const table_origin& origin) {
     if (row != -1) sum += XXH3_64bits(pair, sizeof(pair));
   };
   origin.pruning.for_each(add);
-  if (origin.source.ids == nullptr) return sum;
-  std::vector<std::int64_t> ids(origin.rows.size());
-  origin.source.ids->read(origin.rows.begin, ids);
-  for (std::size_t row = 0; row < ids.size(); ++row) add(ids[row], static_cast<std::int64_t>(row));
+  if (origin.source.ids != nullptr)
+    origin.source.ids->for_each(origin.rows,
+                                [&](std::int64_t id, std::uint64_t row) { add(id, static_cast<std::int64_t>(row)); });
   return sum;
 }
 

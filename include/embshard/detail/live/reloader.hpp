@@ -152,8 +152,7 @@ class reloader {
     for (const shard& piece : layout.shards) {
       const place& at = where_[piece.tier];
       if (at.is_storage || piece.rows.empty() || piece.columns.empty()) continue;
-      const index_range rows =
-          recipe.source.ids != nullptr ? recipe.source.ids->buckets.rows_of(piece.rows) : piece.rows;
+      const index_range rows = recipe.source.ids != nullptr ? recipe.source.ids->space.rows_of(piece.rows) : piece.rows;
       bytes_by_gpu[at.gpu] += row_geometry({}, recipe.band_of(piece.columns).size, rows.size()).bytes();
       accounts.check_room(bytes_by_gpu[at.gpu], at.gpu < 0 ? memory_kind::host : memory_kind::device, at.gpu);
     }
@@ -305,14 +304,17 @@ class reloader {
     for (const live_table& table : model_.tables()) {
       if (table.name() != name) continue;
       std::vector<std::int64_t> hot = hot_rows(*table.loaded().shards);
-      const id_map map = rules_for(*table.loaded().shards, table.loaded().use.rules, nullptr).pruning;
-      if (map.is_identity() || hot.empty()) return hot;
-      std::unordered_map<std::int64_t, std::int64_t> id_of;
-      for (const std::int64_t row : hot) id_of[row] = -1;
-      map.for_each([&](std::int64_t id, std::int64_t row) {
-        if (const auto found = id_of.find(row); found != id_of.end()) found->second = id;
-      });
-      for (std::int64_t& row : hot) row = id_of[row];
+      const id_map& pruning = table.loaded().use.rules.pruning;
+      if ((pruning.is_identity() && !table.is_virtual()) || hot.empty()) return hot;
+      std::unordered_map<std::int64_t, std::optional<std::int64_t>> id_of;
+      for (const std::int64_t row : hot) id_of[row] = std::nullopt;
+      const auto note = [&](std::int64_t id, auto row) {
+        if (const auto found = id_of.find(static_cast<std::int64_t>(row)); found != id_of.end()) found->second = id;
+      };
+      pruning.for_each(note);
+      if (table.is_virtual()) table.loaded().shards->ids->map->for_each(note);
+      std::erase_if(hot, [&](std::int64_t row) { return !id_of[row]; });
+      for (std::int64_t& row : hot) row = *id_of[row];
       return hot;
     }
     return {};

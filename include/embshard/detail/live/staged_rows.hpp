@@ -11,6 +11,7 @@
 
 #include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/detail/load/file_read.hpp"
+#include "embshard/detail/load/virtual_index.hpp"
 
 namespace embshard::detail {
 
@@ -25,6 +26,11 @@ struct table_schema {
   [[nodiscard]] row_size size() const { return format.size(dim); }
 };
 
+inline void check_routable(const std::string& table, std::uint64_t id_count) {
+  if (id_count == every_id)
+    fail(errc::unsupported, "table '", table, "' takes any 64-bit id, so a plan does not say who has an id");
+}
+
 class staged_rows {
  public:
   explicit staged_rows(const table_schema& schema) : schema_(&schema) {}
@@ -37,7 +43,7 @@ class staged_rows {
     check(ids, values, columns);
     if (columns.size() == schema_->dim) {
       add_whole(ids, values);
-      for (std::size_t i = 0; !partial_.empty() && i < ids.size(); ++i) partial_.erase(ids[i]);
+      for (std::size_t i = 0; !partial_.empty() && i < ids.size(); ++i) partial_.erase(id_at(ids, i));
       return;
     }
     std::vector<std::int64_t> whole;
@@ -46,10 +52,10 @@ class staged_rows {
     if (!read.empty()) read_checked(values, 0, read);
     const host_rows pieces = row_geometry({}, size, ids.size()).view(read.data());
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      partial_row& row = partial_.try_emplace(ids[i], schema_->dim).first->second;
+      partial_row& row = partial_.try_emplace(id_at(ids, i), schema_->dim).first->second;
       row.is_added = false;
       values.format.decode(pieces[i], std::span(row.values).subspan(columns.begin, columns.size()));
-      if (row.cover(columns)) whole.push_back(ids[i]);
+      if (row.cover(columns)) whole.push_back(id_at(ids, i));
     }
     std::vector<float> joined(whole.size() * schema_->dim);
     for (std::size_t i = 0; i < whole.size(); ++i)
@@ -94,7 +100,7 @@ class staged_rows {
     if (values.rows != ids.size() || values.dim != columns.size())
       fail(errc::size_mismatch, "there are ", values.rows, " rows of ", values.dim, " values for ", ids.size(),
            " ids and ", columns.size(), " columns");
-    for (std::size_t i = 0; i < ids.size(); ++i) {
+    for (std::size_t i = 0; schema_->id_count != every_id && i < ids.size(); ++i) {
       if (static_cast<std::uint64_t>(ids[i]) >= schema_->id_count)
         fail(errc::bad_id, "id ", index_text(ids, i), " at position ", i, " is out of range [0, ", schema_->id_count,
              ")");
@@ -110,7 +116,7 @@ class staged_rows {
                     geometry.store(rows, bytes_.data(), earlier + first);
                   });
     ids_.resize(earlier + ids.size());
-    for (std::size_t i = 0; i < ids.size(); ++i) ids_[earlier + i] = ids[i];
+    for (std::size_t i = 0; i < ids.size(); ++i) ids_[earlier + i] = id_at(ids, i);
   }
 
   const table_schema* schema_;

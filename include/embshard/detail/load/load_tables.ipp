@@ -27,7 +27,7 @@ EMBSHARD_INLINE void check_use(const std::string& name, const table_use& use, co
   begin_misses({.default_row = use.default_row}, 0, dim);
   std::vector<std::byte> row(format.size(dim).total());
   if (!use.default_row.empty()) encode_default_row(format, use.default_row, row.data());
-  if (use.rules.padding_idx) padding_id(*use.rules.padding_idx, use.rules.pruning.id_count(ids));
+  if (use.rules.padding_idx && ids != every_id) padding_id(*use.rules.padding_idx, use.rules.pruning.id_count(ids));
   wrap_for(use.rules.wraps_negative && !is_virtual, use.rules.pruning.id_count(ids));
   if (is_virtual && (use.rules.bad_ids == on_bad_id::row_zero || use.rules.wraps_negative))
     fail(errc::invalid_argument, "a virtual table has no row zero for bad ids, and no end for negative ones");
@@ -118,7 +118,7 @@ EMBSHARD_INLINE void for_each_checked(const std::vector<table_config>& tables,
         for (const shard& piece : layout.shards) {
           if (!piece.rows.empty()) where[piece.tier].check(piece, where);
         }
-        check_use(table.source.name, table.use, erased.format, table.source.dim, recipe.shape().rows,
+        check_use(table.source.name, table.use, erased.format, table.source.dim, id_count_of(table.source),
                   table.source.ids != nullptr);
       });
     }

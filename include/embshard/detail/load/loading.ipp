@@ -23,8 +23,9 @@ namespace embshard::detail {
 EMBSHARD_INLINE table_shape table_recipe::shape() const {
   check_formats(source, format);  // A tier may use its rows without decoding them.
   const std::size_t granule = format.granule_at(source.dim);
-  if (source.ids == nullptr) return {source.rows, source.dim, granule, tier_names.size()};
-  return {source.ids->buckets.id_count, source.dim, granule, tier_names.size(), source.ids->buckets.count()};
+  check_has_ids_for_rows(source);
+  if (source.ids == nullptr || takes_any_id(source)) return {source.rows, source.dim, granule, tier_names.size()};
+  return {id_count_of(source), source.dim, granule, tier_names.size(), source.ids->space.buckets->count()};
 }
 
 EMBSHARD_INLINE std::uint64_t table_recipe::files_stamp() const {
@@ -74,15 +75,7 @@ EMBSHARD_INLINE void table_recipe::add_slice(band& columns, const shard& piece, 
 }
 
 EMBSHARD_INLINE std::shared_ptr<const virtual_index> table_recipe::index_of(index_range rows) const {
-  struct accounted_index {
-    virtual_index index;
-    memory_accounts accounts;
-  };
-  const std::shared_ptr<accounted_index> made(
-      new accounted_index{{*source.ids, rows}, {loading.ledger, source.name, {}, limits}});
-  const std::span<const std::byte> slots = made->index.map.slots();
-  made->accounts.note(slots.size(), memory_role::ids, memory_kind::host, slots.data());
-  return {made, &made->index};
+  return index_of_rows(*source.ids, rows, loading.ledger, source.name, limits);
 }
 
 [[gnu::cold]] EMBSHARD_INLINE std::vector<std::pair<index_range, std::vector<shard>>> checked_bands(
@@ -103,7 +96,7 @@ EMBSHARD_INLINE std::shared_ptr<const virtual_index> table_recipe::index_of(inde
   };
   for (auto& [columns, pieces] : bands) {
     for (shard& piece : pieces) {
-      if (recipe.source.ids != nullptr) piece.rows = recipe.source.ids->buckets.rows_of(piece.rows);
+      if (recipe.source.ids != nullptr) piece.rows = recipe.source.ids->space.rows_of(piece.rows);
       tier_bytes[piece.tier] += bytes_of(piece);
     }
   }

@@ -47,7 +47,7 @@ struct table_recipe {
   /// `stamp_of_files`, taken once for all shards.
   [[nodiscard]] std::uint64_t files_stamp() const;
 
-  /// The rows of a virtual table's shape are its ids.
+  /// If a virtual table has buckets, the rows of its shape are its ids.
   [[nodiscard]] table_shape shape() const;
 
   [[nodiscard]] snapshot blank(const plan& layout) const;

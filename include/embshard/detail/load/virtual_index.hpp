@@ -1,16 +1,31 @@
-// The ids of a virtual table: their buckets, and the map that leads to their rows.
+// The ids of a virtual table: which are valid, which each row has, and the index that leads back to the rows.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "embshard/core/id_map.hpp"
+#include "embshard/core/memory_ledger.hpp"
 #include "embshard/core/range.hpp"
+#include "embshard/detail/base/function_ref.hpp"
+#include "embshard/detail/load/collision_rule.hpp"
+#include "embshard/detail/load/id_index.hpp"
+#include "embshard/serving/matrix_source.hpp"
 
 namespace embshard::detail {
+
+/// The `id_count` of a table whose ids are all 64-bit values.
+inline constexpr std::uint64_t every_id = ~std::uint64_t{0};
+
+/// Entry `index` as an id of a virtual table. An unsigned one from 2^63 on is the negative id with the same bits.
+inline std::int64_t id_at(index_span ids, std::size_t index) {
+  return ids.is_wide() ? load_unaligned<std::int64_t>(ids.at(index)) : ids[index];
+}
 
 /// Id `i` is in bucket `i / (id_count / buckets)`.
 struct id_buckets {
@@ -21,27 +36,63 @@ struct id_buckets {
 
   [[nodiscard]] std::size_t count() const { return starts.size() - 1; }
   [[nodiscard]] std::uint64_t size() const { return id_count / count(); }
-  /// For whole buckets.
-  [[nodiscard]] index_range rows_of(index_range ids) const {
-    return {starts[ids.begin / size()], starts[ids.end / size()]};
+};
+
+/// What no update changes of a virtual table's ids.
+struct id_space {
+  /// With them a plan cuts ids. Without them any 64-bit value is an id, and a plan cuts rows.
+  std::optional<id_buckets> buckets = {};
+  /// Of a managed-collision table, which has no buckets.
+  std::shared_ptr<const collision_rule> collisions = {};
+
+  [[nodiscard]] std::uint64_t id_count() const { return buckets ? buckets->id_count : every_id; }
+  /// The rows of a shard of a plan.
+  [[nodiscard]] index_range rows_of(index_range cut) const {
+    if (!buckets) return cut;
+    return {buckets->starts[cut.begin / buckets->size()], buckets->starts[cut.end / buckets->size()]};
   }
 };
 
+/// The id of each row of a source.
 struct virtual_source {
-  id_buckets buckets;
-  std::function<void(std::uint64_t first_row, std::span<std::int64_t> ids)> read;
+  id_space space;
+  std::uint64_t rows = 0;
+  /// Empty for a live table that moves, which keeps the index that it has.
+  std::function<void(std::uint64_t first_row, std::span<std::int64_t> ids)> read = {};
+  std::optional<std::int64_t> no_id = {};  ///< What `read` gives for a row without an id. Not with buckets.
+
+  /// Calls `visit(id, row)` for each of some rows that has an id, and counts those rows from 0.
+  void for_each(index_range some, function_ref<void(std::int64_t, std::uint64_t)> visit) const;
 };
 
-/// The ids of some rows of a source, which it numbers from 0.
+/// A source of `ids`, one for each row.
+std::shared_ptr<const virtual_source> virtual_source_of(id_space space, std::vector<std::int64_t> ids,
+                                                        std::optional<std::int64_t> no_id = {});
+
+/// The number of its valid ids, or `every_id`.
+inline std::uint64_t id_count_of(const matrix_source& source) {
+  return source.ids != nullptr ? source.ids->space.id_count() : source.rows;
+}
+
+inline bool takes_any_id(const matrix_source& source) { return source.ids != nullptr && !source.ids->space.buckets; }
+
+/// Throws if its `rows` were changed after it got its ids.
+void check_has_ids_for_rows(const matrix_source& source);
+
+/// The ids of a loaded table.
 struct virtual_index {
-  id_buckets buckets;
-  id_hash_map map;
-
-  virtual_index(const virtual_source& source, index_range rows);
-
- private:
-  static id_hash_map read_map(const virtual_source& source, index_range rows);
+  id_space space;
+  std::shared_ptr<id_index> map;  ///< Null in a live table, whose versions have their own.
 };
+
+/// An empty index with room for `ids` ids, which is entered in `ledger`.
+std::shared_ptr<id_index> make_id_index(std::uint64_t ids, const memory_ledger& ledger, const std::string& table,
+                                        memory_limits limits = {});
+
+/// The index of some rows of a source, which it numbers from 0. Throws for an id that is bad or repeats.
+std::shared_ptr<const virtual_index> index_of_rows(const virtual_source& source, index_range rows,
+                                                   const memory_ledger& ledger = {}, const std::string& table = {},
+                                                   memory_limits limits = {});
 
 }  // namespace embshard::detail
 

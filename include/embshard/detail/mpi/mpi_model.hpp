@@ -18,10 +18,10 @@
 
 namespace embshard::detail {
 
-/// A table of one shard of a source. A virtual one keeps its ids; any other numbers its rows from 0.
+/// A table of one shard of a source. One with buckets keeps its ids; any other numbers its rows from 0.
 inline std::shared_ptr<const snapshot> load_shard(const table_recipe& recipe, shard piece, double tier_share) {
-  const virtual_source* ids = recipe.source.ids.get();
-  if (ids != nullptr) piece.rows = ids->buckets.rows_of(piece.rows);
+  const virtual_source* ids = takes_any_id(recipe.source) ? nullptr : recipe.source.ids.get();
+  if (ids != nullptr) piece.rows = ids->space.rows_of(piece.rows);
   snapshot table = recipe.blank({});
   band& columns = table.bands.emplace_back(recipe.band_of(piece.columns));
   if (!piece.rows.empty()) recipe.add_slice(columns, piece, tier_share);
@@ -81,6 +81,7 @@ class mpi_model {
                        [&, this](const table_config& table, const table_recipe& recipe, const plan& layout) {
                          locals_->begin_table(table, recipe, layout);
                          note(table.use.rules.pruning, recipe.shape().rows);
+                         if (takes_any_id(table.source)) note(*table.source.ids);
                          views_.push_back(add_table(recipe, layout));
                        });
     });
@@ -138,7 +139,7 @@ class mpi_model {
   /// How this rank reads a table.
   struct table_access {
     std::optional<std::size_t> own;  ///< The local table that is a whole copy of it.
-    std::shared_ptr<const snapshot> remote;
+    std::shared_ptr<snapshot> remote;
   };
 
   struct served_shard {
@@ -192,13 +193,28 @@ class mpi_model {
   }
 
   /// A rank asks for rows by its own map. A sum over pairs is the same for a map in any form and order.
-  void note(const id_map& pruning, std::uint64_t rows) {
+  static std::uint64_t hash_of_pair(std::int64_t id, std::uint64_t row) {
     const auto mixed = [](std::uint64_t word) { return (word ^ (word >> 32)) * 0x9e3779b97f4a7c15; };
+    return mixed(mixed(mixed(static_cast<std::uint64_t>(id)) + row));
+  }
+
+  void note(const id_map& pruning, std::uint64_t rows) {
     std::uint64_t sum = 0;
     pruning.for_each([&](std::int64_t id, std::int64_t row) {
-      if (row != -1) sum += mixed(mixed(mixed(static_cast<std::uint64_t>(id)) + static_cast<std::uint64_t>(row)));
+      if (row != -1) sum += hash_of_pair(id, static_cast<std::uint64_t>(row));
     });
     note(concat(pruning.id_count(rows), " ", sum));
+  }
+
+  /// A rule for collisions is judged by a sample of its answers.
+  void note(const virtual_source& ids) {
+    std::uint64_t sum = 0;
+    ids.for_each({0, ids.rows}, [&](std::int64_t id, std::uint64_t row) { sum += hash_of_pair(id, row); });
+    for (std::uint64_t i = 0; ids.space.collisions != nullptr && i < 1024; ++i) {
+      const auto id = static_cast<std::int64_t>(hash_of_pair(1, i) >> i % 64);
+      sum += hash_of_pair(id, ids.space.collisions->row_for_miss(id).value_or(ids.rows));
+    }
+    note(concat("any id ", sum));
   }
 
   [[nodiscard]] std::size_t owner_of(const shard& piece) const {
@@ -246,6 +262,8 @@ class mpi_model {
       if (!chosen.own) chosen.own = whole;
       if (replica == ranks_.rank() % replica_count(layout)) chosen.remote = view;
     }
+    // Its plan cuts rows, so the rank that asks must find them.
+    if (!chosen.own && takes_any_id(recipe.source)) chosen.remote->ids = recipe.index_of({0, shape.rows});
     return chosen;
   }
 

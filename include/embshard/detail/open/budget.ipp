@@ -12,6 +12,7 @@
 #include "embshard/detail/open/budget.hpp"
 #include "embshard/detail/open/table_traffic.hpp"
 #include "embshard/detail/os/available_memory.hpp"
+#include "embshard/detail/planner/id_map_loads.hpp"
 #include "embshard/sharding/planner.hpp"
 
 namespace embshard::detail {
@@ -29,9 +30,10 @@ inline table_spec spec_of_table(const table_config& table, const row_format& for
   spec.bags = spec.pooling_factor;
   spec.skew = 1;
   spec.shardings = {sharding_kind::table_wise, sharding_kind::row_wise};
-  if (source.ids != nullptr) {
-    spec.id_count = source.ids->buckets.id_count;
-    spec.buckets = source.ids->buckets.count();
+  spec.takes_any_id = takes_any_id(source);
+  if (source.ids != nullptr && !spec.takes_any_id) {
+    spec.id_count = id_count_of(source);
+    spec.buckets = source.ids->space.buckets->count();
   }
   return spec;
 }
@@ -93,6 +95,7 @@ EMBSHARD_INLINE std::vector<std::string> heed_requests(model_spec& spec, found_t
 }
 
 EMBSHARD_INLINE model_plan plan_within_budget(const model_spec& spec, const option_names& names) {
+  id_map_loads(spec);  // No drive helps if these do not fit.
   try {
     model_plan planned = plan_model(spec);
     for (std::size_t i = 0; i < planned.devices.size(); ++i) {

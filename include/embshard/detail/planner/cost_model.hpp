@@ -201,8 +201,10 @@ inline void check_table(const table_spec& table, const model_spec& model) {
           : table.id_count < std::max<std::uint64_t>(table.rows, 1) || table.id_count % table.buckets != 0)
     fail(errc::invalid_argument, "a virtual table needs an id_count of at least its rows, and buckets that divide it");
   if (table.id_count > std::uint64_t{1} << 63) fail(errc::invalid_argument, "its id_count passes the limit of 2^63");
+  if (table.takes_any_id && table.buckets != 0)
+    fail(errc::invalid_argument, "a table that takes any id has no id_count and no buckets");
   const std::uint64_t ids = std::max(table.rows, table.id_count);
-  for (std::size_t i = 0; i < table.sample.size(); ++i) {
+  for (std::size_t i = 0; !table.takes_any_id && i < table.sample.size(); ++i) {
     if (static_cast<std::uint64_t>(table.sample[i]) >= ids)
       fail(errc::bad_id, "id ", table.sample[i], " at position ", i, " of its sample is out of range [0, ", ids, ")");
   }

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "embshard/detail/planner/hbm_caches.hpp"
+#include "embshard/detail/planner/id_map_loads.hpp"
 #include "embshard/detail/planner/tier_budget.hpp"
 #include "embshard/detail/planner/tier_packer.hpp"
 
@@ -29,10 +30,7 @@ class planning {
   model_plan planned;
 
   planning(const model_spec& model, const std::vector<table_costs>& tables, planning_aim aim)
-      : planned{model.devices, {}, std::vector<device_load>(model.devices.size())},
-        tables_(tables),
-        aim_(aim),
-        progress_(tables.size()) {
+      : planned{model.devices, {}, id_map_loads(model)}, tables_(tables), aim_(aim), progress_(tables.size()) {
     for (const table_costs& table : tables) {
       planned.tables.push_back({.name = table.spec.name, .precision = table.spec.format.name});
       hbm_caches_.emplace_back(table, planned);
@@ -134,9 +132,10 @@ class planning {
   void fill(std::size_t level) {
     double budget = 0, devices = 0;
     std::set<double> speeds;
-    for (const device_spec& device : planned.devices) {
+    for (std::size_t index = 0; index < planned.devices.size(); ++index) {
+      const device_spec& device = planned.devices[index];
       if (level_of(device.tier) != level) continue;
-      budget += static_cast<double>(device.capacity);
+      budget += static_cast<double>(device.capacity - planned.loads[index].bytes);
       ++devices;
       speeds.insert(row_ns_on(device, 256));
     }

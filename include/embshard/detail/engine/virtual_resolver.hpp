@@ -1,0 +1,78 @@
+// From the ids of a virtual table to its rows, at one version.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "embshard/core/id_rules.hpp"
+#include "embshard/detail/engine/row_layer.hpp"
+#include "embshard/detail/load/snapshot.hpp"
+
+namespace embshard::detail {
+
+inline void check_virtual_rules(bool is_pruned, bool wraps_negative) {
+  if (is_pruned) fail(errc::invalid_argument, "a virtual table takes no pruning map");
+  if (wraps_negative) fail(errc::invalid_argument, "a virtual table has no end for negative ids to count from");
+}
+
+/// Any number of threads may use it.
+class virtual_resolver {
+ public:
+  /// For a valid id that has no row.
+  static constexpr std::int64_t absent = -3;
+
+  /// `in_range` has the table's `id_count` for its rows, and notes the bad ids. `changes` is null in a fixed table.
+  virtual_resolver(const snapshot& table, const table_changes* changes, const id_rules& rules, bool is_pooled,
+                   const id_resolver& in_range)
+      : table_(table),
+        space_(table.ids->space),
+        map_(changes != nullptr && changes->map != nullptr ? *changes->map : *table.ids->map),
+        changes_(changes != nullptr && changes->has_ids() ? changes : nullptr),
+        in_range_(in_range) {
+    check_virtual_rules(!rules.pruning.is_identity(), rules.wraps_negative);
+    if (!rules.padding_idx) return;
+    const std::int64_t id = space_.buckets
+                                ? static_cast<std::int64_t>(padding_id(*rules.padding_idx, space_.id_count()))
+                                : *rules.padding_idx;
+    if (is_pooled) padding_ = id;
+  }
+
+  [[nodiscard]] bool takes_any_id() const { return !space_.buckets; }
+  /// Whether a mean may have to leave some ids out.
+  [[nodiscard]] bool may_pad() const { return padding_ || space_.collisions != nullptr; }
+
+  /// Gives each of up to `id_index::most_at_once` ids a row, `absent`, or what `id_resolver` gives in place of a row.
+  void resolve(index_span given, std::int64_t* rows) const {
+    std::int64_t ids[id_index::most_at_once];
+    const std::size_t count = given.size();
+    for (std::size_t i = 0; i < count; ++i) ids[i] = id_at(given, i);
+    map_.find_all({ids, count}, rows);
+    for (std::size_t i = 0; changes_ != nullptr && i < count; ++i) rows[i] = changes_->row_of(ids[i]).value_or(rows[i]);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (rows[i] < 0) rows[i] = without_row(takes_any_id() ? ids[i] : given[i]);
+    }
+    for (std::size_t i = 0; padding_ && i < count; ++i) rows[i] = ids[i] == *padding_ ? id_resolver::padded : rows[i];
+  }
+
+ private:
+  [[nodiscard]] std::int64_t without_row(std::int64_t id) const {
+    if (space_.collisions != nullptr) {
+      const std::optional<std::uint64_t> row = space_.collisions->row_for_miss(id);
+      return !row ? id_resolver::padded : *row < table_.rows ? static_cast<std::int64_t>(*row) : absent;
+    }
+    if (!space_.buckets || static_cast<std::uint64_t>(id) < space_.buckets->id_count) return absent;
+    // Row 0 of a live table may be that of an id which was erased.
+    return in_range_.row_of(id) == 0 && table_.rows != 0 && !table_.is_live ? 0 : id_resolver::skipped;
+  }
+
+  const snapshot& table_;
+  const id_space& space_;
+  const id_index& map_;
+  const table_changes* changes_;  ///< Null unless some ids must not be taken from the map.
+  const id_resolver& in_range_;
+  std::optional<std::int64_t> padding_;
+};
+
+}  // namespace embshard::detail
