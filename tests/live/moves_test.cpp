@@ -106,7 +106,7 @@ BOOST_FIXTURE_TEST_CASE(keys_in_memory_have_their_updates_after_a_restart, with_
     live tables({{source, {}, {}, split}}, tiers(), options);
     update(tables);
   }
-  // From the journal, and then from the patch file alone.
+  // From the journal, and then from a segment alone.
   for (int time = 0; time < 2; ++time) {
     live tables({{source, {}, {}, split}}, tiers(), options);
     check(tables);
@@ -134,7 +134,7 @@ BOOST_FIXTURE_TEST_CASE(a_move_stays_within_its_peak_and_its_rate, with_folder) 
     if (event.what == es::memory_event::action::allocated) peak = std::max(peak, now += event.block.bytes);
     if (event.what == es::memory_event::action::freed) now -= event.block.bytes;
   }
-  BOOST_TEST((peak > 400'000U && peak <= 410'000U && held(tables, es::memory_role::rows) == 300'000U));
+  BOOST_TEST((peak >= 400'000U && peak <= 410'000U && held(tables, es::memory_role::rows) == 300'000U));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_failed_replacement_leaves_the_old_model_in_service, with_folder) {
@@ -154,7 +154,7 @@ BOOST_FIXTURE_TEST_CASE(a_failed_replacement_leaves_the_old_model_in_service, wi
   BOOST_TEST(model.version_in(*tables) == 3);
   CHECK_FAILS(tables->apply(late), invalid_argument, "replaced");
   tables->apply(model.update(*tables, 4));
-  BOOST_TEST(files_in(options.directory).size() == 4U);
+  BOOST_TEST(files_in(options.directory).size() == 2U);
   tables.emplace(model.tables({}, 3), es::live_options{options.directory, "tuesday"});
   BOOST_TEST(model.version_in(*tables) == 4);
 }

@@ -168,11 +168,14 @@ BOOST_FIXTURE_TEST_CASE(a_slow_reader_keeps_its_version_within_bounded_memory, w
     BOOST_TEST(seen.version == 0U);
     CHECK_BITS(out, model.rows(model.every(1), 0, false));
   }
-  // None of them has reached a patch file.
+  // None of them has left the journal.
   tables.emplace(model.tables(es::column_wise()), where, options);
   BOOST_TEST(model.version_in(*tables) == version);
   tables->apply(model.update(*tables, version + 1));
-  BOOST_TEST(held(*tables, es::memory_role::updates) < 10'000U);
+  const auto is_pending = [](const es::memory_holder& holder) {
+    return holder.role == es::memory_role::updates && holder.tier != "index";
+  };
+  BOOST_TEST(tables->ledger().snapshot().bytes(is_pending) < 10'000U);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_bad_update_changes_nothing, with_folder) {
@@ -237,7 +240,7 @@ BOOST_FIXTURE_TEST_CASE(a_lost_file_is_refused, with_folder) {
   CHECK_FAILS(live(config, where, options), bad_file, "journal is missing");
   std::filesystem::rename(folder / "journal", options.directory + "/journal");
   std::filesystem::remove(options.directory + "/" + files_in(options.directory)[0]);
-  CHECK_FAILS(live(config, where, options), bad_file, "0.rows' was lost");
+  CHECK_FAILS(live(config, where, options), bad_file, ".rows' was lost");
 }
 
 BOOST_FIXTURE_TEST_CASE(updates_stay_in_their_directory_when_a_link_to_it_moves_on, with_folder) {

@@ -58,7 +58,7 @@ class live_model {
 
   /// Writes pending updates to their shards, and frees shards that were moved or replaced. A slow reader can delay both
   /// until the next `apply`, and lookups are slower meanwhile. Returns false if a reader still holds an older version
-  /// after `live_options::patience`.
+  /// after `live_options::patience`. It also compacts the directory, and throws `errc::io` if it cannot write there.
   bool settle();
 
   /// Returns the route from a trainer that has `table` cut as `trainer` says. It holds across `replan`. Throws as

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -102,12 +103,18 @@ EMBSHARD_INLINE std::uint64_t live_model::apply(const row_update& update, std::o
 }
 
 EMBSHARD_INLINE bool live_model::settle() {
-  return detail::wait_until(
+  const bool is_written = detail::wait_until(
       [&, this] {
         const auto lock = state_->locked(state_->updating);
         return state_->model.write_pending({});
       },
       state_->model.options().patience);
+  // Updates get their turn between the steps.
+  for (bool goes_on = true; goes_on; std::this_thread::yield()) {
+    const auto lock = state_->locked(state_->updating);
+    goes_on = state_->model.compact();
+  }
+  return is_written;
 }
 
 EMBSHARD_INLINE weight_route live_model::route_from(const std::string& table, embshard::plan trainer) const {

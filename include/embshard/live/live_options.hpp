@@ -22,13 +22,12 @@ struct live_options {
   /// Names the model that the sources hold. The directory's updates are applied to no other tag, and to no sources
   /// with other contents.
   std::string tag = {};
-  /// How many ids each virtual table can gain, up to 2^31. Their rows are in host memory. It also bounds the keys that
-  /// can be updated in a table of over 2^36 rows or 8 TiB.
+  /// How many ids each virtual table can gain, up to 2^31. Their rows are in host memory.
   std::size_t max_new_ids = std::size_t{1} << 16;
   /// The most bytes of updated rows that may wait for readers of older versions to finish. It also bounds one update.
   std::size_t max_pending_bytes = std::size_t{256} << 20;
-  /// The journal starts anew once it has this many bytes of updates. More means fewer pauses, and a slower reopening.
-  std::size_t journal_bytes = std::size_t{64} << 20;
+  /// The journal starts anew once it has this many bytes of updates. More means fewer pauses, and longer ones.
+  std::size_t journal_bytes = std::size_t{16} << 20;
   /// How long a call waits for readers that hold memory which it needs.
   std::chrono::milliseconds patience = std::chrono::seconds(10);
   load_options loading = {};

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -22,7 +23,7 @@ inline std::string journal_path(const std::string& directory) { return directory
 
 struct journal_header {
   static constexpr std::array<char, 8> own_magic = {'E', 'M', 'B', 'S', 'J', 'R', 'N', 'L'};
-  static constexpr std::uint64_t current_format = 1;
+  static constexpr std::uint64_t current_format = 2;
 
   std::array<char, 8> magic = own_magic;
   std::uint64_t format = current_format;
@@ -40,39 +41,17 @@ struct journal_header {
 };
 
 /// A record is 64-bit words: its checksum, its length in words, a version, and then fields.
-class record_writer {
- public:
-  explicit record_writer(std::uint64_t version) : words_{0, 0, version} {}
-
-  void number(std::uint64_t value) { words_.push_back(value); }
-  void text(std::string_view value) { list(std::span(value)); }
-
-  /// Its length in bytes, and then the bytes, padded to a word.
-  template <class T>
-  void list(std::span<T> values) {
-    number(values.size_bytes());
-    const std::size_t start = words_.size();
-    words_.resize(start + ceil_div(values.size_bytes(), 8));
-    if (!values.empty()) std::memcpy(&words_[start], values.data(), values.size_bytes());
-  }
-
-  [[nodiscard]] std::size_t bytes() const { return words_.size() * 8; }
-
-  /// `seed` ties it to its file and its place.
-  std::span<const std::byte> sealed(std::uint64_t seed) {
-    words_[1] = words_.size();
-    words_[0] = XXH3_64bits_withSeed(&words_[1], bytes() - 8, seed);
-    return std::as_bytes(std::span(words_));
-  }
-
- private:
-  std::vector<std::uint64_t> words_;
-};
-
 class record_reader {
  public:
-  record_reader(std::vector<std::uint64_t> words, std::string place)
-      : words_(std::move(words)), place_(std::move(place)) {}
+  record_reader(std::vector<std::uint64_t> words, std::uint64_t start, std::string place)
+      : words_(std::move(words)), start_(start), place_(std::move(place)) {}
+
+  // Offsets are those of the file.
+  [[nodiscard]] std::uint64_t offset() const { return start_ + next_ * 8; }
+  [[nodiscard]] std::uint64_t end() const { return start_ + words_.size() * 8; }
+  [[nodiscard]] const std::byte* byte_at(std::uint64_t at) const {
+    return &std::as_bytes(std::span(words_))[at - start_];
+  }
 
   [[nodiscard]] std::uint64_t version() const { return words_[2]; }
   [[nodiscard]] bool has_more() const { return next_ < words_.size(); }
@@ -105,23 +84,64 @@ class record_reader {
   }
 
   std::vector<std::uint64_t> words_;
+  std::uint64_t start_;
   std::string place_;
   std::size_t next_ = 3;
+};
+
+class record_writer {
+ public:
+  explicit record_writer(std::uint64_t version) : words_{0, 0, version} {}
+
+  void number(std::uint64_t value) { words_.push_back(value); }
+  void text(std::string_view value) { list(std::span(value)); }
+
+  /// Its length in bytes, and then the bytes, padded to a word.
+  template <class T>
+  void list(std::span<T> values) {
+    number(values.size_bytes());
+    if (!values.empty()) std::memcpy(room(values.size_bytes()), values.data(), values.size_bytes());
+  }
+
+  /// Adds `size` bytes for the caller to fill, padded to a word.
+  std::byte* room(std::size_t size) {
+    const std::size_t start = words_.size();
+    words_.resize(start + ceil_div(size, 8));
+    return reinterpret_cast<std::byte*>(words_.data() + start);
+  }
+
+  [[nodiscard]] std::uint64_t version() const { return words_[2]; }
+  [[nodiscard]] record_reader read_back() && { return {std::move(words_), 0, {}}; }
+  [[nodiscard]] std::size_t bytes() const { return words_.size() * 8; }
+
+  /// `seed` ties it to its file and its place.
+  std::span<const std::byte> sealed(std::uint64_t seed) {
+    words_[1] = words_.size();
+    words_[0] = XXH3_64bits_withSeed(&words_[1], bytes() - 8, seed);
+    return std::as_bytes(std::span(words_));
+  }
+
+ private:
+  std::vector<std::uint64_t> words_;
 };
 
 /// Goes through the records that are whole.
 class journal_reader {
  public:
-  explicit journal_reader(const std::string& path) : file_(system::file::open(path)), size_(file_.size()) {
-    file_.read(0,
-               std::as_writable_bytes(std::span(&header_, 1)).first(std::min<std::uint64_t>(size_, sizeof(header_))));
+  explicit journal_reader(const std::string& path)
+      : journal_reader(std::make_shared<system::file>(system::file::open(path))) {}
+
+  explicit journal_reader(std::shared_ptr<const system::file> file) : file_(std::move(file)), size_(file_->size()) {
+    const std::string& path = file_->path();
+    file_->read(0,
+                std::as_writable_bytes(std::span(&header_, 1)).first(std::min<std::uint64_t>(size_, sizeof(header_))));
     if (size_ < 8 || header_.magic != journal_header::own_magic)
       fail(errc::bad_file, "'", path, "' is not an embshard journal");
     if (size_ < sizeof(header_) || header_.checksum != header_.own_checksum())
       fail(errc::bad_file, "'", path, "' is damaged: the header fails its checksum");
-    if (header_.format != journal_header::current_format)
-      fail(errc::unsupported, "'", path, "' has format version ", header_.format, ", and this library reads version ",
-           journal_header::current_format);
+    if (header_.format == 0 || header_.format > journal_header::current_format)
+      fail(errc::unsupported, "'", path, "' has format version ", header_.format,
+           ", and this library reads up to version ", journal_header::current_format);
     if (size_ < header_.committed_bytes)
       fail(errc::bad_file, "'", path, "' is truncated: it has ", size_, " of its ", header_.committed_bytes, " bytes");
   }
@@ -130,27 +150,29 @@ class journal_reader {
   /// The same only for journals with the same first record and as much acknowledged. Never 0.
   [[nodiscard]] std::uint64_t mark() const {
     std::uint64_t first_checksum = 0;
-    file_.read(sizeof(header_), std::as_writable_bytes(std::span(&first_checksum, 1)));
+    file_->read(sizeof(header_), std::as_writable_bytes(std::span(&first_checksum, 1)));
     return (header_.checksum ^ first_checksum) | 1;
   }
-  /// Of the last record that `next` gave.
-  [[nodiscard]] std::uint64_t end() const { return end_; }
+
+  /// Before any `next`.
+  record_reader first() {
+    record_reader record = record_at(*file_, header_.generation, {end_, size_});
+    end_ = record.end();
+    return record;
+  }
 
   std::optional<record_reader> next() {
-    std::string place = concat("'", file_.path(), "' is damaged: the record at byte ", end_);
-    std::vector<std::uint64_t> words(3);
-    const std::uint64_t words_left = (size_ - end_) / 8;
-    if (words_left >= words.size()) file_.read(end_, std::as_writable_bytes(std::span(words)));
-    if (words[1] >= words.size() && words[1] <= words_left) {
-      words.resize(words[1]);
-      file_.read(end_, std::as_writable_bytes(std::span(words)));
-      if (words[0] == XXH3_64bits_withSeed(&words[1], (words.size() - 1) * 8, header_.generation + end_)) {
-        end_ += words.size() * 8;
-        return record_reader(std::move(words), std::move(place));
-      }
-    }
-    if (end_ < header_.committed_bytes || end_ == sizeof(header_)) fail(errc::bad_file, place, " fails its checksum");
-    return std::nullopt;
+    if (end_ < header_.committed_bytes || end_ == sizeof(header_)) return first();
+    std::optional<record_reader> record = try_record_at(*file_, header_.generation, {end_, size_});
+    if (record) end_ = record->end();
+    return record;
+  }
+
+  /// The record that `bytes` begin with, which must be whole.
+  static record_reader record_at(const system::file& file, std::uint64_t generation, index_range bytes) {
+    std::optional<record_reader> record = try_record_at(file, generation, bytes);
+    if (!record) fail(errc::bad_file, place_of(file, bytes.begin), " fails its checksum");
+    return std::move(*record);
   }
 
   /// Reads the rest of the records.
@@ -161,7 +183,23 @@ class journal_reader {
   }
 
  private:
-  system::file file_;
+  static std::string place_of(const system::file& file, std::uint64_t offset) {
+    return concat("'", file.path(), "' is damaged: the record at byte ", offset);
+  }
+
+  static std::optional<record_reader> try_record_at(const system::file& file, std::uint64_t generation,
+                                                    index_range bytes) {
+    std::vector<std::uint64_t> words(3);
+    if (bytes.size() / 8 >= words.size()) file.read(bytes.begin, std::as_writable_bytes(std::span(words)));
+    if (words[1] < words.size() || words[1] > bytes.size() / 8) return std::nullopt;
+    words.resize(words[1]);
+    file.read(bytes.begin, std::as_writable_bytes(std::span(words)));
+    if (words[0] != XXH3_64bits_withSeed(&words[1], (words.size() - 1) * 8, generation + bytes.begin))
+      return std::nullopt;
+    return record_reader(std::move(words), bytes.begin, place_of(file, bytes.begin));
+  }
+
+  std::shared_ptr<const system::file> file_;
   std::uint64_t size_;
   journal_header header_;
   std::uint64_t end_ = sizeof(header_);
@@ -200,45 +238,56 @@ inline void check_has_no_updates(const std::string& directory, std::uint64_t ver
     check(path, "as a live_mpi_collection, with each rank on the host that it had");
 }
 
+/// Replaces a file in one step with a header, `records` and `tail`. Returns the header.
+inline journal_header write_records(const std::string& path, std::uint64_t generation, std::span<record_writer> records,
+                                    std::span<const std::byte> tail = {}) {
+  journal_header header{.generation = generation, .committed_bytes = sizeof(journal_header)};
+  for (const record_writer& record : records) header.committed_bytes += record.bytes();
+  atomic_file draft(path);
+  draft.append(header.sealed());
+  std::uint64_t end = sizeof(header);
+  for (record_writer& record : records)
+    draft.append(record.sealed(generation + std::exchange(end, end + record.bytes())));
+  draft.append(tail);
+  draft.publish();
+  return header;
+}
+
 /// Adds records in two steps: `append` makes one durable, and it counts once it is acknowledged.
 class journal_writer {
  public:
-  /// Goes on after the first `end` bytes. They are made durable, since a process that was killed may not have.
-  journal_writer(const std::string& path, std::uint64_t generation, std::uint64_t end)
-      : file_(system::file::open_for_update(path)), header_{.generation = generation, .committed_bytes = end} {
-    file_.sync();
-    file_.write(0, header_.sealed());
-    has_loose_end_ = file_.size() != end;
+  /// Goes on after the first `end` bytes. They and the names beside them are made durable, since a process that was
+  /// killed may not have.
+  journal_writer(std::shared_ptr<const system::file> file, std::uint64_t generation, std::uint64_t end)
+      : file_(std::move(file)), header_{.generation = generation, .committed_bytes = end} {
+    file_->sync();
+    system::file::sync_directory(system::directory_of(file_->path()));
+    file_->write(0, header_.sealed());
+    has_loose_end_ = file_->size() != end;
   }
 
-  /// Replaces the file in one step.
   static journal_writer create(const std::string& path, std::uint64_t generation, std::span<record_writer> records) {
-    journal_header header{.generation = generation, .committed_bytes = sizeof(journal_header)};
-    for (const record_writer& record : records) header.committed_bytes += record.bytes();
-    atomic_file draft(path);
-    draft.append(header.sealed());
-    std::uint64_t end = sizeof(header);
-    for (record_writer& record : records)
-      draft.append(record.sealed(generation + std::exchange(end, end + record.bytes())));
-    return {draft.publish(), header};
+    const journal_header header = write_records(path, generation, records);
+    return {std::make_shared<system::file>(system::file::open_for_update(path)), header};
   }
 
+  [[nodiscard]] const std::shared_ptr<const system::file>& file() const { return file_; }
   [[nodiscard]] std::uint64_t bytes() const { return header_.committed_bytes; }
-  [[nodiscard]] bool is_at(const std::string& path) const { return file_.is_at(path); }
+  [[nodiscard]] bool is_at(const std::string& path) const { return file_->is_at(path); }
 
   /// Removes for good whatever was appended and not acknowledged.
   void trim() {
     if (!has_loose_end_) return;
-    file_.truncate(bytes());
-    file_.sync();
+    file_->truncate(bytes());
+    file_->sync();
     has_loose_end_ = false;
   }
 
   void append(record_writer& record) {
     trim();
     has_loose_end_ = true;
-    file_.write(bytes(), record.sealed(header_.generation + bytes()));
-    file_.sync();
+    file_->write(bytes(), record.sealed(header_.generation + bytes()));
+    file_->sync();
     appended_ = record.bytes();
   }
 
@@ -246,13 +295,14 @@ class journal_writer {
     header_.committed_bytes += std::exchange(appended_, 0);
     has_loose_end_ = false;
     // The record counts without this, which only lets later damage to it be told from a crash.
-    file_.try_write(0, header_.sealed());
+    file_->try_write(0, header_.sealed());
   }
 
  private:
-  journal_writer(system::file file, journal_header header) : file_(std::move(file)), header_(header) {}
+  journal_writer(std::shared_ptr<const system::file> file, journal_header header)
+      : file_(std::move(file)), header_(header) {}
 
-  system::file file_;
+  std::shared_ptr<const system::file> file_;
   journal_header header_;
   std::uint64_t appended_ = 0;
   bool has_loose_end_ = false;

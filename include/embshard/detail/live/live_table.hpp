@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "embshard/detail/live/patched_shard.hpp"
+#include "embshard/detail/live/row_marks.hpp"
 #include "embshard/detail/live/staged_rows.hpp"
 #include "embshard/detail/load/loading.hpp"
 #include "embshard/detail/load/model.hpp"
@@ -73,13 +74,6 @@ inline void check_routable(const std::string& table, const id_map& pruning) {
     fail(errc::unsupported, "table '", table, "' is pruned, so a plan does not say who has an id");
 }
 
-/// What one update does to one table.
-struct table_delta {
-  std::size_t table = 0;
-  std::vector<std::uint64_t> new_ids = {};  ///< In the order of their numbers.
-  std::shared_ptr<row_layer> rows = {};
-};
-
 template <class Visit>
 void for_each_copy(const snapshot& table, Visit visit) {
   visit(table);
@@ -105,19 +99,18 @@ inline void write_shards(const snapshot& table, std::span<const std::uint64_t> r
 
 class live_table {
  public:
-  /// Without a directory, `site` gives it no patch file.
+  /// Without a directory, `site` gives it no patch.
   live_table(loaded_table loaded, std::size_t index, std::size_t max_new_ids, const patch_site& site,
              memory_limits limits)
       : loaded_(std::move(loaded)),
         index_(index),
         stored_rows_(loaded_.shards->rows),
         lasting_(std::make_shared<lasting>(loaded_.shards->ledger, name(), limits)) {
-    if (is_virtual() || is_sparse()) lasting_->new_ids.emplace(max_new_ids, lasting_->id_memory);
+    if (is_virtual()) lasting_->new_ids.emplace(max_new_ids, lasting_->id_memory);
     if (is_virtual()) lasting_->new_rows.reserve(round_up(max_new_ids * size().total(), 16));
     room_ = lasting_->new_ids ? max_new_ids : 0;
-    if (!site.directory.empty()) {
-      lasting_->patch.emplace(site, index, size(), slots(), is_sparse() ? &*lasting_->new_ids : nullptr, memory());
-    }
+    if (!site.directory.empty())
+      lasting_->patch.emplace(site, index, patch_shape{name(), size(), stored_rows_}, loaded_.shards->ledger);
     loaded_.shards = made_live(*loaded_.shards);
   }
 
@@ -126,31 +119,10 @@ class live_table {
   [[nodiscard]] row_size size() const { return loaded_.schema.size(); }
   [[nodiscard]] std::uint64_t stored_rows() const { return stored_rows_; }
   [[nodiscard]] bool is_virtual() const { return loaded_.shards->ids != nullptr; }
-  /// Whether its rows are keys, too many for a slot each in the patch file.
-  [[nodiscard]] bool is_sparse() const {
-    return stored_rows_ > std::min(most_dense_rows, (std::uint64_t{1} << 43) / (size().total() + 8));
-  }
   [[nodiscard]] std::pmr::memory_resource* memory() const { return lasting_->update_memory; }
-  [[nodiscard]] patch_file* patch() const { return lasting_->patch ? &*lasting_->patch : nullptr; }
+  [[nodiscard]] table_patch* patch() const { return lasting_->patch ? &*lasting_->patch : nullptr; }
   [[nodiscard]] std::span<const std::uint64_t> new_ids() const {
     return lasting_->new_ids ? lasting_->new_ids->ids() : std::span<const std::uint64_t>();
-  }
-
-  /// Whether updates may name `row`.
-  [[nodiscard]] bool has_row(std::uint64_t row) const {
-    return is_sparse() ? lasting_->new_ids->find(row) >= 0 : row < stored_rows_ + new_ids().size();
-  }
-
-  /// For patch files and sets of rows. A row's slot is its number, or in a sparse table its place in `new_ids`.
-  [[nodiscard]] std::uint64_t slots() const { return (is_sparse() ? 0 : stored_rows_) + room_; }
-
-  /// The rows of `marked` slots. Both ascend.
-  [[nodiscard]] std::vector<std::uint64_t> rows_in(std::span<const std::uint64_t> marked) const {
-    std::vector<std::uint64_t> rows(marked.begin(), marked.end());
-    if (!is_sparse()) return rows;
-    for (std::uint64_t& row : rows) row = new_ids()[row];
-    std::sort(rows.begin(), rows.end());
-    return rows;
   }
 
   /// What readers are to know of the new ids, once there are `more`.
@@ -173,7 +145,6 @@ class live_table {
   [[nodiscard]] table_delta resolve(const staged_rows& staged) {
     check_writable(*loaded_.shards);
     if (incoming != nullptr) check_writable(*incoming);
-    if (patch() != nullptr) patch()->marks();
     id_numbers fresh(lasting_->new_ids ? staged.ids().size() : 0, memory());
     table_delta delta{index_, {}, make_layer(staged.ids().size())};
     const host_rows values = staged.values();
@@ -181,8 +152,9 @@ class live_table {
       if (const std::int64_t row = row_of(staged.ids()[i], fresh); row >= 0)
         delta.rows->put(static_cast<std::uint64_t>(row), values[i]);
     }
-    delta.new_ids.assign(fresh.ids().begin(), fresh.ids().end());
-    check_room(delta.new_ids.size());
+    for (const std::uint64_t id : fresh.ids())
+      delta.keys.push_back({stored_rows_ + new_ids().size() + delta.keys.size(), static_cast<std::int64_t>(id)});
+    check_room(delta.keys.size());
     return delta;
   }
 
@@ -193,11 +165,11 @@ class live_table {
   }
 
   /// For ids that there is room for.
-  void accept(std::span<const std::uint64_t> ids) noexcept {
-    for (const std::uint64_t id : ids) lasting_->new_ids->add(id);
+  void accept(std::span<const row_key> keys) noexcept {
+    for (const row_key& key : keys) lasting_->new_ids->add(static_cast<std::uint64_t>(key.id));
   }
 
-  /// Writes a layer's rows everywhere. Every reader must be taking them from the layer.
+  /// Writes a layer's rows to memory and to caches. Every reader must be taking them from the layer.
   void fold(const row_layer& layer) {
     constexpr std::size_t piece_bytes = std::size_t{1} << 20;
     const std::span<const std::uint64_t> unsorted = layer.rows();
@@ -215,14 +187,14 @@ class live_table {
         rows[i] = unsorted[order[first + i]];
         geometry.store(values.slice(order[first + i], 1), bytes.data(), i);
       }
-      if (patch() != nullptr) patch()->write(rows, geometry.view(bytes.data()));
       write_memory(rows, geometry.view(bytes.data()));
     }
   }
 
-  /// Gives shards in memory the rows of the patch file, before there is any reader.
+  /// Takes the keys that the store has, and gives its rows to the shards in memory, before there is any reader.
   void restore() {
-    if (patch() == nullptr || !patch()->is_used()) return;
+    restore_keys(patch()->keys());
+    if (!patch()->is_used()) return;
     was_updated = true;
     check_writable(*loaded_.shards);
     const auto is_in_storage = [&, this](std::uint64_t row) {
@@ -233,16 +205,15 @@ class live_table {
       });
       return is_everywhere;
     };
-    patch()->marks().in_pieces([&, this](std::span<const std::uint64_t> marked) {
-      std::vector<std::uint64_t> rows = rows_in(marked);
-      std::erase_if(rows, is_in_storage);
-      std::vector<std::byte> bytes(rows.size() * size().total());
-      patch()->read(rows, bytes);
-      write_memory(rows, row_geometry({}, size(), rows.size()).view(bytes.data()));
-    });
+    patch()->read(
+        [&, this](std::uint64_t row) {
+          if (row >= stored_rows_ + new_ids().size()) patch()->refuse(concat("row ", row));
+          return !is_in_storage(row);
+        },
+        [this](std::span<const std::uint64_t> rows, const host_rows& values) { write_memory(rows, values); });
   }
 
-  /// The same shards, with the patch file over their storages, and followed by the rows of new ids.
+  /// The same shards, with the patch over their storages, and followed by the rows of new ids.
   [[nodiscard]] std::shared_ptr<const snapshot> made_live(const snapshot& fixed) const {
     auto live = std::make_shared<snapshot>(fixed);
     live->is_live = true;
@@ -251,7 +222,7 @@ class live_table {
       for (slice& part : columns.slices) {
         if (part.access.place != shard_place::storage || patch() == nullptr) continue;
         part.owner = std::make_shared<patched_shard>(part, columns, live->format,
-                                                     std::shared_ptr<patch_file>(lasting_, patch()));
+                                                     std::shared_ptr<table_patch>(lasting_, patch()));
       }
       if (!is_virtual() || room_ == 0) continue;
       const host_rows rows =
@@ -286,7 +257,7 @@ class live_table {
   void switch_to_incoming() noexcept { loaded_.shards = std::move(incoming); }
 
   bool was_updated = false;
-  /// During a move: the slots written since it began, and then the new shards, which take each write too.
+  /// During a move: the rows written since it began, and then the new shards, which take each write too.
   row_marks* touched = nullptr;
   std::shared_ptr<const snapshot> incoming;
 
@@ -298,7 +269,7 @@ class live_table {
     std::pmr::memory_resource* update_memory = accounts.host(nullptr, memory_role::updates);
     std::optional<id_numbers> new_ids;
     buffer<std::byte> new_rows{id_memory};
-    std::optional<patch_file> patch;
+    std::optional<table_patch> patch;
 
     lasting(const memory_ledger& ledger, const std::string& table, memory_limits limits)
         : accounts(ledger, table, {}, limits) {}
@@ -310,6 +281,18 @@ class live_table {
   };
 
   [[nodiscard]] row_geometry new_rows() const { return {{}, size(), room_}; }
+
+  void restore_keys(std::span<const row_key> keys) {
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (!is_virtual() || keys[i].row != stored_rows_ + i) patch()->refuse(concat("an id for row ", keys[i].row));
+    }
+    try {
+      check_room(keys.size());
+    } catch (const error& cause) {
+      fail(cause.code(), "it cannot be reopened from '", patch()->directory(), "': ", cause.what());
+    }
+    accept(keys);
+  }
 
   /// -1 for a pruned id. One that needs a number gets it in `fresh`.
   [[nodiscard]] std::int64_t row_of(std::int64_t id, id_numbers& fresh) const {
@@ -326,7 +309,6 @@ class live_table {
     const std::int64_t row = loaded_.use.rules.pruning.row_of(id);
     if (row != -1 && static_cast<std::uint64_t>(row) >= stored_rows_)
       fail(errc::bad_id, "the pruning map leads id ", id, " to row ", row, ", but there are ", stored_rows_, " rows");
-    if (row != -1 && is_sparse()) number_of(row);
     return row;
   }
 
@@ -335,7 +317,7 @@ class live_table {
       if (rows[i] >= stored_rows_) {
         new_rows().store(values.slice(i, 1), lasting_->new_rows.data(), rows[i] - stored_rows_);
       } else if (touched != nullptr) {
-        touched->add(is_sparse() ? static_cast<std::uint64_t>(lasting_->new_ids->find(rows[i])) : rows[i]);
+        touched->add(rows[i]);
       }
     }
     write_shards(*loaded_.shards, rows, values);

@@ -1,4 +1,4 @@
-// A shard in a storage, with its updated rows read from the table's patch file. Its caches are in front of both.
+// A shard in a storage, with its updated rows read from the update store. Its caches are in front of both.
 #pragma once
 
 #include <algorithm>
@@ -10,19 +10,20 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/live/patch_file.hpp"
+#include "embshard/detail/live/patch_session.hpp"
 #include "embshard/detail/load/snapshot.hpp"
-#include "embshard/detail/storage/file_session.hpp"
 #include "embshard/detail/storage/forwarded_requests.hpp"
 
 namespace embshard::detail {
 
 class patched_session final : public any_session {
  public:
-  patched_session(const patch_file& patch, std::uint64_t first_row, std::unique_ptr<any_session> storage,
+  patched_session(const table_patch& patch, std::uint64_t first_row, std::unique_ptr<any_session> storage,
                   std::unique_ptr<any_session> patches, read_context& context)
       : patch_(patch),
         first_row_(first_row),
+        finding_(patch.readers()),
+        lending_(patch.readers()),
         kept_(std::move(storage), context),
         updated_(std::move(patches), context) {}
 
@@ -32,7 +33,10 @@ class patched_session final : public any_session {
   }
 
   [[nodiscard]] bool keeps_deadlines() const override { return kept_.session().keeps_deadlines(); }
-  void take_back() noexcept override { kept_.session().take_back(); }
+  void take_back() noexcept override {
+    lending_.unpin();
+    kept_.session().take_back();
+  }
 
   [[nodiscard]] std::optional<host_rows> dense_view_for(index_span ids) const override {
     return patch_.is_used() ? std::nullopt : kept_.session().dense_view_for(ids);
@@ -40,10 +44,11 @@ class patched_session final : public any_session {
 
   std::span<wanted_row> lend(std::span<wanted_row> wanted, row_ref* refs) override {
     if (!patch_.is_used()) return kept_.session().lend(wanted, refs);
+    lending_.pin();
     wanted_row set_aside[most_lent];
     std::size_t kept = 0, aside = 0;
     for (const wanted_row item : wanted)
-      (patch_.find(first_row_ + item.row) < 0 ? wanted[kept++] : set_aside[aside++]) = item;
+      (!patch_.has(first_row_ + item.row) ? wanted[kept++] : set_aside[aside++]) = item;
     kept = kept_.session().lend(wanted.first(kept), refs).size();
     const std::span left = wanted.first(kept + aside);
     while (aside != 0) {
@@ -57,11 +62,15 @@ class patched_session final : public any_session {
     kept_.begin(requests.size());
     updated_.begin(requests.size());
     const bool is_used = patch_.is_used();
+    if (is_used) finding_.pin();
     for (row_request& request : requests) {
-      const std::int64_t slot = is_used ? patch_.find(first_row_ + request.row) : -1;
-      if (slot < 0) kept_.add(request);
-      if (slot >= 0) updated_.add(request).row = static_cast<std::uint64_t>(slot);
+      if (is_used && patch_.has(first_row_ + request.row)) {
+        updated_.add(request).row += first_row_;
+      } else {
+        kept_.add(request);
+      }
     }
+    finding_.unpin();
     ending_on_failure([&, this] {
       kept_.submit();
       updated_.submit();
@@ -93,26 +102,22 @@ class patched_session final : public any_session {
     }
   }
 
-  const patch_file& patch_;
+  const table_patch& patch_;
   std::uint64_t first_row_;
+  epochs::reader finding_, lending_;
   forwarded_requests kept_, updated_;
   bool is_kept_done_ = true, is_updated_done_ = true;
 };
 
 class patched_shard final : public any_shard, session_layer {
  public:
-  patched_shard(const slice& part, const band& columns, const row_format& format, std::shared_ptr<patch_file> patch)
+  patched_shard(const slice& part, const band& columns, const row_format& format,
+                std::shared_ptr<const table_patch> patch)
       : shard_(part.owner),
         rows_(part.rows),
         patch_(std::move(patch)),
-        patches_{{patch_->stored(),
-                  {0, patch_->slots()},
-                  format.code_bytes(columns.columns.begin),
-                  columns.size,
-                  file_access::buffered},
-                 rows_.size()} {
-    patches_.files.is_direct = true;  // A reader's `path()` speaks of the table's own files.
-  }
+        first_code_(format.code_bytes(columns.columns.begin)),
+        size_(columns.size) {}
 
   [[nodiscard]] bool has_rows() const override { return true; }
   void append(const host_rows& /*rows*/) override {}
@@ -126,23 +131,18 @@ class patched_shard final : public any_shard, session_layer {
   }
 
  private:
-  struct patch_storage {
-    shard_files files;
-    std::uint64_t rows;
-
-    [[nodiscard]] file_session open(read_context& context) const { return {files, rows, context}; }
-  };
-
   [[nodiscard]] std::unique_ptr<any_session> over(std::unique_ptr<any_session> storage,
                                                   read_context& context) const override {
-    return std::make_unique<patched_session>(*patch_, rows_.begin, std::move(storage),
-                                             open_any_session(patches_, context), context);
+    return std::make_unique<patched_session>(
+        *patch_, rows_.begin, std::move(storage),
+        std::make_unique<patch_session>(*patch_, rows_.size(), first_code_, size_, context), context);
   }
 
   std::shared_ptr<any_shard> shard_;
   index_range rows_;
-  std::shared_ptr<patch_file> patch_;
-  patch_storage patches_;
+  std::shared_ptr<const table_patch> patch_;
+  std::size_t first_code_;
+  row_size size_;
 };
 
 }  // namespace embshard::detail

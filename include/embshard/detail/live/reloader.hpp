@@ -221,7 +221,7 @@ class reloader {
     quietly([&, this] { model_.versions().sweep(); });
     check_peak(recipe, layout, bytes_by_gpu);
     const std::shared_ptr<const snapshot> old = table.loaded().shards;
-    row_marks touched(table.slots(), table.memory());
+    row_marks touched(table.memory());
     const move_guard guard{table, mutex_};
     {
       const std::scoped_lock lock(mutex_);
@@ -258,11 +258,10 @@ class reloader {
       if (table.was_updated) table.check_writable(*incoming);
       table.touched = nullptr, table.incoming = incoming;
     }
-    touched.in_pieces([&, this](std::span<const std::uint64_t> slots) {
-      const row_geometry geometry({}, table.size(), slots.size());
+    touched.in_pieces([&, this](std::span<const std::uint64_t> rows) {
+      const row_geometry geometry({}, table.size(), rows.size());
       std::vector<std::byte> bytes(geometry.bytes());
       const std::scoped_lock lock(mutex_);
-      const std::vector<std::uint64_t> rows = table.rows_in(slots);
       numbers.assign(rows.begin(), rows.end());
       read_numbered(bytes);
       write_shards(*incoming, rows, geometry.view(bytes.data()));

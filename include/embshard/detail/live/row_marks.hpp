@@ -1,4 +1,4 @@
-// A set of rows as one bit each, which one thread adds to while others test.
+// A set of rows, whose memory follows their number and not the table's size.
 #pragma once
 
 #include <algorithm>
@@ -8,44 +8,36 @@
 #include <span>
 #include <vector>
 
-#include "embshard/core/memory.hpp"
 #include "embshard/detail/base/function_ref.hpp"
+#include "embshard/detail/live/row_index.hpp"
 
 namespace embshard::detail {
 
+/// For one thread at a time.
 class row_marks {
  public:
-  row_marks(std::uint64_t rows, std::pmr::memory_resource* memory) : words_(memory) {
-    words_.reserve(ceil_div(rows, 64));
-    std::fill_n(words_.data(), words_.size(), 0);
-  }
+  explicit row_marks(std::pmr::memory_resource* memory) : words_(memory, retired_) {}
 
-  [[nodiscard]] bool has(std::uint64_t row) const {
-    return (__atomic_load_n(&words_[row / 64], __ATOMIC_RELAXED) >> row % 64 & 1) != 0;
-  }
-
-  void add(std::uint64_t row) {
-    __atomic_store_n(&words_[row / 64], words_[row / 64] | std::uint64_t{1} << row % 64, __ATOMIC_RELAXED);
-  }
-
-  // These are for the thread that adds.
-
-  [[nodiscard]] std::span<std::uint64_t> words() const { return {words_.data(), words_.size()}; }
+  void add(std::uint64_t row) { words_.exchange(row / 64, words_.find(row / 64) | std::uint64_t{1} << row % 64); }
 
   /// Visits the rows in order, a few thousand at a time.
   void in_pieces(function_ref<void(std::span<const std::uint64_t>)> visit) const {
+    std::vector<row_index::entry> words;
+    words_.for_each([&](row_index::entry word) { words.push_back(word); });
+    std::ranges::sort(words, {}, &row_index::entry::row);
     std::vector<std::uint64_t> rows;
-    for (std::size_t word = 0; word < words_.size(); ++word) {
-      for (std::uint64_t bits = words_[word]; bits != 0; bits &= bits - 1)
-        rows.push_back(word * 64 + static_cast<std::uint64_t>(std::countr_zero(bits)));
-      if (rows.empty() || (rows.size() < 2048 && word + 1 != words_.size())) continue;
+    for (const row_index::entry& word : words) {
+      for (std::uint64_t bits = word.value; bits != 0; bits &= bits - 1)
+        rows.push_back(word.row * 64 + static_cast<std::uint64_t>(std::countr_zero(bits)));
+      if (rows.size() < 2048 && &word != &words.back()) continue;
       visit(rows);
       rows.clear();
     }
   }
 
  private:
-  buffer<std::uint64_t> words_;
+  retired_objects retired_;
+  row_index words_;  ///< A bit for each of 64 rows.
 };
 
 }  // namespace embshard::detail

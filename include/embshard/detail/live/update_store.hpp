@@ -1,31 +1,31 @@
-// The directory of a live model: its journal and its patch files, and what the journal's records mean.
+// The directory of a live model: its journal, and when the rows there move on to segments.
 //
-// An update is durable once it is in the journal. Its rows reach the patch files later, and the journal starts anew
-// only when those have been synced. So a row that a crash tore there is always in the journal too.
+// An update is durable once it is in the journal, and its rows are read from there. When the journal is full, those
+// that are still the latest go to a segment, and then it starts anew. So reopening has nothing to write.
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/live/journal.hpp"
-#include "embshard/detail/live/live_table.hpp"
-#include "embshard/detail/live/model_print.hpp"
+#include "embshard/detail/live/version1_directory.hpp"
 #include "embshard/detail/os/fork.hpp"
 
 namespace embshard::detail {
 
+/// For one thread at a time. Without a directory, it does nothing.
 class update_store {
  public:
-  /// Takes the directory's lock. Without a directory, it does nothing.
-  explicit update_store(const std::string& directory) : site_{directory, system::random_word(), {}} {
+  /// Takes the directory's lock.
+  update_store(const std::string& directory, std::size_t journal_bytes)
+      : site_{directory, system::random_word(), {}}, journal_bytes_(journal_bytes) {
     if (directory.empty()) return;
     system::make_directories(directory);
     // Files are made in it for as long as the model is served, and the process or a link may move meanwhile.
@@ -38,8 +38,8 @@ class update_store {
       site_.generation = journal_reader(path()).header().generation;
       return;
     }
-    for (const std::string& name : patch_files()) {
-      if (system::file::open(concat(site_.directory, "/", name)).size() != 0)
+    for (const std::string& file : files_of_rows()) {
+      if (file.ends_with(".rows") && system::file::open(file).size() != 0)
         fail(errc::bad_file, "'", directory, "' has updated rows, but its journal is missing");
     }
   }
@@ -54,82 +54,110 @@ class update_store {
       print_ = print_taker().of(origins, tag);
       return true;
     }
-    std::optional<record_reader> record = journal_reader(path()).next();
-    const model_print saved = read_base(*record).print;
+    journal_reader journal(path());
+    record_reader base = journal.first();
+    const model_print saved = journal.header().format == 1 ? version1_directory(base).print() : read_print(base);
     print_ = print_taker(site_.directory, saved).of(origins, tag);
+    has_new_print_ = print_ != saved;
     return std::equal(saved.tables.begin(), saved.tables.end(), print_.tables.begin(),
                       [](const table_print& a, const table_print& b) { return a.contents == b.contents; });
   }
 
-  /// Brings freshly loaded tables to the last whole version, up to `at_most`, and returns that.
-  std::uint64_t open(std::span<live_table> tables, std::uint64_t at_most) {
+  /// Brings the patches to the last whole version, up to `at_most`, and returns that. The tables then take their keys
+  /// and rows from them in `restore`.
+  std::uint64_t open(table_patches tables, std::uint64_t at_most, function_ref<void()> restore) {
     if (!is_durable()) return 0;
     check_is_ours();
     if (!system::exists(path())) {
-      start_anew(site_, tables, print_, 0, {});
+      start_empty(site_, std::move(tables), print_, 0);
       system::file::sync_name_of_directory(site_.directory);
       return 0;
     }
-    journal_reader journal(path());
-    system::file::open(path()).sync();
-    std::optional<record_reader> record = journal.next();
-    const base_record base = read_base(*record);
-    for (std::size_t index = 0; index < tables.size(); ++index) restore(*record, base.tables.at(index), tables[index]);
-    base_bytes_ = journal.end();
-    std::uint64_t version = 0, end = 0;
-    do {
-      if (end != 0) replay(*record, tables);
-      version = record->version(), end = journal.end();
-      record = journal.next();
-    } while (record && record->version() <= at_most);
-    if (version > at_most || end < journal.header().committed_bytes)
-      fail(errc::bad_file, "'", path(), "' has acknowledged updates past version ", at_most,
-           ", which other ranks lack");
-    for (live_table& table : tables) naming_table(table.name(), [&] { table.restore(); });
-    journal_.emplace(path(), site_.generation, end);
-    remove_stale_files();
+    segments_ = {site_, std::move(tables), journal_bytes_};
+    load(at_most);
+    restore();
+    segments_.share();
     try {
-      if (base.print != print_) sync_and_start_anew(tables, version, {});
+      if (log_.file != nullptr) {
+        journal_.emplace(log_.file->file, site_.generation, log_.end);
+        remove_stale_files();
+      }
+      if (!journal_ || has_new_print_) start_anew({});
     } catch (const error&) {  // NOLINT(bugprone-empty-catch): it can serve, and the next update meets the fault again.
     }
-    return version;
+    return log_.version;
   }
 
-  /// Readies the journal for a record. `current` has what is not yet in the patch files.
-  void make_room(std::span<live_table> tables, const model_version& current, std::size_t journal_bytes) {
+  /// Readies the journal for a record, and compacts a little. `held` are the versions that readers have, in order.
+  void make_room(std::span<const std::uint64_t> held) {
     if (!is_durable()) return;
     check_is_ours();
-    if (has_lost_writes_)
-      fail(errc::io, "a file in '", site_.directory, "' could not be synced; reopen the collection to go on");
-    if (journal_ && journal_->bytes() - base_bytes_ <= std::max(journal_bytes, base_bytes_)) return journal_->trim();
-    sync_and_start_anew(tables, current.number, current.tables);
+    if (!journal_ || log_.end - log_.first_end > std::max<std::uint64_t>(journal_bytes_, log_.first_end)) {
+      start_anew(held);
+    } else {
+      journal_->trim();
+      compact_once(segments_.measure().goal());
+    }
+    keep_within_limit();
   }
+
+  /// After rows were dropped, which can leave the segments too large for the rest.
+  void keep_within_limit() {
+    for (auto space = measure(); space.used > space.limit && compact_once(space.goal());) space = measure();
+  }
+
+  /// One step towards having little but the latest entries. False if there was no need.
+  bool compact() { return compact_once(measure().live + measure().live / 8); }
 
   void append(std::uint64_t version, std::span<const table_delta> deltas) {
     if (!is_durable()) return;
-    record_writer record(version);
-    for (const table_delta& delta : deltas) write_rows(record, delta.table, delta.new_ids, *delta.rows);
+    record_draft<const std::byte*> draft;
+    for (const table_delta& delta : deltas) {
+      auto& [keys, rows] = draft[delta.table];
+      keys.insert(keys.end(), delta.keys.begin(), delta.keys.end());
+      if (delta.rows == nullptr) continue;
+      const host_rows values = delta.rows->values();
+      for (std::size_t i = 0; i < values.count; ++i) rows.push_back({delta.rows->rows()[i], values[i].codes});
+    }
+    record_writer record = update_record(version, std::move(draft), segments_.tables());
     journal_->append(record);
   }
 
   void acknowledge() noexcept {
-    if (journal_) journal_->acknowledge();
+    if (!journal_) return;
+    journal_->acknowledge();
+    log_.end = journal_->bytes();
   }
 
-  /// Makes the directory that of other tables, whose files are at `site`. If it throws, `make_room` puts the old back.
-  void switch_to(patch_site site, std::span<live_table> tables, model_print print, std::uint64_t version) {
+  /// Lets the patches have the updates up to `oldest`, the oldest version that a reader has.
+  void expose(std::uint64_t oldest) {
+    if (!is_durable()) return;
+    for (table_patch* table : segments_.tables()) table->retired().free_unused();
+    while (log_.exposed_end != log_.end && log_.next_version <= oldest) {
+      record_reader record = record_at(log_.exposed_end);
+      log_.next_version = record.version();
+      if (record.version() > oldest) return;
+      log_.version = record.version();
+      record_entries(record, segments_.tables(), true).place_in(*log_.file);
+      log_.exposed_end = record.end();
+    }
+  }
+
+  /// Makes the directory that of other tables, which are at `site`. If it throws, `make_room` puts the old back.
+  void switch_to(patch_site site, table_patches tables, model_print print, std::uint64_t version) {
     if (!is_durable()) return;
     check_is_ours();
-    start_anew(site, tables, print, version, {});
+    start_empty(site, std::move(tables), print, version);
     site_ = std::move(site), print_ = std::move(print);
-    has_lost_writes_ = false;
   }
 
-  /// Those of models that were replaced, or whose load failed. Readers keep the ones that they have open.
+  /// Those of models that were replaced, and what a crash has left. Readers keep the ones that they have open.
   void remove_stale_files() const {
     if (!journal_ || !is_ours()) return;
-    for (const std::string& name : patch_files()) {
-      if (!name.starts_with(concat(site_.generation, "-"))) system::remove(concat(site_.directory, "/", name));
+    std::set<std::string> needed;
+    for (const row_file* file : segments_.in_use()) needed.insert(segments_.path_of(file->segment));
+    for (const std::string& file : files_of_rows()) {
+      if (!needed.contains(file)) system::remove(file);
     }
   }
 
@@ -146,17 +174,21 @@ class update_store {
     }
   };
 
-  /// The lists lie in the record.
-  struct base_record {
-    struct lists {
-      std::span<const std::uint64_t> new_ids, marks;
-    };
-    model_print print;
-    std::vector<lists> tables = {};
+  /// The journal as it is read. It stays good if writing its successor fails.
+  struct journal_log {
+    const row_file* file = nullptr;  ///< Null for format version 1.
+    std::uint64_t base_end = 0, exposed_end = 0, end = 0;
+    std::uint64_t first_end = 0;     ///< Its length when it was made.
+    std::uint64_t version = 0;       ///< The last that was exposed.
+    std::uint64_t next_version = 0;  ///< No record after that has an earlier one.
   };
 
   [[nodiscard]] bool is_durable() const { return !site_.directory.empty(); }
   [[nodiscard]] std::string path() const { return journal_path(site_.directory); }
+  [[nodiscard]] segment_set::space measure() const { return segments_.measure(); }
+  [[nodiscard]] record_reader record_at(std::uint64_t offset) const {
+    return journal_reader::record_at(*log_.file->file, site_.generation, {offset, log_.end});
+  }
 
   /// Otherwise no reopening would find what is appended, and a new journal might replace that of another model.
   [[nodiscard]] bool is_ours() const {
@@ -169,113 +201,137 @@ class update_store {
            "', or its lock or journal, was removed or replaced while in use, so it cannot keep updates");
   }
 
-  [[nodiscard]] std::vector<std::string> patch_files() const {
-    std::vector<std::string> names = system::names_in(site_.directory);
-    std::erase_if(names, [](const std::string& name) {
-      return !name.ends_with(".rows") || name.find_first_not_of("0123456789-") != name.size() - 5 ||
-             name.find('-') == std::string::npos;
-    });
-    return names;
+  /// The paths of segments, of their drafts and of patch files.
+  [[nodiscard]] std::vector<std::string> files_of_rows() const {
+    std::vector<std::string> paths;
+    for (const std::string& name : system::names_in(site_.directory)) {
+      const std::size_t end = std::min(name.find_first_not_of("0123456789-"), name.size());
+      const std::string ending = name.substr(end);
+      const bool is_draft = ending == ".rows.writing" || (ending.starts_with(".rows.") && ending.ends_with(".tmp"));
+      if (name.find('-') < end && (ending == ".rows" || is_draft)) paths.push_back(concat(site_.directory, "/", name));
+    }
+    return paths;
   }
 
-  static void write_rows(record_writer& record, std::size_t table, std::span<const std::uint64_t> new_ids,
-                         const row_layer& rows) {
-    record.number(table);
-    record.list(new_ids);
-    record.list(rows.rows());
-    record.list(rows.bytes());
-  }
-
-  void sync_and_start_anew(std::span<live_table> tables, std::uint64_t version,
-                           std::span<const table_version> pending) {
-    // After a failed sync the system may drop the pages, and call the next sync a success.
-    has_lost_writes_ = true;
-    for (const live_table& table : tables) table.patch()->sync();
-    has_lost_writes_ = false;
-    journal_.reset();
-    system::file::sync_directory(site_.directory);
-    start_anew(site_, tables, print_, version, pending);
-  }
-
-  void start_anew(const patch_site& site, std::span<live_table> tables, const model_print& print, std::uint64_t version,
-                  std::span<const table_version> pending) {
-    record_writer records[] = {record_writer(version), record_writer(version)};
-    auto& [base, unwritten] = records;
+  static record_writer base_record(const model_print& print, std::uint64_t version, std::uint64_t newest_segment) {
+    record_writer base(version);
     base.text(print.tag);
-    base.number(tables.size());
-    for (std::size_t index = 0; index < tables.size(); ++index) {
-      const live_table& table = tables[index];
-      base.text(print.tables[index].shape);
-      base.number(print.tables[index].sample);
-      base.list(table.new_ids());
-      std::span<const std::uint64_t> marks;
-      if (table.patch()->is_used()) marks = table.patch()->marks().words();
-      while (!marks.empty() && marks.back() == 0) marks = marks.first(marks.size() - 1);
-      base.list(marks);
+    base.number(print.tables.size());
+    for (const table_print& table : print.tables) {
+      base.text(table.shape);
+      for (const std::uint64_t hash : {table.sample, table.contents, table.ids, table.stamp}) base.number(hash);
     }
-    for (const table_print& table : print.tables)
-      base.number(table.contents), base.number(table.ids), base.number(table.stamp);
-    for (std::size_t index = 0; index < pending.size(); ++index) {
-      for (const auto& layer : pending[index].changes.layers) write_rows(unwritten, index, {}, *layer);
-    }
-    journal_.reset();
-    journal_.emplace(journal_writer::create(path(), site.generation, records));
-    base_bytes_ = journal_->bytes();
-  }
-
-  static base_record read_base(record_reader& record) {
-    base_record base{{record.text(), {}}};
-    for (std::uint64_t left = record.number(); left != 0; --left) {
-      base.print.tables.push_back({record.text(), record.number()});
-      base.tables.push_back({record.words(), record.words()});
-    }
-    if (!record.has_more()) return base;  // As release 0.1.0 wrote it.
-    for (table_print& table : base.print.tables)
-      table.contents = record.number(), table.ids = record.number(), table.stamp = record.number();
+    base.number(newest_segment);
     return base;
   }
 
-  void restore(const record_reader& record, const base_record::lists& saved, live_table& table) const {
-    add_ids(saved.new_ids, table);
-    const std::span<const std::uint64_t> marks = saved.marks;
-    if (marks.empty()) return;
-    const std::uint64_t last = marks.size() * 64 - 1 - static_cast<std::uint64_t>(std::countl_zero(marks.back()));
-    record.require(marks.back() != 0 && (table.is_sparse() ? last < table.new_ids().size() : table.has_row(last)));
-    table.patch()->check_reaches(last);
-    std::copy(marks.begin(), marks.end(), table.patch()->marks().words().begin());
+  static model_print read_print(record_reader& base) {
+    model_print print{base.text(), {}};
+    for (std::uint64_t left = base.number(); left != 0; --left)
+      print.tables.push_back({base.text(), base.number(), base.number(), base.number(), base.number()});
+    return print;
   }
 
-  void add_ids(std::span<const std::uint64_t> ids, live_table& table) const {
-    const auto is_past_end = [&](std::uint64_t key) { return key >= table.stored_rows(); };
-    if (table.is_sparse() && std::any_of(ids.begin(), ids.end(), is_past_end))
-      fail(errc::bad_file, "'", path(), "' is damaged: it has a key that table '", table.name(), "' cannot have");
-    try {
-      table.check_room(ids.size());
-    } catch (const error& cause) {
-      fail(cause.code(), "table '", table.name(), "' cannot be reopened from '", site_.directory, "': ", cause.what());
+  void load(std::uint64_t at_most) {
+    journal_reader journal(path());
+    record_reader base = journal.first();
+    log_ = {.base_end = base.end(), .end = base.end(), .first_end = base.end(), .version = base.version()};
+    std::optional<version1_directory> earlier;
+    std::uint64_t in_segments = 0;
+    if (journal.header().format == 1) {
+      earlier.emplace(std::move(base));
+    } else {
+      read_print(base);
+      in_segments = segments_.load(base.number());
+      log_.file = &segments_.add_file({std::make_shared<system::file>(system::file::open_for_update(path()))});
     }
-    table.accept(ids);
+    for (auto record = journal.next(); record && record->version() <= at_most; record = journal.next()) {
+      log_.version = record->version(), log_.end = record->end();
+      if (earlier)
+        earlier->replay(std::move(*record), segments_.tables());
+      else
+        record_entries(*record, segments_.tables(), true).place_in(*log_.file);
+    }
+    log_.exposed_end = log_.end;
+    if (log_.version > at_most || log_.end < journal.header().committed_bytes)
+      fail(errc::bad_file, "'", path(), "' has acknowledged updates past version ", at_most,
+           ", which other ranks lack");
+    if (in_segments > log_.version)
+      fail(errc::bad_file, "'", path(), "' ends at version ", log_.version, ", but '",
+           segments_.path_of(segments_.newest()), "' has rows of version ", in_segments);
+    if (!earlier) return;
+    earlier->place_all(site_, segments_);
+    segments_.discard_all();
   }
 
-  void replay(record_reader& record, std::span<live_table> tables) const {
-    while (record.has_more()) {
-      const std::uint64_t index = record.number();
-      record.require(index < tables.size());
-      live_table& table = tables[index];
-      add_ids(record.words(), table);
-      const std::span<const std::uint64_t> rows = record.words();
-      const std::span<const std::byte> bytes = record.bytes();
-      record.require(bytes.size() == rows.size() * table.size().total() &&
-                     std::all_of(rows.begin(), rows.end(), [&](std::uint64_t row) { return table.has_row(row); }));
-      table.patch()->write(rows, row_geometry({}, table.size(), rows.size()).view(bytes.data()));
+  /// False if the segments have no more than `goal` bytes, or must wait for the journal.
+  bool compact_once(std::uint64_t goal) {
+    if (!journal_ || measure().used <= goal) return false;
+    check_is_ours();
+    segment_set::step(segments_, log_.version).finish(goal);
+    return true;
+  }
+
+  /// What readers may not see yet goes on in the next journal. They only ever reach the `held` versions, so the
+  /// records between two of those become one, and a reader that is stuck does not make the journal grow.
+  void add_unexposed(std::vector<record_writer>& records, std::span<const std::uint64_t> held) const {
+    std::vector<record_reader> merged;
+    record_draft<const std::byte*> draft;
+    for (std::uint64_t offset = log_.exposed_end; offset != log_.end;) {
+      record_reader& record = merged.emplace_back(record_at(offset));
+      record_entries(record, segments_.tables(), true)
+          .for_each(
+              [&](std::size_t table, std::uint64_t row, std::uint64_t at) {
+                draft[table].rows.push_back({row, record.byte_at(at)});
+              },
+              [&](std::size_t table, const row_key& key, std::uint64_t /*at*/) { draft[table].keys.push_back(key); });
+      offset = record.end();
+      if (offset != log_.end && !std::ranges::binary_search(held, record.version())) continue;
+      records.push_back(update_record(record.version(), std::exchange(draft, {}), segments_.tables()));
+      merged.clear();
     }
+  }
+
+  void start_anew(std::span<const std::uint64_t> held) {
+    segment_set::step step(segments_, log_.version);
+    const bool is_needed = log_.file == nullptr || log_.file->live_bytes != 0;
+    if (log_.file == nullptr) version1_directory::migrate(*site_.files, segments_.tables(), step);
+    for (std::uint64_t offset = log_.base_end; log_.file != nullptr && offset != log_.exposed_end;) {
+      record_reader record = record_at(offset);
+      step.take(record_entries(record, segments_.tables(), true), *log_.file);
+      offset = record.end();
+    }
+    if (is_needed) step.finish(measure().goal());
+    std::vector records = {base_record(print_, log_.version, segments_.newest())};
+    add_unexposed(records, held);
+    write_journal(site_, segments_, records);
+    segments_.drop_files([this](const row_file& file) { return file.segment == 0 && &file != log_.file; });
+    remove_stale_files();
+  }
+
+  void start_empty(const patch_site& site, table_patches tables, const model_print& print, std::uint64_t version) {
+    segment_set segments(site, std::move(tables), journal_bytes_);
+    segments.share();
+    std::vector records = {base_record(print, version, 0)};
+    write_journal(site, segments, records);
+    segments_ = std::move(segments);
+  }
+
+  void write_journal(const patch_site& site, segment_set& segments, std::span<record_writer> records) {
+    journal_.reset();
+    journal_writer made = journal_writer::create(path(), site.generation, records);
+    const std::uint64_t base_end = sizeof(journal_header) + records[0].bytes();
+    log_ = {&segments.add_file({made.file()}), base_end, base_end, made.bytes(), made.bytes(), records[0].version()};
+    journal_.emplace(std::move(made));
   }
 
   patch_site site_;
+  std::size_t journal_bytes_;
   model_print print_;
-  std::optional<journal_writer> journal_;  ///< None if starting it anew has failed.
-  std::uint64_t base_bytes_ = 0;
-  bool has_lost_writes_ = false;
+  bool has_new_print_ = false;  ///< Whether `bind` has learned more about the sources than the journal has.
+  segment_set segments_;
+  journal_log log_;
+  std::optional<journal_writer> journal_;  ///< None if it must start anew before it takes a record.
 };
 
 }  // namespace embshard::detail

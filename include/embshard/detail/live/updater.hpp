@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/live/live_table.hpp"
 #include "embshard/detail/live/update_store.hpp"
 #include "embshard/detail/live/version_keeper.hpp"
 #include "embshard/live/live_options.hpp"
@@ -35,7 +36,9 @@ class updater {
 
   /// Has no tables until `open`. Those of one rank among several are pieces, and make no model.
   explicit updater(live_options options, bool has_pieces = false)
-      : options_(checked(std::move(options))), has_pieces_(has_pieces), store_(options_.directory) {
+      : options_(checked(std::move(options))),
+        has_pieces_(has_pieces),
+        store_(options_.directory, options_.journal_bytes) {
     if (!options_.directory.empty()) versions_.registry()->owner.emplace();
   }
 
@@ -45,7 +48,10 @@ class updater {
   void open(std::vector<loaded_table> loaded, std::uint64_t at_most = last_version) {
     tables_ = adopt(std::move(loaded), store_.site());
     schema_ = schema_of(tables_);
-    version_keeper::draft first = version_of(tables_, store_.open(tables_, at_most));
+    const std::uint64_t number = store_.open(patches_of(tables_), at_most, [this] {
+      for (live_table& table : tables_) naming_table(table.name(), [&] { table.restore(); });
+    });
+    version_keeper::draft first = version_of(tables_, number);
     versions_.publish(first);
   }
 
@@ -73,7 +79,7 @@ class updater {
       bytes += row_layer::bytes_for(entry.second.ids().size(), tables_[entry.first].size());
     }
     wait_for_room(bytes);
-    store_.make_room(tables_, versions_.current(), options_.journal_bytes);
+    store_.make_room(versions_.numbers());
 
     prepared ready{{}, versions_.copy_of_current()};
     ready.next.front().number = number;
@@ -86,7 +92,7 @@ class updater {
       table_changes& changes = ready.next.front().tables[entry.first].changes;
       if (changes.layers.size() >= most_layers) merge_smallest_pair(table, changes.layers);
       changes.layers.push_back(delta.rows);
-      changes.added = table.added(delta.new_ids.size());
+      changes.added = table.added(delta.keys.size());
     }
     return ready;
   }
@@ -96,13 +102,14 @@ class updater {
   std::uint64_t commit(prepared ready) noexcept {
     store_.acknowledge();
     for (const table_delta& delta : ready.deltas) {
-      tables_[delta.table].accept(delta.new_ids);
+      tables_[delta.table].accept(delta.keys);
       tables_[delta.table].was_updated = true;
     }
     versions_.publish(ready.next);
     ready.deltas.clear();
     try {
       write_pending(grace);
+      store_.keep_within_limit();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the update stands, and the next one meets the fault again.
     }
     return versions_.current().number;
@@ -131,9 +138,9 @@ class updater {
     version_keeper::draft next = version_of(tables, next_number({}));
     auto schema = schema_of(tables);
     try {
-      store_.switch_to(std::move(site), tables, std::move(print), next.front().number);
+      store_.switch_to(std::move(site), patches_of(tables), std::move(print), next.front().number);
     } catch (...) {
-      store_.make_room(tables_, versions_.current(), options_.journal_bytes);
+      store_.make_room(versions_.numbers());
       throw;
     }
     tables_ = std::move(tables), schema_ = std::move(schema);
@@ -150,6 +157,8 @@ class updater {
     versions_.publish(next);
   }
 
+  /// As `update_store::compact`.
+  bool compact() { return store_.compact(); }
   void remove_stale_files() const { store_.remove_stale_files(); }
 
  private:
@@ -169,6 +178,12 @@ class updater {
     auto schema = std::make_shared<model_schema>();
     for (const live_table& table : tables) schema->push_back(table.loaded().schema);
     return schema;
+  }
+
+  static table_patches patches_of(std::span<const live_table> tables) {
+    table_patches patches;
+    for (const live_table& table : tables) patches.push_back(table.patch());
+    return patches;
   }
 
   static std::shared_ptr<const model> model_of(std::span<const live_table> tables,
@@ -211,6 +226,7 @@ class updater {
   /// Writes out the layers that every reader has.
   void fold() {
     const std::uint64_t oldest = versions_.sweep();
+    store_.expose(oldest);
     const auto is_ripe = [&](const auto& layer) { return layer->version <= oldest; };
     const auto has_ripe = [&](const table_version& table) {
       return !table.changes.layers.empty() && is_ripe(table.changes.layers[0]);

@@ -55,6 +55,13 @@ class version_keeper {
     return kept_->front().number;
   }
 
+  /// Of the versions that are kept, in order.
+  [[nodiscard]] std::vector<std::uint64_t> numbers() const {
+    std::vector<std::uint64_t> kept;
+    for (const model_version& version : *kept_) kept.push_back(version.number);
+    return kept;
+  }
+
   [[nodiscard]] bool keeps_other_shards() const { return kept_->front().whole != current().whole; }
 
   /// Waits for what readers have enqueued on GPUs under versions that they no longer hold.

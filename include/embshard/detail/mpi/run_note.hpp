@@ -31,7 +31,7 @@ struct run_note {
     record_writer record(since);
     record.number(earlier);
     record.number(later);
-    journal_writer::create(path_in(directory), generation_in(directory), std::span(&record, 1));
+    write_records(path_in(directory), generation_in(directory), std::span(&record, 1));
   }
 
   [[nodiscard]] std::uint64_t maker_of(std::uint64_t version) const { return version > since ? later : earlier; }
