@@ -3,16 +3,16 @@ python = import('python').find_installation(get_option('python'), pure: false)
 assert(has_library and json.found() and xxhash.found(), 'the Python package needs the library, nlohmann/json and xxHash')
 
 nanobind_dir = run_command(python, '-c', 'import nanobind; print(nanobind.__path__[0], end="")', check: true).stdout()
-nanobind_args = ['-DNB_COMPACT_ASSERTIONS', '-fno-strict-aliasing']
-foreach folder : ['include', 'src', 'ext/robin_map/include']
+nanobind_args = ['-DNDEBUG', '-DNB_COMPACT_ASSERTIONS', '-fno-strict-aliasing']
+foreach folder : ['include', 'ext/robin_map/include']
   nanobind_args += '-isystem' + nanobind_dir / folder
 endforeach
 nanobind_dep = declare_dependency(compile_args: nanobind_args, dependencies: python.dependency())
 
 nanobind = static_library(
   'nanobind',
-  'src/nanobind.cpp',
-  cpp_args: '-DNDEBUG',
+  nanobind_dir / 'src' / 'nb_combined.cpp',
+  cpp_args: '-w',
   dependencies: nanobind_dep,
   gnu_symbol_visibility: 'hidden',
   pic: true,
@@ -25,6 +25,7 @@ python.extension_module(
   'src/model.cpp',
   'src/operations.cpp',
   'src/table.cpp',
+  'src/tensors.cpp',
   cpp_args: '-DEMBSHARD_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [embshard_open_dep, nanobind_dep] + (has_cuda ? [cudart] : []),
   link_with: nanobind,

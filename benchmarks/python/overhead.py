@@ -15,11 +15,10 @@ import timeit
 from pathlib import Path
 from typing import Any
 
+import embshard
 import numpy as np
 import torch
 from safetensors.numpy import save_file
-
-import embshard
 
 ROUNDS, CALLS, ROWS, DIM = 41, 1000, 1000, 64
 STATEMENTS = {
@@ -61,7 +60,7 @@ def main() -> None:
     library = ctypes.CDLL(sys.argv[1])
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     library.open_model.restype, library.time_calls.restype = pointer, ctypes.c_double
-    library.time_calls.argtypes = [pointer, ctypes.c_char_p, *3 * [pointer, size], size]
+    library.time_calls.argtypes = [pointer, ctypes.c_char_p, pointer, size, pointer, size, pointer, size, size]
     print("Microseconds of a C++ call, and how many more it takes from Python")
     print(f"{'call':9}{'tables':>7}{'ids':>6}{'C++':>9}{'NumPy':>9}{'PyTorch':>9}")
     with tempfile.TemporaryDirectory() as folder:

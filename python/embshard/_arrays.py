@@ -132,7 +132,7 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> object:
     """A new array from the library and the allocator that `like` is from. Other inputs on the host give NumPy's."""
     if type(like) is not ndarray:
         if torch := _torch_of(like):
-            return like.new_empty(shape, dtype=torch.float32 if dtype is None else getattr(torch, dtype_name(dtype)))
+            return like.new_empty(*shape, dtype=torch.float32 if dtype is None else getattr(torch, dtype_name(dtype)))
         if _is_on_gpu(like):
             library = _namespace_of(like)
             return library.empty(shape, dtype=getattr(library, dtype_name(dtype)), device=like.device)

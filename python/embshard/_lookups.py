@@ -121,7 +121,7 @@ class Features(ProcessLocal):
         `[samples, sum of dims]`. The sequence output is flat, and has each feature's `[ids, dim]` in turn.
 
         The `shared` keys have one bag for all samples. Or `batch_sizes` gives each key's number of bags, and `inverse`,
-        which is `[keys, samples]`, the bag that each sample takes. Without `inverse` the pooled output is then flat too.
+        which is `[keys, samples]`, the bag that each sample takes. Without `inverse`, the pooled output is flat too.
         On a GPU, sequence features need `ids_per_key`. That and `batch_sizes` stay in host memory.
 
         The result of `prefetch` stands for all the arguments but `dtype`.

@@ -2,38 +2,17 @@
 #include <utility>
 
 #include "arrays.hpp"
+#include "tensors.hpp"
 
 namespace embshard::python {
 namespace {
 
 using nb::dlpack::dtype_code;
 
-/// DLPack's table of C functions, in major version 1. PyTorch's `__dlpack__` alone takes two microseconds.
-struct exchange_api {
-  std::uint32_t major, minor;
-  const void* older;
-  void (*unused[3])();
-  int (*view)(void* object, nb::dlpack::dltensor* out);
-};
-
+/// From _arrays.py. They are never freed, since they are needed until the process ends.
 struct {
-  nb::handle ndarray, prepared, empty, dtype_name, exchange_api_of, note_write;
-  // Known from the first tensor on:
-  nb::handle tensor, is_neg, requires_grad;
-  const exchange_api* api = nullptr;
+  nb::handle ndarray, array_struct, prepared, empty, dtype_name, note_write;
 } known;
-
-void learn_if_tensor(nb::handle type) {
-  const nb::object capsule = call(known.exchange_api_of, {type.ptr()});
-  if (capsule.is_none()) return;
-  const auto* api = static_cast<const exchange_api*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  if (api == nullptr) throw nb::python_error();
-  if (api->major != 1 || api->view == nullptr) return;
-  known.is_neg = nb::getattr(type, "is_neg").release();
-  known.requires_grad = nb::getattr(nb::getattr(type, "requires_grad"), "__get__").release();
-  known.api = api;
-  known.tensor = type;
-}
 
 bool suits(nb::dlpack::dtype type, role use) {
   const auto code = static_cast<dtype_code>(type.code);
@@ -71,13 +50,9 @@ const char* describe(const nb::dlpack::dltensor& tensor, role use, array& into) 
 
 /// The same for an array or a DLPack capsule.
 const char* view(nb::handle value, role use, array& into) {
-  into.viewed = nb::borrow(value);
   nb::dlpack::dltensor tensor;
-  if (value.type().is(known.tensor)) {
-    if (known.api->view(value.ptr(), &tensor) == 0) return describe(tensor, use, into);
-    PyErr_Clear();
-    return "a dense tensor that holds its values";
-  }
+  if (tensors::is_plain(value))
+    return tensors::view(value, tensor) ? describe(tensor, use, into) : "a dense tensor that holds its values";
   if (nb::ndarray<> writable; use == role::out && nb::try_cast(value, writable, false)) {
     into.exported = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(value, into.exported, false)) {
@@ -93,16 +68,37 @@ const char* view(nb::handle value, role use, array& into) {
   return describe(tensor, use, into);
 }
 
-/// Only for NumPy's and PyTorch's own types in host memory, since a subclass may have a mask, and a device a stream.
-bool view_at_once(nb::handle value, role use, array& into) {
-  const bool is_tensor = value.type().is(known.tensor);
-  return (is_tensor || value.type().is(known.ndarray)) && view(value, use, into) == nullptr && !into.is_on_device();
+/// NumPy's array interface, which takes a third of the time of its DLPack.
+bool view_numpy(nb::handle value, role use, array& into) {
+  struct array_interface {
+    int two, rank;
+    char kind;
+    int entry_bytes, flags;
+    std::int64_t *sizes, *strides;
+    void* data;
+  };
+  constexpr int contiguous = 0x1, in_native_order = 0x200, writable = 0x400;
+  const nb::object capsule = nb::getattr(value, known.array_struct);
+  const auto& found = *static_cast<const array_interface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+  const int needed = contiguous | in_native_order | (use == role::out ? writable : 0);
+  const bool is_number = found.kind == 'i' || found.kind == 'u' || found.kind == 'f';
+  if (!is_number || (found.flags & needed) != needed) return false;
+  const dtype_code code = found.kind == 'i'   ? dtype_code::Int
+                          : found.kind == 'u' ? dtype_code::UInt
+                                              : dtype_code::Float;
+  const nb::dlpack::dtype type{static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * found.entry_bytes), 1};
+  return describe({found.data, {nb::device::cpu::value, 0}, found.rank, type, found.sizes}, use, into) == nullptr;
 }
 
-/// DLPack says nothing of these two.
+/// Only for NumPy's and PyTorch's own types in host memory, since a subclass may have a mask, and a device a stream.
+bool view_at_once(nb::handle value, role use, array& into) {
+  if (value.type().is(known.ndarray)) return view_numpy(value, use, into);
+  return tensors::is_plain(value) && view(value, use, into) == nullptr && !into.is_on_device();
+}
+
 bool has_hidden_state(nb::handle value, role use) {
-  const auto ask = [&](nb::handle question) { return call(question, {value.ptr()}).is(Py_True); };
-  return value.type().is(known.tensor) && (ask(known.is_neg) || (use != role::indices && ask(known.requires_grad)));
+  return tensors::is_plain(value) &&
+         (tensors::is_negated(value) || (use != role::indices && tensors::requires_grad(value)));
 }
 
 std::string place_of(int device) { return device < 0 ? "in host memory" : concat("on GPU ", device); }
@@ -116,12 +112,12 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 }  // namespace
 
 void import_arrays() {
-  known.ndarray = from_package("_arrays", "ndarray");
-  known.prepared = from_package("_arrays", "prepared");
-  known.empty = from_package("_arrays", "empty");
-  known.dtype_name = from_package("_arrays", "dtype_name");
-  known.exchange_api_of = from_package("_arrays", "exchange_api_of");
-  known.note_write = from_package("_arrays", "note_write");
+  known.ndarray = from_package("_arrays", "ndarray").release();
+  known.array_struct = PyUnicode_InternFromString("__array_struct__");
+  known.prepared = from_package("_arrays", "prepared").release();
+  known.empty = from_package("_arrays", "empty").release();
+  known.dtype_name = from_package("_arrays", "dtype_name").release();
+  known.note_write = from_package("_arrays", "note_write").release();
 }
 
 nb::object shape::tuple() const {
@@ -163,11 +159,12 @@ array call_arrays::take(nb::handle value, const char* name, role use) {
   taken_in.name = name, taken_in.source = nb::borrow(value);
   if (view_at_once(value, use, taken_in) && !has_hidden_state(value, use)) return taken_in;
 
-  if (known.api == nullptr) learn_if_tensor(value.type());
+  tensors::learn_from(value.type());
   constexpr const char* roles[] = {"indices", "weights", "values", "rows", "out"};
   const nb::object result = call(known.prepared, {value.ptr(), nb::str(name).ptr(),
                                                   nb::str(roles[static_cast<std::size_t>(use)]).ptr(), stream_.ptr()});
-  if (const char* need = view(result[0], use, taken_in)) fail(errc::invalid_argument, name, " must be ", need);
+  taken_in.copy = result[0];
+  if (const char* need = view(taken_in.copy, use, taken_in)) fail(errc::invalid_argument, name, " must be ", need);
   if (!taken_in.is_on_device()) return taken_in;
 #ifndef EMBSHARD_WITH_CUDA
   fail(errc::device, name, " is on a GPU, but this embshard was built without CUDA: install it with ",
@@ -192,7 +189,8 @@ array call_arrays::input(nb::handle value, const char* name, role use) {
 array call_arrays::output(nb::handle out, const shape& wanted, nb::handle dtype, nb::handle like) {
   array filled;
   if (out.is_none()) {
-    filled.source = call(known.empty, {like.ptr(), wanted.tuple().ptr(), dtype.ptr()});
+    if (device_ < 0 && tensors::is_plain(like)) filled.source = tensors::empty(wanted.sizes(), dtype);
+    if (!filled) filled.source = call(known.empty, {like.ptr(), wanted.tuple().ptr(), dtype.ptr()});
     if (!view_at_once(filled.source, role::out, filled)) filled = take(filled.source, "the result", role::out);
     filled.require_shape(wanted);
     return filled;

@@ -17,7 +17,7 @@ namespace embshard::python {
 
 class shape {
  public:
-  static constexpr std::size_t max_rank = 12;
+  static constexpr std::size_t max_rank = 8;
 
   shape() = default;
   shape(std::initializer_list<std::size_t> sizes) {
@@ -37,6 +37,7 @@ class shape {
 
   [[nodiscard]] std::size_t rank() const { return rank_; }
   [[nodiscard]] std::size_t count() const { return count_; }
+  [[nodiscard]] std::span<const std::size_t> sizes() const { return std::span(sizes_).first(rank_); }
   std::size_t operator[](std::size_t axis) const { return sizes_[axis]; }
   bool operator==(const shape&) const = default;
 
@@ -61,7 +62,7 @@ enum class role : std::uint8_t {
 struct array {
   const char* name = "";
   nb::object source;  ///< What the caller gave, or is to get.
-  nb::object viewed;  ///< That, or its copy.
+  nb::object copy;    ///< What _arrays.py has made of it, if anything.
   nb::ndarray<nb::ro> exported;
   std::byte* data = nullptr;
   std::size_t size = 0;

@@ -53,8 +53,8 @@ nb::object call(nb::handle function, std::initializer_list<PyObject*> arguments)
   return checked(result);
 }
 
-nb::handle from_package(const char* module, const char* name) {
-  return nb::getattr(nb::module_::import_(concat("embshard.", module).c_str()), name).release();
+nb::object from_package(const char* module, const char* name) {
+  return nb::getattr(nb::module_::import_(concat("embshard.", module).c_str()), name);
 }
 
 nb::object text_of(std::string_view bytes) {
@@ -75,7 +75,7 @@ std::string bytes_of(nb::handle text) {
 NB_MODULE(_core, module) {
   using namespace embshard::python;
   nb::set_leak_warnings(false);  // A daemon thread may hold a model to the end.
-  nb::register_exception_translator(raise_in_python, from_package("_errors", "exception_for").ptr());
+  nb::register_exception_translator(raise_in_python, from_package("_errors", "exception_for").release().ptr());
   module.attr("version") = EMBSHARD_VERSION;
 #ifdef EMBSHARD_WITH_CUDA
   module.attr("has_cuda") = true;

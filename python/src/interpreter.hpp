@@ -30,8 +30,7 @@ class released_gil {
 
 nb::object call(nb::handle function, std::initializer_list<PyObject*> arguments);
 
-/// Something of one of the package's modules. It is never freed, since it is needed until the process ends.
-nb::handle from_package(const char* module, const char* name);
+nb::object from_package(const char* module, const char* name);
 
 /// Names come from files and need not be UTF-8. Their other bytes become surrogates, as in `os.fsdecode`.
 nb::object text_of(std::string_view bytes);

@@ -27,7 +27,7 @@ class given_bags {
     weights_.require_shape(ids.shape);
     count = !offsets_ ? ids.shape[0] : offsets_.size - (has_end && offsets_.size != 0 ? 1 : 0);
     if (offsets_ && !has_end && ids.is_on_device()) {
-      const nb::object append = nb::steal(from_package("_arrays", "with_end"));
+      const nb::object append = from_package("_arrays", "with_end");
       offsets_ = arrays.input(call(append, {offsets.ptr(), nb::int_(ids.size).ptr()}), "offsets", role::indices);
     }
   }

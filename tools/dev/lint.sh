@@ -4,7 +4,7 @@
 # sources PATTERN... lists the project's files with such names.
 sources() {
   local pattern
-  for pattern in "$@"; do find .ci benchmarks c examples include src tests tools -name "$pattern"; done | sort
+  for pattern in "$@"; do find .ci benchmarks c examples include python src tests tools -name "$pattern"; done | sort
 }
 
 # tidy FILE [OPTION...] checks one source file and the project's headers that it includes.
@@ -30,7 +30,11 @@ tidy() {
     pkg-config --exists mpi-cxx || return 0
     flags+=(-isystem "$(pkg-config --variable=includedir mpi-cxx)")
   fi
-  if [[ $1 == */peers.cpp || $1 == */pytorch/* || $1 == */lint/cpu.cpp ]]; then flags+=(-isystem "$torch_headers"); fi
+  if [[ $1 == */peers.cpp || $1 == */pytorch/* || $1 == */lint/benchmarks_cpu.cpp ]]; then flags+=(-isystem "$torch_headers"); fi
+  if [[ $1 == */lint/python_src.cpp ]]; then
+    flags+=(-Ipython -isystem "$(echo "$python_tools"/lib/*/site-packages)/nanobind/include")
+    flags+=(-isystem "$("$python_tools/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')")
+  fi
   clang-tidy --quiet --experimental-custom-checks --config-file=.clang-tidy "$@" -- "${flags[@]}" 2> >(grep -v 'warnings\? generated' >&2)
 }
 
@@ -50,11 +54,11 @@ install_lint_tools() {
 
 # Most of clang-tidy's time goes to the headers, so the files of one program are checked as one, as the tests' bundles are.
 units_to_tidy() {
-  local folder file folders=(c/src tools/cli benchmarks/cpu benchmarks/ssd benchmarks/llm)
+  local folder file folders=(c/src python/src tools/cli benchmarks/cpu benchmarks/ssd benchmarks/llm)
   mkdir -p "$build/lint"
   for folder in "${folders[@]}"; do
-    for file in "$folder"/*.cpp; do echo "#include \"${file#*/}\"  // NOLINT"; done >"$build/lint/${folder##*/}.cpp"
-    echo "$build/lint/${folder##*/}.cpp"
+    for file in "$folder"/*.cpp; do echo "#include \"${file#*/}\"  // NOLINT"; done >"$build/lint/${folder/\//_}.cpp"
+    echo "$build/lint/${folder/\//_}.cpp"
   done
   sources '*.cpp' '*.cu' | grep -vFf <(grep -ho '[a-z0-9_/]*_test\.c[a-z]*' tests/bundles/* && printf '%s/\n' "${folders[@]}" && echo src/embshard.c)
 }
@@ -65,7 +69,7 @@ dev_lint() {
   install_lint_tools
   mapfile -t code < <(sources '*.hpp' '*.cpp' '*.inl' '*.ipp' '*.cuh' '*.cu' '*.h' '*.c')
   mapfile -t scripts < <(sources '*.sh' run)
-  mapfile -t python < <(sources '*.py' && find python/embshard/export -name '*.py')
+  mapfile -t python < <(sources '*.py' '*.pyi')
   if [[ ${1:-} == --fix ]]; then
     clang-format -i "${code[@]}"
     ruff format -q "${python[@]}"
@@ -76,12 +80,13 @@ dev_lint() {
   shellcheck -x dev "${scripts[@]}" || status=1
   ruff format --check -q "${python[@]}" || status=1
   ruff check -q "${python[@]}" || status=1
-  mypy benchmarks examples tools python/embshard/export || status=1
+  mypy benchmarks examples python tools || status=1
 
   [[ -n $cuda_home ]] || say "no CUDA toolkit, so CUDA code is not linted"
   install_peers
   torch_headers=$(torch_dir)/include
-  export torch_headers
+  install_python_tools
+  export torch_headers python_tools
   # shellcheck disable=SC2016  # The inner shell expands $1.
   units_to_tidy | xargs -P "$(nproc)" -n 1 bash -c 'tidy "$1"' - || status=1
   return $status

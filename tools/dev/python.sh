@@ -4,11 +4,15 @@
 
 python_tools=$cache/python  # It has NumPy, and no PyTorch.
 
+install_python_tools() {
+  install_needs "python3-config, python3-dev, -"
+  pip_install "$python_tools" nanobind==3.1.0 numpy || fail "cannot install nanobind"
+}
+
 # Sets $package to the folder for PYTHONPATH.
 build_python() {
   install_for_tool
-  install_needs "python3-config, python3-dev, -"
-  pip_install "$python_tools" nanobind==3.1.0 numpy || fail "cannot install nanobind"
+  install_python_tools
   configure "-Dpython=$python_tools/bin/python"
   local extension
   extension=python/_core$("$python_tools/bin/python" -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')

@@ -4,10 +4,9 @@ import ctypes
 import types
 from ctypes import POINTER, byref, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
 
+import embshard
 import numpy as np
 from support import Batch, WithModel, pooled, same
-
-import embshard
 
 RUNTIME = ctypes.CDLL(embshard._core.__file__)  # Its symbols include those of the CUDA runtime that it has loaded.
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(

@@ -5,9 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-
 import embshard
+import numpy as np
 
 assert Path(embshard.__file__).is_relative_to(sys.prefix)
 assert not {"torch", "embshard.torch", "embshard.export"} & set(sys.modules)

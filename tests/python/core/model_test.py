@@ -8,10 +8,9 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import embshard
 import numpy as np
 from support import Batch, WithModel, same, save_safetensors
-
-import embshard
 
 
 class Opening(WithModel):

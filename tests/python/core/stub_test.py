@@ -4,9 +4,8 @@ import ast
 import unittest
 from pathlib import Path
 
-from nanobind.stubgen import StubGen
-
 from embshard import _core
+from nanobind.stubgen import StubGen
 
 
 def calls_in(body):

@@ -5,9 +5,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-import numpy as np
-
 import embshard
+import numpy as np
 
 CONFIG = [
     {"name": "users", "feature_names": ["viewer", "author"], "pooling": "SUM"},

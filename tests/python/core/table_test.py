@@ -4,10 +4,9 @@ import array
 import sys
 import tracemalloc
 
+import embshard
 import numpy as np
 from support import WithModel, pooled, same
-
-import embshard
 
 IDS, OFFSETS, BAGS = np.array([4, 9, 3, 3, 7]), np.array([0, 2, 2, 5]), [[4, 9], [], [3, 3, 7]]
 
@@ -49,6 +48,8 @@ class Gather(WithModel):
                 self.users.gather(ids)
         with self.refuses("cannot be read as an array|must be integers"):
             self.users.gather([[1, 2], [3]])
+        with self.refuses("up to 8 dimensions", embshard.Error):
+            self.users.gather(np.zeros([1] * 8, int))
 
     def test_names_a_bad_id_and_goes_on(self):
         for bad in (np.array([0, 100]), np.array([0, -1]), np.array([0, 2**64 - 1], np.uint64)):

@@ -2,13 +2,12 @@
 
 import warnings
 
+import embshard
 import numpy as np
 import torch
 from support import Batch, WithModel, same
 from torch.nn.functional import embedding_bag
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
-
-import embshard
 
 IDS, OFFSETS = torch.tensor([4, 9, 3, 3, 7]), torch.tensor([0, 2, 2, 5])
 close = torch.testing.assert_close
