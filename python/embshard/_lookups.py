@@ -69,7 +69,7 @@ class Table(ProcessLocal):
         Without offsets, each row of 2-D ids is a bag. `weights` has a factor for each id. `mode` and `padding_idx` are
         by default the table's own. The other arguments are those of `gather`.
         """
-        return self._core.pool(ids, offsets, mode, weights, include_last_offset, padding_idx, out, dtype, stream)
+        return self._core.pool(ids, offsets, mode, weights, bool(include_last_offset), padding_idx, out, dtype, stream)
 
     def prefetch(self, ids: Array) -> Prefetched:
         """Copies `ids`, starts reading their rows for a later `gather`, and returns."""
@@ -85,7 +85,7 @@ class Table(ProcessLocal):
         padding_idx: int | None = None,
     ) -> Prefetched:
         """Copies the bags, starts reading their rows for a later `pool`, and returns."""
-        return self._core.prefetch_bags(ids, offsets, weights, include_last_offset, padding_idx)
+        return self._core.prefetch_bags(ids, offsets, weights, bool(include_last_offset), padding_idx)
 
 
 class Features(ProcessLocal):

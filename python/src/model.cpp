@@ -21,7 +21,7 @@ open_options options_from(const nb::dict& given) {
   if (!given["ram"].is_none()) options.ram = size("ram");
   if (!given["hbm"].is_none()) options.hbm = size("hbm");
   options.ssd = text("ssd"), options.precision = text("precision"), options.plan = text("plan");
-  options.config = text("config"), options.scale = text("scale");
+  options.config = text("config"), options.scale = text("scale"), options.requests = text("requests");
   options.gpu = nb::cast<int>(given["gpu"]);
   options.prints_warnings = false;
   for (const nb::handle name : given["tensors"]) options.tensors.push_back(bytes_of(name));
