@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _core, _jagged
-from ._errors import ArgumentError, readable
+from ._errors import ArgumentError, NotFoundError, readable
 from ._jagged import PrefetchedBatch
 from ._lookups import Array, Features, ProcessLocal, Table
 
@@ -27,8 +27,9 @@ class Model(ProcessLocal, Mapping[str, Table]):
         self._features: dict[tuple[str, ...] | None, Features] = {}
 
     def __getitem__(self, name: str) -> Table:
-        # The library says why a name is missing.
-        return self._tables.get(name) or Table(_core.Table(self._core, str(name)))
+        if not isinstance(name, str):
+            raise NotFoundError(f"a table's name is a str, not {name!r}")
+        return self._tables.get(name) or Table(_core.Table(self._core, name))  # The library says why it is missing.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tables)

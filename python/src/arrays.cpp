@@ -96,9 +96,10 @@ bool view_at_once(nb::handle value, role use, array& into) {
   return tensors::is_plain(value) && view(value, use, into) == nullptr && !into.is_on_device();
 }
 
-bool has_hidden_state(nb::handle value, role use) {
-  return tensors::is_plain(value) &&
-         (tensors::is_negated(value) || (use != role::indices && tensors::requires_grad(value)));
+bool has_hidden_state(nb::handle value, role use, bool is_first) {
+  if (!tensors::is_plain(value)) return false;
+  return tensors::is_negated(value) || (use != role::indices && tensors::requires_grad(value)) ||
+         (is_first && tensors::is_tracing());
 }
 
 std::string place_of(int device) { return device < 0 ? "in host memory" : concat("on GPU ", device); }
@@ -157,7 +158,7 @@ index_span array::indices() const {
 array call_arrays::take(nb::handle value, const char* name, role use) {
   array taken_in;
   taken_in.name = name, taken_in.source = nb::borrow(value);
-  if (view_at_once(value, use, taken_in) && !has_hidden_state(value, use)) return taken_in;
+  if (view_at_once(value, use, taken_in) && !has_hidden_state(value, use, count_ == 0)) return taken_in;
 
   tensors::learn_from(value.type());
   constexpr const char* roles[] = {"indices", "weights", "values", "rows", "out"};

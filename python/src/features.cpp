@@ -33,6 +33,8 @@ class name_list {
 struct keyed_reader {
   collection_reader reader;
   name_list keys = {}, shared = {};
+
+  [[nodiscard]] std::optional<read_path> path() const { return reader.path(); }
 };
 
 /// The arrays of a batch.

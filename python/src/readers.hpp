@@ -1,6 +1,9 @@
 // An open model, and the readers through which any number of Python threads call it.
 #pragma once
 
+#include <sys/resource.h>
+
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -33,13 +36,39 @@ struct model_handle {
   std::shared_ptr<served_model> served;
 };
 
+/// With io_uring a reader has a file descriptor, and a model may have more tables than the process may open files. So
+/// only so many such readers are kept, in all models together. Any other is made for one call.
+class descriptor_share {
+ public:
+  explicit descriptor_share(std::optional<read_path> path) : has_one_(path && path->backend == io_backend::io_uring) {
+    rlimit files{};
+    if (has_one_) may_be_kept_ = ++held() <= (getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur / 8 : 0);
+  }
+  descriptor_share(const descriptor_share&) = delete;
+  descriptor_share& operator=(const descriptor_share&) = delete;
+  ~descriptor_share() { held() -= has_one_ ? 1 : 0; }
+
+  [[nodiscard]] bool may_be_kept() const { return may_be_kept_; }
+
+ private:
+  static std::atomic<std::size_t>& held() {
+    static std::atomic<std::size_t> count = 0;
+    return count;
+  }
+
+  bool has_one_, may_be_kept_ = true;
+};
+
 /// Keeps the readers that no call is using. The GIL guards it, so the child of `os.fork` finds it in order, and without
 /// the readers that other threads had.
 template <class Reader>
 class reader_pool {
   struct slot {
+    slot(Reader made, int on) : reader(std::move(made)), device(on), descriptor(reader.path()) {}
+
     Reader reader;
     int device;
+    descriptor_share descriptor;
   };
 
  public:
@@ -49,10 +78,16 @@ class reader_pool {
 
   class loan {
    public:
-    loan(reader_pool& pool, std::unique_ptr<slot> taken) : pool_(pool), slot_(std::move(taken)) {}
+    loan(reader_pool& pool, std::unique_ptr<slot> taken) : pool_(pool), slot_(std::move(taken)) {
+      pool_.idle_.reserve(pool_.idle_.size() + pool_.lent_ + 1);  // So that giving it back cannot fail.
+      ++pool_.lent_;
+    }
     loan(const loan&) = delete;
     loan& operator=(const loan&) = delete;
-    ~loan() { pool_.idle_.push_back(std::move(slot_)); }
+    ~loan() {
+      --pool_.lent_;
+      if (slot_->descriptor.may_be_kept()) pool_.idle_.push_back(std::move(slot_));
+    }
 
     Reader& operator*() const { return slot_->reader; }
     Reader* operator->() const { return &slot_->reader; }
@@ -72,14 +107,17 @@ class reader_pool {
       idle_.pop_back();
       return {*this, std::move(taken)};
     }
-    idle_.reserve(++made_);  // So that giving one back cannot fail.
-    const released_gil released;
-    return {*this, std::make_unique<slot>(slot{make(), device})};
+    std::unique_ptr<slot> made;
+    {
+      const released_gil released;
+      made = std::make_unique<slot>(make(), device);
+    }
+    return {*this, std::move(made)};
   }
 
  private:
   std::vector<std::unique_ptr<slot>> idle_;
-  std::size_t made_ = 0;
+  std::size_t lent_ = 0;
 };
 
 /// Runs a lookup into device memory, and waits for it, since a bad id shows only then. The reader is left with no fault

@@ -19,7 +19,7 @@ struct exchange_api {
 
 struct {
   const exchange_api* api = nullptr;
-  nb::handle type, is_neg, requires_grad, float32, float16, bfloat16;
+  nb::handle type, is_neg, requires_grad, is_tracing, float32, float16, bfloat16;
 } torch;
 
 }  // namespace
@@ -37,6 +37,7 @@ void learn_from(nb::handle type) {
            type,
            kept(type, "is_neg"),
            kept(kept(type, "requires_grad"), "__get__"),
+           kept(kept(module, "_C"), "_is_tracing"),
            kept(module, "float32"),
            kept(module, "float16"),
            kept(module, "bfloat16")};
@@ -53,6 +54,8 @@ bool view(nb::handle tensor, nb::dlpack::dltensor& out) {
 bool is_negated(nb::handle tensor) { return call(torch.is_neg, {tensor.ptr()}).is(Py_True); }
 
 bool requires_grad(nb::handle tensor) { return call(torch.requires_grad, {tensor.ptr()}).is(Py_True); }
+
+bool is_tracing() { return call(torch.is_tracing, {}).is(Py_True); }
 
 nb::object empty(std::span<const std::size_t> sizes, nb::handle dtype) {
   using nb::dlpack::dtype_code;

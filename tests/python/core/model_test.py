@@ -33,6 +33,15 @@ class Opening(WithModel):
         self.assertGreater(self.model.memory()["host"], 256_000)
         same(model["items"].gather(np.arange(4000)), self.rows["items"])
 
+    def test_plans_for_requests(self):
+        with self.refuses("absent", FileNotFoundError):
+            self.open(requests=self.folder / "absent.safetensors")
+        np.save(self.folder / "items.npy", self.rows["items"])
+        np.save(self.folder / "asked.npy", np.arange(1000) % 7)
+        self.assertIn(
+            "asked.npy", str(embshard.open(self.folder / "items.npy", ram=50_000, requests=self.folder / "asked.npy"))
+        )
+
     def test_changes_the_precision(self):
         model = self.open(precision="fp16", ram=50_000, ssd=self.folder / "rows")
         self.assertEqual(model["items"].precision, "fp16")
@@ -204,6 +213,19 @@ class ThreadsAndProcesses(WithModel):
 
         with ThreadPoolExecutor(8) as threads:
             list(threads.map(work, range(16)))
+
+    def test_more_tables_than_descriptors_are_read_from_a_drive(self):
+        tables = {f"embedding_bags.t{i}.weight": np.full((300, 16), i, np.float32) for i in range(200)}
+        save_safetensors(self.folder / "many.safetensors", tables)
+        self.python("""
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+model = embshard.open(path.replace("model.safetensors", "many.safetensors"), ram="100kB")
+for name, table in model.items():
+    assert (table.gather([1, 299]) == int(name[1:])).all() and (table.gather(table.prefetch(7)) == int(name[1:])).all()
+files = [open(path) for _ in range(16)]
+for file in files: file.close()
+""")
 
     def test_a_lookup_releases_the_gil(self):
         # With so long an interval, the other thread runs only if this one lets it.

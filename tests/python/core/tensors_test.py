@@ -1,5 +1,7 @@
 """PyTorch's tensors and TorchRec's batches, against those packages' own lookups."""
 
+import subprocess
+import sys
 import warnings
 
 import embshard
@@ -62,6 +64,11 @@ class Tensors(WithModel):
         with self.refuses("ids must be"):
             torch.vmap(self.users.gather)(IDS)
 
+    def test_is_not_traced_into_a_constant(self):
+        with self.refuses("embshard.torch"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.jit.trace(lambda ids: self.users.gather(ids), IDS)
+
     def test_loses_no_gradient_silently(self):
         for weights in (torch.ones(5, requires_grad=True), torch.nn.Parameter(torch.ones(5))):
             with self.refuses("weights requires grad"):
@@ -87,6 +94,13 @@ class Tensors(WithModel):
     def test_combines_bfloat16(self):
         combined = embshard.combine(self.weight.bfloat16(), IDS[None], torch.ones(1, 5))
         close(combined, self.weight[IDS].sum(0, keepdim=True).bfloat16())
+
+
+class OlderPyTorch(WithModel):
+    def test_works_without_dlpacks_c_functions(self):
+        program = "import torch, unittest; del torch.Tensor.__dlpack_c_exchange_api__; unittest.main('tensors_test', 'Tensors')"
+        ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
+        self.assertEqual(ended.returncode, 0, ended.stderr)
 
 
 class Jagged(WithModel):
