@@ -134,6 +134,7 @@ typedef struct es_open_options {
   int copies_to_ssd;      ///< Whether rows that do not fit go to `ssd`, even if they could be read in place.
   const char* precision;  ///< The precision to serve every table in, such as "int4". By default, the stored one.
   const char* plan;       ///< A plan file to follow, in place of a budget.
+  const char* requests;   ///< A file of real requests, so that memory goes where it earns hits.
 
   const char* const* tensors;  ///< The tables to open, by their names or their tensors'. By default, all.
   size_t tensor_count;

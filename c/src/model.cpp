@@ -40,6 +40,7 @@ open_options open_options_of(const es_open_options& given, executor_ref threads)
   options.gpu = given.gpu;
   options.precision = text_of(given.precision);
   options.plan = text_of(given.plan);
+  options.requests = text_of(given.requests);
   read_choice(given.tensors, given.tensor_count, "tensors", options.tensors);
   options.config = text_of(given.config);
   options.scale = text_of(given.scale);

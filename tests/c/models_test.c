@@ -101,6 +101,8 @@ static void takes_its_options(void) {
   FAILS(es_open("damaged.safetensors", NULL, &model), ES_BAD_FILE, "damaged.safetensors");
   FAILS(es_open("absent.safetensors", NULL, &model), ES_NOT_FOUND, "absent.safetensors");
   FAILS(open_with("model.safetensors", (es_open_options){.plan = "absent.json"}, &model), ES_NOT_FOUND, "absent.json");
+  FAILS(open_with("model.safetensors", (es_open_options){.ram = 1 << 20, .requests = "absent.npy"}, &model),
+        ES_NOT_FOUND, "absent.npy");
   FAILS(open_with("model.safetensors", (es_open_options){.tag = "v1"}, &model), ES_INVALID_ARGUMENT, "is_live");
   FAILS(open_with("model.safetensors", (es_open_options){.tensors = w}, &model), ES_INVALID_ARGUMENT, "count is 0");
   if (!es_has_cuda())
