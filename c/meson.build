@@ -17,6 +17,7 @@ c_library = shared_library(
   cpp_args: ['-fno-semantic-interposition', '-DEMBSHARD_VERSION="@0@"'.format(meson.project_version())],
   link_args: '-Wl,--version-script=' + exports,
   link_depends: exports,
+  link_language: 'cpp',
   dependencies: embshard_open_dep,
   version: meson.project_version(),
   # Structs grow in place, so this stays.

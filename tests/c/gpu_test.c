@@ -96,7 +96,7 @@ int main(void) {
   es_model* model;
   FAILS(es_open("model.safetensors",
                 &(es_open_options){.struct_size = sizeof(es_open_options), .hbm = 1 << 26, .gpu = gpus}, &model),
-        ES_DEVICE, "no GPU");
+        ES_DEVICE, "this machine has");
   CHECK(cudaFree(device_memory) == cudaSuccess && cudaStreamDestroy(stream) == cudaSuccess);
   return 0;
 }
