@@ -66,6 +66,8 @@ def _stream_handle(stream: Any) -> int:
 
 
 def _plain_tensor(torch: Any, tensor: Any, name: str, role: str) -> Any:
+    if torch.jit.is_tracing():
+        raise ArgumentError("torch.jit.trace would take this call's result for a constant: use embshard.torch")
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise ArgumentError(f"{name} must be a plain dense tensor, not a sparse, nested, quantized or wrapped one")
@@ -132,7 +134,7 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> object:
     """A new array from the library and the allocator that `like` is from. Other inputs on the host give NumPy's."""
     if type(like) is not ndarray:
         if torch := _torch_of(like):
-            return like.new_empty(shape, dtype=torch.float32 if dtype is None else getattr(torch, dtype_name(dtype)))
+            return like.new_empty(*shape, dtype=torch.float32 if dtype is None else getattr(torch, dtype_name(dtype)))
         if _is_on_gpu(like):
             library = _namespace_of(like)
             return library.empty(shape, dtype=getattr(library, dtype_name(dtype)), device=like.device)

@@ -69,7 +69,7 @@ class Table(ProcessLocal):
         Without offsets, each row of 2-D ids is a bag. `weights` has a factor for each id. `mode` and `padding_idx` are
         by default the table's own. The other arguments are those of `gather`.
         """
-        return self._core.pool(ids, offsets, mode, weights, include_last_offset, padding_idx, out, dtype, stream)
+        return self._core.pool(ids, offsets, mode, weights, bool(include_last_offset), padding_idx, out, dtype, stream)
 
     def prefetch(self, ids: Array) -> Prefetched:
         """Copies `ids`, starts reading their rows for a later `gather`, and returns."""
@@ -85,7 +85,7 @@ class Table(ProcessLocal):
         padding_idx: int | None = None,
     ) -> Prefetched:
         """Copies the bags, starts reading their rows for a later `pool`, and returns."""
-        return self._core.prefetch_bags(ids, offsets, weights, include_last_offset, padding_idx)
+        return self._core.prefetch_bags(ids, offsets, weights, bool(include_last_offset), padding_idx)
 
 
 class Features(ProcessLocal):
@@ -121,7 +121,7 @@ class Features(ProcessLocal):
         `[samples, sum of dims]`. The sequence output is flat, and has each feature's `[ids, dim]` in turn.
 
         The `shared` keys have one bag for all samples. Or `batch_sizes` gives each key's number of bags, and `inverse`,
-        which is `[keys, samples]`, the bag that each sample takes. Without `inverse` the pooled output is then flat too.
+        which is `[keys, samples]`, the bag that each sample takes. Without `inverse`, the pooled output is flat too.
         On a GPU, sequence features need `ids_per_key`. That and `batch_sizes` stay in host memory.
 
         The result of `prefetch` stands for all the arguments but `dtype`.
