@@ -33,6 +33,7 @@
 #include "embshard/serving/collection_reader.ipp"
 #include "embshard/serving/file_matrix.ipp"
 #include "embshard/serving/lease.ipp"
+#include "embshard/serving/managed_table.ipp"
 #include "embshard/serving/places.ipp"
 #include "embshard/serving/prefetch.ipp"
 #include "embshard/serving/reader.ipp"

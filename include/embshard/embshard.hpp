@@ -15,6 +15,7 @@
 #include "embshard/precision/greedy.hpp"
 #include "embshard/serving/collection.hpp"
 #include "embshard/serving/file_matrix.hpp"
+#include "embshard/serving/managed_table.hpp"
 #include "embshard/serving/statistics.hpp"
 #include "embshard/serving/table.hpp"
 #include "embshard/sharding/hosts.hpp"

@@ -35,6 +35,14 @@ struct logged : model_folder {
   }
 };
 
+BOOST_FIXTURE_TEST_CASE(the_misses_of_a_managed_table_are_reads_of_the_row_that_they_share, logged) {
+  ids sorted(10), rows(10);
+  std::iota(sorted.begin(), sorted.end(), -20);
+  std::iota(rows.begin(), rows.end(), 0);
+  tables[0].source = es::managed_matrix(tables[0].source, es::sorted_collision{sorted, rows});
+  BOOST_TEST(traffic_of({i64("a", {-20, 500, -1, -13})}).sample == (ids{-20, 9, 9, -13}));
+}
+
 BOOST_FIXTURE_TEST_CASE(the_features_of_a_table_take_turns_by_sample, logged) {
   for (const tensor& bags : {i64("a.lengths", {2, 0, 1}), i64("a.offsets", {0, 2, 2, 3})}) {
     const es::table_spec spec = traffic_of({i64("a.values", {1, 2, 3}), bags, i64("b", {4, 5, 6, 7, 8, 9}, {3, 2}),

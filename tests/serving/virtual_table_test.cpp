@@ -153,13 +153,4 @@ BOOST_AUTO_TEST_CASE(a_table_over_all_ids_follows_its_rules) {
   CHECK_FAILS(spread{shortened}, size_mismatch, "4 ids for 3 rows");
 }
 
-BOOST_AUTO_TEST_CASE(an_id_without_a_row_reads_the_row_that_the_rule_for_collisions_gives) {
-  es::reader reader = spread(managed_matrix(es::matrix("t", small_table, 2), {100, -1, 102, -1})).reader();
-  floats out(8), pooled(4);
-  BOOST_TEST(reader.gather(ids{102, 5, dropped_id, 100}, out, {}, {.absent = es::on_miss::raise}).missing == 0U);
-  CHECK_BITS(out, {3, 30, 2, 20, 0, 0, 1, 10});
-  reader.pool({ids{102, dropped_id, 100, dropped_id}, ids{0, 3, 4}}, es::mean, pooled);
-  CHECK_BITS(pooled, {2, 20, 0, 0});
-}
-
 BOOST_AUTO_TEST_SUITE_END()

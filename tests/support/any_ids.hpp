@@ -1,6 +1,8 @@
 // Ids from the whole 64-bit range, and a managed-collision table with a simple rule.
 #pragma once
 
+#include <numeric>
+
 #include "embshard/detail/load/virtual_index.hpp"
 #include "support/random_lookup.hpp"
 
@@ -14,21 +16,11 @@ inline ids scattered_ids(std::size_t count, dice& random) {
   return listed;
 }
 
-inline constexpr std::int64_t dropped_id = -77;
-
-/// An id without a row reads row `id % rows`, but for `dropped_id`.
-struct remainder_rule final : es::detail::collision_rule {
-  std::uint64_t rows;
-
-  explicit remainder_rule(std::uint64_t count) : rows(count) {}
-  [[nodiscard]] std::optional<std::uint64_t> row_for_miss(std::int64_t id) const override {
-    return id == dropped_id ? std::nullopt : std::optional(static_cast<std::uint64_t>(id) % rows);
-  }
-};
-
-/// Rows whose entry is -1 have no id.
+/// Rows whose entry is -1 have no id. Each row is a shard, so an id without a row reads row `id % rows`.
 inline es::matrix_source managed_matrix(es::matrix_source rows, const ids& row_ids) {
-  rows.ids = es::detail::virtual_source_of({.collisions = std::make_shared<remainder_rule>(rows.rows)}, row_ids, -1);
+  es::detail::collision_rule rule{.starts = std::vector<std::uint64_t>(rows.rows + 1)};
+  std::iota(rule.starts.begin(), rule.starts.end(), 0);
+  rows.ids = es::detail::virtual_source_of({{}, std::make_shared<decltype(rule)>(rule)}, row_ids, -1);
   return rows;
 }
 

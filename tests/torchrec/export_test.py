@@ -25,10 +25,9 @@ from torchrec.distributed.quant_embeddingbag import QuantEmbeddingBagCollectionS
 from torchrec.distributed.quant_state import sharded_tbes_weights_spec
 from torchrec.distributed.shard import _shard_modules
 from torchrec.distributed.types import ShardingEnv, ShardingPlan
-from torchrec.modules import feature_processor, mc_modules
+from torchrec.modules import feature_processor
 from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
-from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
 from torchrec.quant import embedding_modules as quant
 
 TOOL = str(Path(sys.argv[1]).resolve())
@@ -264,20 +263,6 @@ class ExportTest(unittest.TestCase):
             export(model, self.path)
         self.convert()
         torch.testing.assert_close(self.look_up("mean"), model["mean"](IDS, LENGTHS.cumsum(0) - LENGTHS).detach())
-
-    def test_managed_collision_is_refused_by_name(self):
-        module = bags()
-        remaps = {
-            name: mc_modules.MCHManagedCollisionModule(ROWS, CPU, mc_modules.LFU_EvictionPolicy(), 1)
-            for name in ("users", "wörter")
-        }
-        model = ManagedCollisionEmbeddingBagCollection(
-            module, mc_modules.ManagedCollisionCollection(remaps, module.embedding_bag_configs())
-        )
-        with self.assertRaisesRegex(ValueError, "'zch' is a ManagedCollisionEmbeddingBagCollection"):
-            export(torch.nn.ModuleDict({"zch": model}), self.path)
-        save_file({key: value.clone() for key, value in model.state_dict().items()}, self.path)
-        self.assertIn("managed-collision", subprocess.getoutput(f"{TOOL} convert {self.path} {self.path}-saved --all"))
 
     def test_an_adapter_must_be_merged(self):
         adapted = torch.nn.ModuleDict({"base_layer": torch.nn.EmbeddingBag(ROWS, 4, dtype=torch.float64)})

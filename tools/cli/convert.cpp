@@ -157,6 +157,7 @@ state_dict tables_to_convert(const convert_arguments& arguments) {
   const table_arguments& input = arguments.table;
   if (!arguments.takes_all) {
     table_config only = open_table(input, arguments.destination);
+    detail::check_not_virtual(only.source);
     only.source = detail::refusing_bad_scales(std::move(only.source));
     state_dict model{{only}};
     for (const char* setting : settings_beside_rows(only.use)) {

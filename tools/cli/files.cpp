@@ -18,9 +18,7 @@ table_config open_table(const table_arguments& table, const std::string& output)
   check_not_an_input(output, table.file);
   detail::model_files files(table.file, hints_of(table));
   for (const std::string& path : files.paths()) check_not_an_input(output, path);
-  table_config found = files.table(table.tensor);
-  detail::check_not_virtual(found.source);
-  return found;
+  return files.table(table.tensor);
 }
 
 state_dict open_model(const table_arguments& model, const std::string& config) {

@@ -4,6 +4,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
+#include "embshard/detail/io/collision_entry.hpp"
 #include "embshard/detail/io/npy_array.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/collection_file.hpp"
@@ -40,8 +41,12 @@ document describe(const std::string& path) {
     tensors.push_back({{"name", name}, {"type", type}, {"shape", shape}});
   };
   if (is_saved_collection(path)) {
-    for (const table_config& table : open_collection(path))
-      add(table.source.name, table.source.format.name, {table.source.rows, table.source.dim});
+    for (const table_config& table : open_collection(path)) {
+      const matrix_source& source = table.source;
+      add(source.name, source.format.name, {source.rows, source.dim});
+      if (const detail::collision_rule* rule = detail::collisions_of(source))
+        tensors.back()["managed_collision"] = detail::kind_name_of(*rule);
+    }
     return {{"format", "collection"}, {"tensors", tensors}};
   }
   if (kind == detail::file_kind::safetensors) {
@@ -81,7 +86,10 @@ void run_inspect(const std::string& path, bool as_json) {
   }
   for (const document& tensor : description["tensors"]) {
     std::cout << printable(tensor["name"]) << ": " << printable(tensor["type"]) << ' '
-              << detail::shape_text(tensor["shape"].get<std::vector<std::uint64_t>>()) << '\n';
+              << detail::shape_text(tensor["shape"].get<std::vector<std::uint64_t>>());
+    if (tensor.contains("managed_collision"))
+      std::cout << ", with " << tensor["managed_collision"].get<std::string>() << " managed collision";
+    std::cout << '\n';
   }
 }
 

@@ -54,7 +54,8 @@ void weigh_as_the_model_does(const table_use& use, batch_file& batch) {
 /// Finds the faults of a batch before the table is built, which can take minutes.
 void check_batch(const bag_batch& bags, detail::reduction op, const id_rules& rules, const matrix_source& source) {
   detail::checked_bags(bags, op);
-  const detail::id_resolver resolver(rules, source.rows, true);
+  if (detail::id_count_of(source) == detail::every_id) return;
+  const detail::id_resolver resolver(rules, detail::id_count_of(source), true);
   resolver.note_bad_id();
   resolver.report_bad_ids(bags.ids());
 }
@@ -66,6 +67,7 @@ void run_lookup(const lookup_arguments& arguments) {
   check_not_an_input(arguments.out, arguments.batch);
   const table_config opened = open_table(arguments.table, arguments.out);
   const matrix_source& source = opened.source;
+  if (!detail::takes_any_id(source)) detail::check_not_virtual(source);  // --place cuts rows, not buckets.
   const std::string precision = precision_for(arguments.table, source);
 
   if (places.uses(mapped_tier) && precision != source.format.name) {

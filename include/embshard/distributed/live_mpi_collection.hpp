@@ -35,7 +35,7 @@ class live_local_tables final : public local_tables {
                         layout,
                         table.use.rules.pruning,
                         {table.source.name, shape, whole, layout, hosts_},
-                        id_count_of(table.source),
+                        takes_any_id(table.source) ? every_id : id_count_of(table.source),
                         table.source.ids != nullptr});
   }
 

@@ -45,7 +45,7 @@ def export(
     `modules` limits it to the tables within those parts of the model, which are modules or their names in
     `named_modules()`. Raises ValueError for what embshard cannot serve.
     """
-    from ._describe import describe_model, warn_of_weights
+    from ._describe import configuration_of, describe_model, warn_of_weights
     from ._tensors import plain, write
 
     tensors: dict[str, torch.Tensor] = {}
@@ -54,7 +54,7 @@ def export(
         raise ValueError("the model has no embedding table")
     warn_of_weights(model, tables)
     unwrapped = {name: plain(name, tensor) for name, tensor in tensors.items()}
-    write(unwrapped, {"version": 2, "tables": tables}, os.fspath(path))
+    write(unwrapped, configuration_of(tables), os.fspath(path))
     return [table["name"] for table in tables]
 
 

@@ -6,7 +6,17 @@ from typing import Any
 
 import torch
 
-from ._search import embedding_modules, inner_of, is_patched, key_of, kind_of, unused_processors, update_weights
+from ._managed import describe_collisions
+from ._search import (
+    embedding_modules,
+    inner_of,
+    is_patched,
+    key_of,
+    kind_of,
+    rows_holder,
+    unused_processors,
+    update_weights,
+)
 
 Table = dict[str, Any]
 Holder = tuple[str, Any, list[Table]]
@@ -135,6 +145,25 @@ def describe_weights(path: str, module: Any, config: Any, processors: Any, tenso
     return table
 
 
+def check_row_wise_means(path: str, module: Any, configs: list[Any]) -> None:
+    """A float collection sums a mean that is sharded by rows, and then divides its whole output."""
+    if not getattr(module, "_has_mean_pooling_callback", False):
+        return
+    by_rows = module._pooling_type_to_rs_features
+    remedy = "If the unsharded module's results are what you want, load the weights into that and export it"
+    if module._is_weighted:
+        raise ValueError(
+            f"'{path}' is weighted and has the row-wise MEAN '{by_rows['MEAN'][0]}', which TorchRec divides by the sum "
+            f"of its weights, and embshard by the length of its bag. {remedy}"
+        )
+    for config in configs:
+        if not set(config.feature_names) <= set(by_rows.get(config.pooling.value, ())):
+            raise ValueError(
+                f"'{path}' has the row-wise MEAN '{by_rows['MEAN'][0]}', so TorchRec also divides '{config.name}', "
+                f"which is sharded in another way, by the lengths of its bags. {remedy}"
+            )
+
+
 def chosen_modules(model: Any, modules: Iterable[Any] | None) -> set[Any] | None:
     if modules is None:
         return None
@@ -162,14 +191,18 @@ def describe_model(model: Any, modules: Iterable[Any] | None, tensors: dict[str,
         raise ValueError(f"it takes a module, not a {type(model).__name__}: load a state dict into its model first")
     holders: list[Holder] = []
     for prefix, module, configs, processors in list(embedding_modules(model, only=chosen_modules(model, modules))):
-        state = module.state_dict()
-        settings = [describe_inner(prefix, module, config, state) for config in configs]
+        rows = rows_holder(module)
+        path = prefix if rows is module else f"{prefix}._embedding_module".lstrip(".")
+        state = rows.state_dict()
+        settings = [describe_inner(path, rows, config, state) for config in configs]
         found = [
-            describe_torchrec(prefix, config, state, tensors)
+            describe_torchrec(path, config, state, tensors)
             | inner
-            | describe_weights(prefix, module, config, processors, tensors)
+            | describe_weights(path, rows, config, processors, tensors)
             for config, inner in zip(configs, settings, strict=True)
         ]
+        check_row_wise_means(prefix or kind_of(module), rows, configs)
+        describe_collisions(prefix, module, found, tensors)
         holders.append((prefix, module, found or [describe_plain(prefix, module, tensors)]))
     names = [table["name"] for _, _, tables in holders for table in tables]
     for prefix, _, tables in holders:
@@ -177,6 +210,11 @@ def describe_model(model: Any, modules: Iterable[Any] | None, tensors: dict[str,
             if names.count(table["name"]) > 1:
                 table["name"] = f"{prefix}.{table['name']}"
     return holders
+
+
+def configuration_of(tables: list[Table]) -> dict[str, Any]:
+    """Version 3 only adds managed collision, so an export without it stays open to earlier releases."""
+    return {"version": 3 if any("managed_collision" in table for table in tables) else 2, "tables": tables}
 
 
 def warn_of_weights(model: Any, tables: list[Table]) -> None:

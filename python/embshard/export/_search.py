@@ -44,6 +44,15 @@ def processors_of(module: Any) -> Any:
     return None
 
 
+def is_managed(module: Any) -> bool:
+    return "_managed_collision_collection" in module._modules
+
+
+def rows_holder(module: Any) -> Any:
+    """The collection that has the weights of a managed-collision one. Any other module has its own."""
+    return module._embedding_module if is_managed(module) and "_embedding_module" in module._modules else module
+
+
 def is_patched(module: Any) -> bool:
     """Whether something that was added to this one object may change its ids or its output."""
     has_pre_hook = any(not isinstance(hook, WEIGHT_HOOKS) for hook in module._forward_pre_hooks.values())
@@ -82,8 +91,17 @@ def embedding_modules(
                 f"a feature processor of '{path or kind}' has a forward of its own or a hook, which is not exported",
                 stacklevel=2,
             )
-    if "ManagedCollision" in kind or "ITEP" in kind:
+    is_unknown = not is_a(module, "ManagedCollisionEmbedding") or isinstance(module, torch.jit.ScriptModule)
+    is_bare_map = is_a(module, "ManagedCollisionCollection", "ManagedCollisionModule")
+    if (is_managed(module) and is_unknown) or is_bare_map or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
+    if rows_holder(module) is not module:
+        warn_if_changed(path, module)
+        inside = list(embedding_modules(rows_holder(module), f"{path}._embedding_module".lstrip(".")))
+        if [found[1] for found in inside] != [rows_holder(module)]:
+            raise ValueError(f"'{path}' has its rows in a {kind_of(rows_holder(module))}, which is no plain collection")
+        yield path, module, inside[0][2], processors
+        return
     for name, what in ("lora_embedding_A", "LoRA weights"), ("trainable_tokens_delta", "trainable tokens"):
         if len(getattr(module, name, ())) != 0 and not getattr(module, "merged", False):
             raise ValueError(f"'{path}' has {what}, which embshard does not apply: merge them first")

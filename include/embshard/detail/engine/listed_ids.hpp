@@ -21,15 +21,6 @@ struct listed_ids {
   std::vector<std::uint32_t> rows;
 };
 
-/// The first of -1, -2 and so on that is not among the ids.
-inline std::int64_t unused_id(const std::vector<std::pair<std::uint32_t, std::int64_t>>& entries) {
-  std::vector<bool> is_used(entries.size() + 1);
-  for (const auto& [row, id] : entries) {
-    if (const std::uint64_t place = ~static_cast<std::uint64_t>(id); place < is_used.size()) is_used[place] = true;
-  }
-  return -1 - (std::find(is_used.begin(), is_used.end(), false) - is_used.begin());
-}
-
 /// For a live table, the version of `changes` must be held during the call, but updates may go on. Its free rows are
 /// left out, unless it is a managed table, whose misses read them.
 inline listed_ids list_ids(const snapshot& table, const table_changes& changes = {}) {
@@ -51,9 +42,13 @@ inline listed_ids list_ids(const snapshot& table, const table_changes& changes =
 
   const bool keeps_rows = space.collisions != nullptr || (!table.is_live && !space.buckets);
   std::vector<std::uint32_t> rows(keeps_rows ? table.rows : entries.size());
-  const std::optional<std::int64_t> no_id =
-      rows.size() != entries.size() ? std::optional(unused_id(entries)) : std::nullopt;
-  std::vector<std::int64_t> ids(rows.size(), no_id.value_or(0));
+  std::vector<std::int64_t> ids(rows.size());
+  std::optional<std::int64_t> no_id;
+  if (rows.size() != entries.size()) {
+    for (std::size_t i = 0; i < entries.size(); ++i) ids[i] = entries[i].second;
+    no_id = unused_id(ids);
+    std::fill(ids.begin(), ids.end(), *no_id);
+  }
   std::iota(rows.begin(), rows.end(), 0);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const std::size_t place = keeps_rows ? entries[i].first : i;

@@ -30,18 +30,18 @@ class virtual_resolver {
         space_(table.ids->space),
         map_(changes != nullptr && changes->map != nullptr ? *changes->map : *table.ids->map),
         changes_(changes != nullptr && changes->has_ids() ? changes : nullptr),
-        in_range_(in_range) {
+        in_range_(in_range),
+        id_count_(space_.id_count()) {
     check_virtual_rules(!rules.pruning.is_identity(), rules.wraps_negative);
     if (!rules.padding_idx) return;
-    const std::int64_t id = space_.buckets
-                                ? static_cast<std::int64_t>(padding_id(*rules.padding_idx, space_.id_count()))
-                                : *rules.padding_idx;
+    const std::int64_t id =
+        takes_any_id() ? *rules.padding_idx : static_cast<std::int64_t>(padding_id(*rules.padding_idx, id_count_));
     if (is_pooled) padding_ = id;
   }
 
-  [[nodiscard]] bool takes_any_id() const { return !space_.buckets; }
+  [[nodiscard]] bool takes_any_id() const { return id_count_ == every_id; }
   /// Whether a mean may have to leave some ids out.
-  [[nodiscard]] bool may_pad() const { return padding_ || space_.collisions != nullptr; }
+  [[nodiscard]] bool may_pad() const { return padding_.has_value(); }
 
   /// Gives each of up to `id_index::most_at_once` ids a row, `absent`, or what `id_resolver` gives in place of a row.
   void resolve(index_span given, std::int64_t* rows) const {
@@ -58,11 +58,12 @@ class virtual_resolver {
 
  private:
   [[nodiscard]] std::int64_t without_row(std::int64_t id) const {
-    if (space_.collisions != nullptr) {
+    if (takes_any_id() || static_cast<std::uint64_t>(id) < id_count_) {
+      if (space_.collisions == nullptr) return absent;
+      // TorchRec divides a mean by the length that a bag had before any id was dropped.
       const std::optional<std::uint64_t> row = space_.collisions->row_for_miss(id);
-      return !row ? id_resolver::padded : *row < table_.rows ? static_cast<std::int64_t>(*row) : absent;
+      return row ? static_cast<std::int64_t>(*row) : id_resolver::skipped;
     }
-    if (!space_.buckets || static_cast<std::uint64_t>(id) < space_.buckets->id_count) return absent;
     // Row 0 of a live table may be that of an id which was erased.
     return in_range_.row_of(id) == 0 && table_.rows != 0 && !table_.is_live ? 0 : id_resolver::skipped;
   }
@@ -72,6 +73,7 @@ class virtual_resolver {
   const id_index& map_;
   const table_changes* changes_;  ///< Null unless some ids must not be taken from the map.
   const id_resolver& in_range_;
+  std::uint64_t id_count_;
   std::optional<std::int64_t> padding_;
 };
 

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "embshard/detail/engine/listed_ids.hpp"
+#include "embshard/detail/io/collision_entry.hpp"
 #include "embshard/detail/io/json_fields.hpp"
 #include "embshard/detail/io/servable.hpp"
 #include "embshard/io/table_file.hpp"
@@ -57,7 +58,7 @@ inline std::uint64_t manifest_version_for(const table_config& table) {
 }
 
 inline void save_id_space(const virtual_source& ids, nlohmann::ordered_json& json) {
-  if (ids.space.collisions != nullptr) fail(errc::unsupported, "its rule for collisions cannot be saved");
+  if (ids.space.collisions != nullptr) json["collisions"] = json_of_rule(*ids.space.collisions);
   if (ids.no_id) json["no_id"] = *ids.no_id;
   const std::optional<id_buckets>& buckets = ids.space.buckets;
   if (!buckets) return void(json["takes_any_id"] = true);
@@ -69,10 +70,13 @@ inline void save_id_space(const virtual_source& ids, nlohmann::ordered_json& jso
 
 /// Without its `read`.
 inline virtual_source open_id_space(const json_field& json, std::uint64_t rows) {
-  if (!json.has("takes_any_id") || !json["takes_any_id"].flag())
+  if (!json.has("collisions") && (!json.has("takes_any_id") || !json["takes_any_id"].flag()))
     return {{id_buckets(json["id_count"].count(), json["buckets"].each(&json_field::integer), rows)}, rows};
-  json.expect_keys({"file", "takes_any_id", "no_id"});
-  return {{}, rows, {}, json.has("no_id") ? std::optional(json["no_id"].integer()) : std::nullopt};
+  json.expect_keys({"file", "takes_any_id", "no_id", "collisions"});
+  id_space space;
+  if (json.has("collisions"))
+    space.collisions = std::make_shared<collision_rule>(rule_in_json(json["collisions"], rows));
+  return {space, rows, {}, json.has("no_id") ? std::optional(json["no_id"].integer()) : std::nullopt};
 }
 
 inline nlohmann::ordered_json save_entry(const table_config& entry, const std::string& folder, const std::string& stem,

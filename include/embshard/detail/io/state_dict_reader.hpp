@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "embshard/detail/io/json_fields.hpp"
+#include "embshard/detail/io/managed_tensors.hpp"
 #include "embshard/detail/io/names_like.hpp"
 #include "embshard/detail/io/run_time_rotations.hpp"
 #include "embshard/detail/io/state_dict_keys.hpp"
@@ -67,6 +68,7 @@ class state_dict_reader {
                                       "' are summed, though such a key is of an EmbeddingCollection, which gives the ",
                                       R"(row of each id. Give "pooling": "NONE" or "SUM" in a configuration)"));
     }
+    found.warnings.insert(found.warnings.end(), doubtful_settings_.begin(), doubtful_settings_.end());
     const bool is_guessed = config.empty() && exports_.empty();
     if (is_guessed && files_.is_partial()) {
       found.warnings.push_back(concat("'", path_,
@@ -96,30 +98,40 @@ class state_dict_reader {
   std::vector<table_config> configured(const nlohmann::json& json, const std::string& place) {
     const json_field top(json, place);
     top.expect_keys({"version", "tables", "ignored_tensors"});
-    if (top.has("version")) top.expect_version(2);
+    if (top.has("version")) top.expect_version(3);
     const bool is_version_1 = top.has("version") && top["version"].count() == 1;
     if (top["tables"].is_list() && json["tables"].empty()) top["tables"].refuse("is empty");
     if (top.has("ignored_tensors")) {
-      for (const std::string& name : top["ignored_tensors"].each(&json_field::text)) {
-        accounted_.insert(name);
-        const std::string module = name + ".";
-        for (auto next = files_.tensors().lower_bound(module);
-             next != files_.tensors().end() && next->first.starts_with(module); ++next)
-          accounted_.insert(next->first);
-      }
+      for (const std::string& name : top["ignored_tensors"].each(&json_field::text)) account_for_module(name);
     }
+    top["tables"].each([this](const json_field& entry) {
+      if (entry.has("managed_collision")) account_for_module(managed_module_of(entry, files_.tensors()));
+      return true;
+    });
     for (const auto& [key, file] : files_.tensors()) {
-      if (maps_ids(key) && !accounted_.contains(key))
-        fail(errc::unsupported, "'", path_, "' has a managed-collision or ITEP module, '", key,
+      if (!maps_ids(key) || accounted_.contains(key)) continue;
+      if (mentions(key, {"_itep_module", "_itp_"}))
+        fail(errc::unsupported, "'", path_, "' has an ITEP module, '", key,
              "', whose mapping of ids embshard does not apply", ignoring_hint);
+      fail(errc::unsupported, "'", path_, "' has a managed-collision module, '", key, "', ",
+           managed_collision_hint(files_.tensors(), key), ignoring_hint);
     }
     return top["tables"].each([&, this](const json_field& entry) {
       entry.expect_keys({"name", "tensor", "shards", "data_type", "embedding_dim", "scale_bias_position",
                          "scale_bias_type", "num_embeddings", "feature_names", "pooling", "padding_idx",
                          "use_virtual_table", "total_num_buckets", "virtual_table_dim_offsets", "is_weighted",
-                         "position_weights", "scale"});
+                         "position_weights", "scale", "managed_collision"});
       return naming_table(entry["name"].text(), [&, this] { return table_of(entry, is_version_1); });
     });
+  }
+
+  /// A tensor, or all that are in a module.
+  void account_for_module(const std::string& name) {
+    accounted_.insert(name);
+    const std::string module = name + ".";
+    for (auto next = files_.tensors().lower_bound(module);
+         next != files_.tensors().end() && next->first.starts_with(module); ++next)
+      accounted_.insert(next->first);
   }
 
   /// Each `TABLE.KEY` that an export gives a meaning, and that a valid configuration leaves at its default.
@@ -363,6 +375,11 @@ class state_dict_reader {
       fail(errc::size_mismatch, "num_embeddings is ", entry["num_embeddings"].count(), ", but '", path_, "' has ",
            table.source.rows, " rows of it");
     }
+    if (entry.has("managed_collision")) {
+      if (is_virtual) entry.refuse("is both virtual and of managed collision");
+      if (const std::optional<std::string> doubt = managed_tensors(files_, entry).apply_to(table))
+        doubtful_settings_.push_back(*doubt);
+    }
     return table;
   }
 
@@ -433,7 +450,8 @@ class state_dict_reader {
   std::map<std::string, std::string> companion_prefixes_;  ///< Each with a leading dot, and its table.
   std::map<std::string, std::string> unapplied_;         ///< The table of each companion that the checkpoint has found.
   std::map<std::string, run_time_rotations> rotations_;  ///< By folder.
-  std::vector<std::string> summed_sequences_;  ///< Tensors of an `EmbeddingCollection` that were given no pooling.
+  std::vector<std::string> summed_sequences_;   ///< Tensors of an `EmbeddingCollection` that were given no pooling.
+  std::vector<std::string> doubtful_settings_;  ///< Warnings of managed tables.
 };
 
 }  // namespace embshard::detail

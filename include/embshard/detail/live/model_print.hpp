@@ -76,6 +76,7 @@ inline std::uint64_t hash_of_ids(const table_origin& origin) {
   if (origin.source.ids != nullptr)
     origin.source.ids->for_each(origin.rows,
                                 [&](std::int64_t id, std::uint64_t row) { add(id, static_cast<std::int64_t>(row)); });
+  if (const collision_rule* rule = collisions_of(origin.source)) sum += rule->fingerprint();
   return sum;
 }
 

@@ -45,7 +45,10 @@ struct id_space {
   /// Of a managed-collision table, which has no buckets.
   std::shared_ptr<const collision_rule> collisions = {};
 
-  [[nodiscard]] std::uint64_t id_count() const { return buckets ? buckets->id_count : every_id; }
+  [[nodiscard]] std::uint64_t id_count() const {
+    if (buckets) return buckets->id_count;
+    return collisions != nullptr ? collisions->id_count().value_or(every_id) : every_id;
+  }
   /// The rows of a shard of a plan.
   [[nodiscard]] index_range rows_of(index_range cut) const {
     if (!buckets) return cut;
@@ -69,12 +72,20 @@ struct virtual_source {
 std::shared_ptr<const virtual_source> virtual_source_of(id_space space, std::vector<std::int64_t> ids,
                                                         std::optional<std::int64_t> no_id = {});
 
+/// The first of -1, -2 and so on that is not among the ids.
+std::int64_t unused_id(std::span<const std::int64_t> ids);
+
 /// The number of its valid ids, or `every_id`.
 inline std::uint64_t id_count_of(const matrix_source& source) {
   return source.ids != nullptr ? source.ids->space.id_count() : source.rows;
 }
 
 inline bool takes_any_id(const matrix_source& source) { return source.ids != nullptr && !source.ids->space.buckets; }
+
+/// Null unless it is a managed-collision table.
+inline const collision_rule* collisions_of(const matrix_source& source) {
+  return source.ids != nullptr ? source.ids->space.collisions.get() : nullptr;
+}
 
 /// Throws if its `rows` were changed after it got its ids.
 void check_has_ids_for_rows(const matrix_source& source);

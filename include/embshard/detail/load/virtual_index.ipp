@@ -52,6 +52,14 @@ EMBSHARD_INLINE std::shared_ptr<const virtual_source> virtual_source_of(id_space
   return std::make_shared<virtual_source>(virtual_source{std::move(space), kept->size(), read, no_id});
 }
 
+EMBSHARD_INLINE std::int64_t unused_id(std::span<const std::int64_t> ids) {
+  std::vector<bool> is_used(ids.size() + 1);
+  for (const std::int64_t id : ids) {
+    if (const std::uint64_t place = ~static_cast<std::uint64_t>(id); place < is_used.size()) is_used[place] = true;
+  }
+  return -1 - (std::find(is_used.begin(), is_used.end(), false) - is_used.begin());
+}
+
 EMBSHARD_INLINE void check_has_ids_for_rows(const matrix_source& source) {
   if (source.ids != nullptr && source.ids->rows != source.rows)
     fail(errc::size_mismatch, "there are ", source.ids->rows, " ids for ", source.rows, " rows");

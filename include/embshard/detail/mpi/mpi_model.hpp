@@ -206,14 +206,10 @@ class mpi_model {
     note(concat(pruning.id_count(rows), " ", sum));
   }
 
-  /// A rule for collisions is judged by a sample of its answers.
   void note(const virtual_source& ids) {
     std::uint64_t sum = 0;
     ids.for_each({0, ids.rows}, [&](std::int64_t id, std::uint64_t row) { sum += hash_of_pair(id, row); });
-    for (std::uint64_t i = 0; ids.space.collisions != nullptr && i < 1024; ++i) {
-      const auto id = static_cast<std::int64_t>(hash_of_pair(1, i) >> i % 64);
-      sum += hash_of_pair(id, ids.space.collisions->row_for_miss(id).value_or(ids.rows));
-    }
+    if (ids.space.collisions != nullptr) sum += ids.space.collisions->fingerprint();
     note(concat("any id ", sum));
   }
 

@@ -38,7 +38,7 @@ inline std::vector<std::string> keys_of(const table_config& table) {
   return table.use.features.empty() ? std::vector{table.source.name} : table.use.features;
 }
 
-/// For a virtual table, the "row" that it gives for an id is that id. Not for a table that `takes_any_id`.
+/// For a virtual table, the "row" that it gives for an id is that id. Not for a table of `every_id`.
 inline id_resolver resolver_of(const table_config& table) {
   return {table.use.rules, id_count_of(table.source), !table.use.is_sequence};
 }

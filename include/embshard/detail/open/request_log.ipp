@@ -186,7 +186,7 @@ inline std::size_t samples_within(const request_file& file, std::uint64_t sample
 
 inline void check_logged_ids(const std::string& path, const table_config& table, const std::string& key,
                              const logged_feature& feature) {
-  if (takes_any_id(table.source)) return;
+  if (id_count_of(table.source) == every_id) return;
   try {
     const id_resolver resolver = resolver_of(table);
     resolver.note_bad_id();
