@@ -18,6 +18,10 @@ if has_tool
   tool = executable(
     'embshard',
     'cli/batch_file.cpp',
+    'cli/bench.cpp',
+    'cli/bench_report.cpp',
+    'cli/bench_requests.cpp',
+    'cli/bench_server.cpp',
     'cli/files.cpp',
     'cli/interruption.cpp',
     'cli/lookup.cpp',
@@ -33,7 +37,7 @@ if has_tool
     dependencies: any_table_dep,
     link_language: 'cpp',
     # Each file would spend most of its time on the same headers.
-    override_options: ['unity=on', 'unity_size=16'],
+    override_options: ['unity=on', 'unity_size=32'],
     install: true,
   )
 endif

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "embshard/detail/open/wrong_call.hpp"
-#include "embshard/io/packed_layout.hpp"
+#include "embshard/open/open_options.hpp"
 
 namespace embshard::tools {
 
@@ -52,14 +52,38 @@ struct verify_arguments {
   bool as_json = false;
 };
 
+/// A model and its budget, as `open` takes them.
+struct model_arguments {
+  std::string path;
+  open_options options;
+  std::size_t batch_size = 512;
+};
+
 struct plan_arguments {
-  std::string model;
-  std::string out, svg;  ///< Empty if not wanted.
+  model_arguments model;
+  std::string budget_flag;  ///< One of those that were given, none of which a JSON description takes.
+  std::string out, svg;     ///< Empty if not wanted.
   bool as_json = false;
   bool measures = false;
 };
 
+struct generator_arguments {
+  std::size_t ids_per_bag = 1;
+  double skew = 1;
+  std::uint64_t seed = 0;
+};
+
+struct bench_arguments {
+  model_arguments model;
+  generator_arguments generator;
+  std::optional<std::uint64_t> batches, warm_up;
+  std::optional<double> seconds;
+  std::size_t threads = 1;
+  bool as_json = false;
+};
+
 void run_plan(const plan_arguments& arguments);
+void run_bench(const bench_arguments& arguments);
 void run_lookup(const lookup_arguments& arguments);
 void run_convert(const convert_arguments& arguments);
 void run_inspect(const std::string& path, bool as_json);

@@ -40,6 +40,16 @@ void check_not_an_input(const std::string& output, const std::string& input) {
     throw usage_error(detail::concat("the output '", output, "' would replace the input '", input, "'"));
 }
 
+std::string nearest_existing(const std::string& path) {
+  std::filesystem::path folder = std::filesystem::absolute(path);
+  while (!exists(folder)) folder = folder.parent_path();
+  return folder.string();
+}
+
+void print_warnings(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) std::cerr << "embshard: " << printable(warning) << '\n';
+}
+
 void print_json(const nlohmann::ordered_json& value) {
   std::cout << value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
 }

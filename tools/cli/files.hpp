@@ -3,6 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <vector>
 
 #include "cli/commands.hpp"
 #include "embshard/detail/base/readable_text.hpp"
@@ -39,6 +40,12 @@ std::string precision_for(const table_arguments& table, const matrix_source& sou
 
 /// Throws if writing `output` would replace `input`.
 void check_not_an_input(const std::string& output, const std::string& input);
+
+/// `path` if it exists, or else the nearest folder above it that does, which is on the drive that it would be made on.
+std::string nearest_existing(const std::string& path);
+
+/// Prints each on standard error.
+void print_warnings(const std::vector<std::string>& warnings);
 
 void print_json(const nlohmann::ordered_json& value);
 

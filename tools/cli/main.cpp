@@ -26,20 +26,44 @@ std::string in_decimal(const std::string& text) {
   return std::to_string(value);
 }
 
-void add_source_options(CLI::App& command, table_arguments& table) {
-  command.add_option("FILE", table.file, file_help)->required();
-  command.add_option("--tensor", table.tensor,
-                     "The tensor to use, with {} for the number of a piece; by default 'weight', a GGUF's "
-                     "'token_embd.weight', or the only matrix");
-  command.add_option("--scale", table.scale,
+template <class Count>
+CLI::Option* add_count(CLI::App& command, const char* name, Count& count, const char* help, std::uint64_t least,
+                       std::uint64_t most) {
+  return command.add_option(name, count, help)->transform(in_decimal)->check(CLI::Range(least, most));
+}
+
+/// CLI11's own range lets "nan" through.
+template <class Number>
+CLI::Option* add_number(CLI::App& command, const char* name, Number& number, const char* help, int most) {
+  const auto set = [&number, name, most](double value) {
+    if (!(value >= 0 && value <= most)) throw CLI::ValidationError(detail::concat(name, ": it must be 0 to ", most));
+    number = value;
+  };
+  return command.add_option_function<double>(name, set, help);
+}
+
+template <class Size>
+void add_size(CLI::App& command, const char* name, Size& size, const char* help) {
+  const auto set = [&size, name](const std::string& text) {
+    try {
+      size = byte_size(text);
+    } catch (const error& cause) {
+      throw CLI::ValidationError(name, cause.what());
+    }
+  };
+  command.add_option_function<std::string>(name, set, help)->type_name("SIZE");
+}
+
+void add_layout_options(CLI::App& command, std::string& scale, packed_layout& packed) {
+  command.add_option("--scale", scale,
                      "The scale tensor of a quantized tensor, if it has no usual name; or 'none' for unscaled values");
-  command.add_option("--packed", table.packed.precision, "The precision of the rows in a U8 tensor")
+  command.add_option("--packed", packed.precision, "The precision of the rows in a U8 tensor")
       ->check(CLI::IsMember(detail::names_of(basic_precisions{})));
-  command.add_option("--dim", table.packed.dim, "The columns of the rows in a U8 tensor")
+  command.add_option("--dim", packed.dim, "The columns of the rows in a U8 tensor")
       ->transform(in_decimal)
       ->check(CLI::Range(std::size_t{1}, max_dim));
   const auto set_position = [&](const std::string& text) {
-    table.packed.position = text == "front" ? scale_bias_position::front : scale_bias_position::back;
+    packed.position = text == "front" ? scale_bias_position::front : scale_bias_position::back;
   };
   command
       .add_option_function<std::string>("--scale-bias-position", set_position,
@@ -47,15 +71,25 @@ void add_source_options(CLI::App& command, table_arguments& table) {
       ->transform(CLI::IsMember({"front", "back"}, CLI::ignore_case));
 }
 
-void add_encoding_options(CLI::App& command, table_arguments& table, const std::vector<std::string>& precisions) {
+void add_source_options(CLI::App& command, table_arguments& table) {
+  command.add_option("FILE", table.file, file_help)->required();
+  command.add_option("--tensor", table.tensor,
+                     "The tensor to use, with {} for the number of a piece; by default 'weight', a GGUF's "
+                     "'token_embd.weight', or the only matrix");
+  add_layout_options(command, table.scale, table.packed);
+}
+
+void add_precision_option(CLI::App& command, std::string& precision, const std::vector<std::string>& precisions) {
   std::string help = "How rows are stored: by default as in the file, or else as one of";
   for (const std::string& name : precisions) {
     if (name == torchrec_quantizer || !detail::known_format(name).is_read_only) help += " " + name;
   }
-  command.add_option("--precision", table.precision, help)->check(CLI::IsMember(precisions).description(""));
-  command.add_option("--threads", table.threads, "Threads to work on")
-      ->transform(in_decimal)
-      ->check(CLI::Range(std::size_t{1}, thread_pool::max_threads))
+  command.add_option("--precision", precision, help)->check(CLI::IsMember(precisions).description(""));
+}
+
+void add_encoding_options(CLI::App& command, table_arguments& table, const std::vector<std::string>& precisions) {
+  add_precision_option(command, table.precision, precisions);
+  add_count(command, "--threads", table.threads, "Threads to work on", 1, thread_pool::max_threads)
       ->capture_default_str();
 }
 
@@ -120,15 +154,72 @@ void add_verify(CLI::App& app, verify_arguments& arguments) {
   command.callback([&] { run_verify(arguments); });
 }
 
+/// The options of `open`.
+void add_model_options(CLI::App& command, model_arguments& model) {
+  open_options& options = model.options;
+  add_size(command, "--ram", options.ram,
+           "Memory for rows and caches, as in 16GiB; by default half of what is available");
+  command.add_option("--ssd", options.ssd, "A directory for rows that neither fit nor can be read from MODEL itself");
+  add_size(command, "--hbm", options.hbm, "GPU memory for rows and caches");
+  add_count(command, "--gpu", options.gpu, "The GPU that --hbm is on", 0, 65535)->needs("--hbm");
+  command.add_flag("--no-reads-in-place{false}", options.reads_in_place, "Copy all rows that do not fit to --ssd");
+  command.add_option("--requests", options.requests,
+                     "Real requests: safetensors with KEY.values and KEY.lengths for each feature, or an npy of ids");
+  add_count(command, "--batch-size", model.batch_size, "Samples in a batch", 1, 1 << 24)->capture_default_str();
+  add_precision_option(command, options.precision, detail::names_of(known_precisions{}));
+  command.add_option("--tensor", options.tensors, "The tables to use; by default all but those named as dense layers");
+  command.add_option("--config", options.config, "JSON that lists the tables of a state dict");
+  add_layout_options(command, options.scale, options.packed);
+}
+
 void add_plan(CLI::App& app, plan_arguments& arguments) {
   CLI::App& command = *app.add_subcommand("plan", "Choose shardings, tiers and caches for a model");
-  command.add_option("MODEL", arguments.model, "A JSON file that lists tables and devices")->required();
+  add_model_options(command, arguments.model);
+  const std::vector<CLI::Option*> budget_flags = command.get_options();
+  command.add_option("MODEL", arguments.model.path, std::string(file_help) + "; or JSON that lists tables and devices")
+      ->required();
   command.add_option("--out", arguments.out, "Saves the plan as JSON");
   command.add_option("--svg", arguments.svg, "Draws the placement");
   command.add_flag("--json", arguments.as_json, "Print JSON");
   command.add_flag("--measure", arguments.measures, "Time the devices of the first host, which is this machine");
-  command.footer("Example:\n  embshard plan examples/model.json --out plan.json --svg plan.svg");
-  command.callback([&] { run_plan(arguments); });
+  command.footer(
+      "Examples:\n  embshard plan ranker.safetensors --ram 16GiB --requests requests.safetensors --out plan.json\n"
+      "  embshard plan examples/model.json --out plan.json --svg plan.svg");
+  command.callback([&arguments, budget_flags] {
+    for (const CLI::Option* flag : budget_flags) {
+      if (flag->count() != 0) arguments.budget_flag = flag->get_name();
+    }
+    run_plan(arguments);
+  });
+}
+
+void add_bench(CLI::App& app, bench_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("bench", "Serve real or generated requests, and report times and hit rates");
+  command.add_option("MODEL", arguments.model.path, file_help)->required();
+  add_model_options(command, arguments.model);
+  command.add_option("--plan", arguments.model.options.plan, "A saved plan to follow, in place of a budget")
+      ->excludes("--ram", "--ssd", "--hbm", "--no-reads-in-place");
+  generator_arguments& generator = arguments.generator;
+  add_count(command, "--ids-per-bag", generator.ids_per_bag, "Generated ids in each bag", 1, 1 << 24)
+      ->capture_default_str()
+      ->excludes("--requests");
+  add_number(command, "--skew", generator.skew, "The Zipf exponent of generated ids: 0 is uniform, and the default 1",
+             10)
+      ->excludes("--requests");
+  add_count(command, "--seed", generator.seed, "Of generated ids", 0, INT64_MAX);
+  add_count(command, "--batches", arguments.batches, "Batches to time", 1, std::uint64_t{1} << 40);
+  add_number(command, "--seconds", arguments.seconds, "How long to time; by default 5, or once through --requests",
+             86400)
+      ->excludes("--batches");
+  add_count(command, "--warm-up", arguments.warm_up,
+            "Batches to serve first; by default half of --requests, or as long as the timed part", 0,
+            std::uint64_t{1} << 40);
+  add_count(command, "--threads", arguments.threads, "Threads that each serve their own batches", 1,
+            thread_pool::max_threads)
+      ->capture_default_str();
+  command.add_flag("--json", arguments.as_json, "Print JSON");
+  command.footer("Example:\n  embshard bench ranker.safetensors --ram 16GiB --requests requests.safetensors");
+  command.callback([&] { run_bench(arguments); });
 }
 
 int run(int argc, char** argv) {
@@ -141,6 +232,8 @@ int run(int argc, char** argv) {
   add_lookup(app, lookup);
   plan_arguments plan;
   add_plan(app, plan);
+  bench_arguments bench;
+  add_bench(app, bench);
 
   convert_arguments convert;
   add_convert(app, convert);
@@ -163,7 +256,8 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& cause) {
     throw usage_error(cause.what());
   }
-  if (app.get_subcommands().empty()) throw usage_error("name a command: lookup, convert, inspect, verify or plan");
+  if (app.get_subcommands().empty())
+    throw usage_error("name a command: lookup, convert, inspect, verify, plan or bench");
   if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
   return 0;
 }

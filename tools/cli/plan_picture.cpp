@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iterator>
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "cli/plan_picture.hpp"
@@ -13,10 +14,12 @@ using detail::concat;
 
 constexpr int margin = 20, bar_width = 860, bar_height = 34, line_height = 70, letter_width = 8;
 
-/// Names are UTF-8 already, since they come from JSON. XML forbids two more characters than the controls.
+/// What is not UTF-8 is replaced, as in JSON. XML forbids two more characters than the controls.
 std::string escaped(const std::string& text) {
+  using nlohmann::json;
+  const std::string quoted = json(detail::printable(text)).dump(-1, ' ', false, json::error_handler_t::replace);
   std::string out;
-  for (const char letter : detail::printable(text)) {
+  for (const char letter : json::parse(quoted).get<std::string>()) {
     out += letter == '<' ? "&lt;" : letter == '>' ? "&gt;" : letter == '&' ? "&amp;" : std::string(1, letter);
     if (out.ends_with("\xef\xbf\xbe") || out.ends_with("\xef\xbf\xbf")) out.back() = '\xbd';
   }

@@ -73,16 +73,16 @@ EMBSHARD_INLINE model_spec spec_for(const catalog& built, const std::vector<tabl
 }
 
 EMBSHARD_INLINE std::vector<std::string> heed_requests(model_spec& spec, found_tables& found,
-                                                       const open_options& options) {
+                                                       const open_options& options, std::uint64_t most_samples) {
   std::vector<std::string> said;
   if (!options.ram) said.emplace_back("No budget was given, so it is half of the memory that was available.");
   if (options.requests.empty()) {
     said.emplace_back(
-        "No requests were given, so every feature is taken to have one id a sample, and some ids to be much more "
-        "common than others.");
+        "The plan was made without requests, so it assumes one id a sample for every feature, and that some ids are "
+        "much more common than others.");
     return said;
   }
-  const request_log log = read_requests(options.requests, found.tables, most_planned_ids);
+  const request_log log = read_requests(options.requests, found.tables, most_planned_ids, most_samples);
   for (std::size_t i = 0; i < found.tables.size(); ++i) set_traffic(spec.tables[i], found.tables[i], log);
   said.push_back(concat("It was planned from the requests in '", options.requests, "': ", log.extent(), "."));
   if (!log.lacking.empty()) {

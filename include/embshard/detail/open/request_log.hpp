@@ -32,7 +32,8 @@ struct request_log {
 
 /// Reads as many of the first samples as have `most_ids` ids, where an empty bag counts as one. Throws for an id of
 /// theirs that a table refuses, and for lengths or offsets anywhere in the file that do not fit its ids.
-request_log read_requests(const std::string& path, const std::vector<table_config>& tables, std::uint64_t most_ids);
+request_log read_requests(const std::string& path, const std::vector<table_config>& tables, std::uint64_t most_ids,
+                          std::uint64_t most_samples = UINT64_MAX);
 
 inline std::vector<std::string> keys_of(const table_config& table) {
   return table.use.features.empty() ? std::vector{table.source.name} : table.use.features;

@@ -197,7 +197,7 @@ inline void check_logged_ids(const std::string& path, const table_config& table,
 }
 
 EMBSHARD_INLINE request_log read_requests(const std::string& path, const std::vector<table_config>& tables,
-                                          std::uint64_t most_ids) {
+                                          std::uint64_t most_ids, std::uint64_t most_samples) {
   const request_file file(path, tables);
   const auto& [first_key, first] = *file.features.begin();
   request_log log{.samples_in_file = first.samples()};
@@ -208,7 +208,7 @@ EMBSHARD_INLINE request_log read_requests(const std::string& path, const std::ve
     }
   }
   if (first.samples() == 0) fail(errc::invalid_argument, "the requests '", path, "' have no samples");
-  log.samples = samples_within(file, first.samples(), most_ids);
+  log.samples = samples_within(file, std::min(first.samples(), most_samples), most_ids);
   if (log.samples == 0) {
     fail(errc::unsupported, "the first sample of the requests '", path, "' has more than ", most_ids,
          " ids: for one id a sample, save them flat");
