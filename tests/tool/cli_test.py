@@ -10,7 +10,6 @@ import signal
 import struct
 import subprocess
 import sys
-import time
 import unittest
 from xml.etree import ElementTree
 
@@ -144,20 +143,6 @@ class CommandTest(ToolCase):
                 shown += more
         self.assertRegex(shown.decode(), r"100% \[#+\] 4 of 4 rows.*\r\x1b\[K$")
         os.close(ours)
-
-    def interrupt(self, sent, begun, *arguments):
-        """Sends a signal once a path matches `begun`, and checks that the tool ends by it and leaves nothing."""
-        before = set(self.folder.rglob("*"))
-
-        def with_default_action():
-            signal.signal(sent, signal.SIG_DFL)
-
-        with subprocess.Popen([TOOL, *arguments], cwd=self.folder, preexec_fn=with_default_action) as tool:
-            while tool.poll() is None and not any(self.folder.glob(begun)):
-                time.sleep(0.001)
-            tool.send_signal(sent)
-        self.assertEqual(tool.returncode, -sent)
-        self.assertEqual(set(self.folder.rglob("*")), before)
 
     def test_a_signal_leaves_nothing(self):
         # The second table is 16 GiB of holes.

@@ -1,10 +1,12 @@
 """What the command's tests share: a folder with a model and a batch, and ways to run the command there."""
 
 import json
+import signal
 import struct
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -54,3 +56,17 @@ class ToolCase(unittest.TestCase):
         message = self.run_tool("lookup", file, "--batch", "batch", "--out", "out", *options, status=status)
         self.assertFalse((self.folder / "out").exists())
         return message
+
+    def interrupt(self, sent, begun, *arguments):
+        """Sends a signal once a path matches `begun`, and checks that the tool ends by it and leaves nothing."""
+        before = set(self.folder.rglob("*"))
+
+        def with_default_action():
+            signal.signal(sent, signal.SIG_DFL)
+
+        with subprocess.Popen([TOOL, *arguments], cwd=self.folder, preexec_fn=with_default_action) as tool:
+            while tool.poll() is None and not any(self.folder.glob(begun)):
+                time.sleep(0.001)
+            tool.send_signal(sent)
+        self.assertEqual(tool.returncode, -sent)
+        self.assertEqual(set(self.folder.rglob("*")), before)

@@ -83,7 +83,7 @@ bench_phase bench_server::serve(bench_length length, std::uint64_t first) {
                             std::span(own.sequences).first(batch.sequences_size));
           const auto now = clock::now();
           own.latency.record(1e9 * seconds(now - start).count());
-          if (now >= end) break;
+          if (phase.seconds + seconds(now - round_start).count() >= length.seconds) break;
         }
       } catch (...) {
         own.failure = std::current_exception();
