@@ -9,6 +9,7 @@
 #include "cli/interruption.hpp"
 #include "common/any_table.hpp"
 #include "common/temporary_directory.hpp"
+#include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/open/budget.hpp"
 #include "embshard/io/plan_file.hpp"
 
@@ -98,8 +99,8 @@ bool reads_through_page_cache(const std::vector<table_config>& tables, const mod
     return file.for_random_reads(true).direct_alignment() == 0;
   };
   for (const temporary_directory& folder : folders) {
-    const std::vector<std::string> names = detail::system::names_in(folder.path());
-    if (!names.empty() && is_buffered(detail::system::file::open(folder / names[0]))) return true;
+    const std::vector<std::string> shards = detail::files_ending_in(folder / "", ".embshard");
+    if (!shards.empty() && is_buffered(detail::system::file::open(shards[0]))) return true;
   }
   const auto is_in_place = [&](const shard& piece) {
     return planned.devices[piece.tier].tier == "ssd" && planned.devices[piece.tier].path.empty();

@@ -167,7 +167,8 @@ void add_model_options(CLI::App& command, model_arguments& model) {
                      "Real requests: safetensors with KEY.values and KEY.lengths for each feature, or an npy of ids");
   add_count(command, "--batch-size", model.batch_size, "Samples in a batch", 1, 1 << 24)->capture_default_str();
   add_precision_option(command, options.precision, detail::names_of(known_precisions{}));
-  command.add_option("--tensor", options.tensors, "The tables to use; by default all but those named as dense layers");
+  command.add_option("--tensor", options.tensors,
+                     "The tables to use, given after MODEL; by default all but dense layers");
   command.add_option("--config", options.config, "JSON that lists the tables of a state dict");
   add_layout_options(command, options.scale, options.packed);
 }
