@@ -7,6 +7,7 @@ import signal
 import struct
 import subprocess
 import sys
+import tempfile
 import unittest
 from xml.etree import ElementTree
 
@@ -207,6 +208,18 @@ class BenchTest(SizingCase):
             self.assertEqual(self.report["tables"][0]["precision"], "int4")
             self.assertEqual(set(self.folder.rglob("*")), before)
             self.interrupt(signal.SIGINT, "embshard-*/*", "bench", "two", *options, "--seconds", "1000")
+
+    @unittest.skipUnless(subprocess.getoutput("stat -f -c %T /dev/shm") == "tmpfs", "needs a tmpfs")
+    def test_memory_does_not_pass_for_a_drive(self):
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+            model = shutil.copy(self.folder / "two", memory)
+            for options, is_told in (
+                ([model, "--ram", "0B"], True),
+                ([model, "--ram", "1MB"], False),
+                (["two", "--ram", "0B", "--no-reads-in-place", "--ssd", memory], True),
+            ):
+                self.bench(*options, "--batches", "1")
+                self.assertEqual("file system is in memory" in self.notes, is_told)
 
     def test_wrong_calls(self):
         for options in (

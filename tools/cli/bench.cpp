@@ -1,4 +1,9 @@
 // embshard bench: loads a model within a budget, and serves real or generated requests from it.
+#ifdef __linux__
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#endif
+
 #include <algorithm>
 #include <list>
 #include <sstream>
@@ -93,11 +98,16 @@ std::vector<device_spec> with_scratch_folders(const model_plan& planned, std::li
   return devices;
 }
 
+bool is_buffered(const detail::system::file& file) {
+#ifdef __linux__
+  // Newer kernels accept direct reads on tmpfs.
+  if (struct statfs volume{}; ::statfs(file.path().c_str(), &volume) == 0 && volume.f_type == TMPFS_MAGIC) return true;
+#endif
+  return file.for_random_reads(true).direct_alignment() == 0;
+}
+
 bool reads_through_page_cache(const std::vector<table_config>& tables, const model_plan& planned,
                               const std::list<temporary_directory>& folders) {
-  const auto is_buffered = [](const detail::system::file& file) {
-    return file.for_random_reads(true).direct_alignment() == 0;
-  };
   for (const temporary_directory& folder : folders) {
     const std::vector<std::string> shards = detail::files_ending_in(folder / "", ".embshard");
     if (!shards.empty() && is_buffered(detail::system::file::open(shards[0]))) return true;
@@ -122,8 +132,8 @@ void load_and_serve(std::vector<table_config> tables, bench_requests& requests, 
   const collection_lease model(detail::load_tables(tables, built_catalog().precisions, where, {.cpu = {threads}}));
   if (reads_through_page_cache(tables, result.planned, folders)) {
     result.notes.emplace_back(
-        "The file system has no direct reads, so rows from the drive may have come from memory outside the budget, "
-        "and the times may be far too low.");
+        "The file system is in memory or has no direct reads, so rows from the drive may have come from memory outside "
+        "the budget, and the times may be far too low.");
   }
   bench_server server(model, requests, threads);
   result.warm_up = server.serve(schedule.warm_up, 0);

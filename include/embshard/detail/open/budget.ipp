@@ -46,6 +46,7 @@ EMBSHARD_INLINE model_spec spec_for(const catalog& built, const std::vector<tabl
         {.name = "gpu", .tier = "hbm", .capacity = capacity(options.hbm.bytes()), .gpu = options.gpu});
   spec.devices.push_back({"ram", "cpu", capacity(options.ram ? options.ram->bytes() : system::available_memory() / 2)});
   std::vector<std::string> memories;
+  memories.reserve(spec.devices.size());
   for (const device_spec& device : spec.devices) memories.push_back(device.name);
 
   bool uses_files = false, uses_directory = false;
