@@ -34,6 +34,10 @@ class Table(ProcessLocal):
     """The keys of a batch that read it."""
     is_sequence: bool
     """Whether `Model.lookup` gives the row of each of its ids, and does not pool them."""
+    is_weighted: bool | None
+    """Whether `Model.lookup` needs a batch's weights for it, or ignores them. If None, it uses any that there are."""
+    position_weights: dict[str, list[float]]
+    """For each feature that has them, the weight of each position in a bag, in place of the batch's weights."""
 
     def __init__(self, core: _core.Table) -> None:
         self._core = core
