@@ -53,17 +53,6 @@ no_exceptions_program = executable(
   build_by_default: false,
 )
 
-# `./dev pytorch` builds and tests it.
-if torch_dir != '' and xxhash.found()
-  shared_module(
-    'embshard_torch',
-    'pytorch/operators.cpp',
-    dependencies: [programs_dep, torch],
-    build_rpath: torch_dir / 'lib',
-    build_by_default: false,
-  )
-endif
-
 readme_source = custom_target(
   input: '../README.md',
   output: 'readme.cpp',

@@ -1,7 +1,6 @@
 """Trains a MovieLens ranker with TorchRec, and writes what serve.cpp needs.
 
-Usage: train.py RATINGS FOLDER, with tools/ on PYTHONPATH. RATINGS is the ratings.csv of MovieLens, by GroupLens
-(Harper and Konstan, 2015).
+Usage: train.py RATINGS FOLDER. RATINGS is the ratings.csv of MovieLens, by GroupLens (Harper and Konstan, 2015).
 
 It exports the model, and then trains on. `traffic.safetensors` gets the rows that each later version changes, some
 requests, and what TorchRec gives for each request at each version.
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import torch
 import torchrec
-from export_model import export
+from embshard.export import export
 from safetensors.torch import save_file
 from torchrec.modules.feature_processor_ import PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection

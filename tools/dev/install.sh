@@ -164,6 +164,11 @@ install_torchrec() {
     "${pip[@]}" --no-deps torchrec==1.8.0; } || fail "cannot install TorchRec, the peer"
 }
 
+install_transformers() {
+  install_peers
+  "$peers/bin/pip" install -q --disable-pip-version-check transformers==5.27.1 || fail "cannot install transformers"
+}
+
 # In a prefix of its own, so that its libraries never reach our builds. It has lib/libggml-base.so and bin/llama-quantize.
 install_llama_cpp() {
   [[ -f $llama_cpp/lib/libggml-base.so ]] || conda_install_into "$llama_cpp" 'llama.cpp=9222=cpu*' ||

@@ -1,0 +1,86 @@
+"""Finds the modules that `swap` replaces, and refuses those that compute more than their stand-ins would."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from ..export._describe import chosen_modules, position_weights_of
+from ..export._search import embedding_modules, inner_of, is_patched, kind_of
+
+_PLAIN = {"torch.nn.modules.sparse"}
+_COLLECTIONS = {"torchrec.modules.embedding_modules", "torchrec.quant.embedding_modules"}
+_PROCESSING = {"torchrec.modules.fp_embedding_modules", "torchrec.modules.feature_processor_"}
+
+
+def _is_stock(module: Any, homes: set[str]) -> bool:
+    """Whether a call of it runs only a `forward` that is defined in one of these Python modules."""
+    owner = next(base for base in type(module).__mro__ if "forward" in vars(base))
+    return owner.__module__ in homes and type(module).__call__ is torch.nn.Module.__call__ and not is_patched(module)
+
+
+def _require_stock(path: str, module: Any, homes: set[str]) -> None:
+    if not _is_stock(module, homes):
+        raise ValueError(
+            f"'{path or kind_of(module)}' has a forward of its own or a hook, which its stand-in would not run: "
+            "remove that, or name the other tables in `modules`"
+        )
+
+
+def _only_weighs_positions(processors: Any, configs: list[Any]) -> bool:
+    for part in processors.modules():
+        is_container = type(part) in (torch.nn.ModuleDict, torch.nn.ParameterDict)
+        if not is_container and (not _is_stock(part, _PROCESSING) or getattr(part, "_pre_processed", False)):
+            return False
+    try:
+        for config in configs:
+            for feature in config.feature_names:
+                position_weights_of(processors, feature)
+    except LookupError:
+        return False
+    return True
+
+
+def _check_collection(path: str, module: Any, configs: list[Any]) -> None:
+    _require_stock(path, module, _COLLECTIONS)
+    for config in configs:
+        name, inner = inner_of(module, config) or ("", None)
+        if inner is not None and type(inner) is not torch.nn.Module:  # A quantized one's only hold tensors.
+            _require_stock(f"{path}.{name}".lstrip("."), inner, _PLAIN)
+    for fused in getattr(module, "tbes", ()):
+        if is_patched(fused):
+            raise ValueError(f"'{path}' has a hook on its table-batched module, which its stand-in would not run")
+    dtype = getattr(module, "_output_dtype", torch.float32)
+    if not dtype.is_floating_point:
+        raise ValueError(f"'{path}' gives {dtype}, and embshard gives only floats")
+
+
+def replaceable(model: Any, modules: Iterable[Any] | None) -> dict[Any, list[str]]:
+    """Each module to replace, with all its paths.
+
+    embshard applies TorchRec's position weights itself. Other feature processors stay, and only the collection that
+    they feed is replaced.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # What the exporter warns of is either refused here or stays in the model.
+        holders = list(embedding_modules(model, only=chosen_modules(model, modules)))
+    wrappers = [each for each in model.modules() if "_embedding_bag_collection" in each._modules]
+    found: dict[Any, list[str]] = {}
+    for path, module, configs, processors in holders:
+        if configs:
+            _check_collection(path, module, configs)
+        else:
+            _require_stock(path, module, _PLAIN)
+        if configs and processors is not None:
+            is_known = _only_weighs_positions(processors, configs)
+            if processors in module.children() and not is_known:
+                raise ValueError(f"'{path}' is quantized with a feature processor that embshard does not apply")
+            for wrapper in wrappers if is_known else ():
+                if set(wrapper.children()) == {module, processors} and _is_stock(wrapper, _PROCESSING):
+                    path, module = path.rpartition(".")[0], wrapper
+                    break
+        found.setdefault(module, []).append(path)
+    if not found:
+        raise ValueError("the model has no embedding table")
+    return found

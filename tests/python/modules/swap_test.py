@@ -1,0 +1,131 @@
+"""What swap replaces, and what it refuses."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import embshard
+import torch
+from embshard.export import export
+from embshard.torch import swap
+from safetensors.torch import save_file
+from support import IDS, OFFSETS, SwapCase
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+from torch.testing import assert_close
+
+
+class Scaled(nn.Embedding):
+    def forward(self, ids):
+        return 2 * super().forward(ids)
+
+
+def two_tables(rows=100):
+    return nn.ModuleDict({"words": nn.Embedding(rows, 32), "tags": nn.EmbeddingBag(rows, 32, padding_idx=7)})
+
+
+class SwapTest(SwapCase):
+    def assert_serves(self, ours, theirs):
+        self.assertEqual(list(ours.parameters()), [])
+        self.assert_same(ours.words(IDS), theirs.words(IDS))
+        assert_close(ours.tags(IDS, OFFSETS), theirs.tags(IDS, OFFSETS))
+
+    def test_all_tables_share_one_budget_and_the_weights_are_freed(self):
+        model = two_tables(40_000)
+        theirs, weight = copy.deepcopy(model), weakref.ref(model.words.weight)
+        self.assertIs(swap(model, self.folder, ram="1MiB", statistics=True), model)
+        gc.collect()
+        self.assertIsNone(weight())
+        self.assertIs(model.words.tables, model.tags.tables)
+        self.assertLessEqual(model.words.tables.memory()["host"], 1 << 20)
+        self.assert_serves(model, theirs)
+        self.assertEqual(model.words.tables.statistics()["tags"]["lookups"], 1)
+        self.assert_same(model.words(torch.arange(40_000)), theirs.words.weight)
+
+    def test_hundreds_of_tables(self):
+        theirs = nn.ModuleList(nn.Embedding(100, 4) for _ in range(300))
+        for ours, original in zip(self.swapped(theirs), theirs, strict=True):
+            self.assert_same(ours(IDS), original(IDS))
+
+    def test_shared_modules_and_tied_weights(self):
+        theirs = two_tables()
+        theirs.update({"again": nn.Sequential(theirs.words), "head": nn.Linear(32, 100), "all": nn.EmbeddingBag(1, 1)})
+        theirs.tags.weight = theirs.head.weight = theirs.all.weight = theirs.words.weight
+        ours = self.swapped(theirs)
+        self.assertIs(ours.again[0], ours.words)
+        self.assertEqual(list(ours.words.tables), ["words"])
+        self.assert_same(ours.head(ours.words(IDS)), theirs.head(theirs.words(IDS)))
+        for name in "tags", "all":
+            assert_close(ours[name](IDS, OFFSETS), theirs[name](IDS, OFFSETS))
+
+    def test_modules_limits_it(self):
+        theirs = nn.ModuleDict(
+            {"inner": two_tables(), "scaled": Scaled(9, 4), "capped": nn.Embedding(9, 4, max_norm=1)}
+        )
+        ours = self.swapped(theirs, modules=["inner"])
+        self.assertIsInstance(ours.scaled, Scaled)
+        self.assert_serves(ours.inner, theirs.inner)
+        self.assert_refused("'absent' is no module", theirs, modules=["absent"])
+
+    def test_a_weight_that_is_computed_is_up_to_date(self):
+        for wrap in (lambda bag: prune.l1_unstructured(bag, "weight", 0.5)), parametrizations.weight_norm:
+            trained, loaded = (wrap(nn.EmbeddingBag(100, 4)).eval() for _ in range(2))
+            loaded.load_state_dict(trained.state_dict())
+            assert_close(swap(loaded, self.folder)(IDS, OFFSETS), trained(IDS, OFFSETS))
+
+    def test_what_would_compute_something_else_is_refused(self):
+        class Shifted(nn.Embedding):
+            def __call__(self, ids):
+                return super().__call__(ids + 2)
+
+        before, after, patched, adapted = (nn.EmbeddingBag(4, 8) for _ in range(4))
+        before.register_forward_pre_hook(lambda _bag, inputs: inputs)
+        after.register_forward_hook(lambda _bag, _inputs, output: 2 * output)
+        patched.forward = lambda ids: ids
+        adapted.lora_embedding_A = {"default": torch.ones(1, 4)}
+        rounding = torch.ao.quantization.default_embedding_qat_qconfig
+        refused = [("a forward of its own", each) for each in (Scaled(4, 8), Shifted(4, 8), before, after, patched)]
+        refused += [
+            ("LoRA", adapted),
+            ("max_norm", nn.Embedding(4, 8, max_norm=1)),
+            ("forward of its own", torch.ao.nn.qat.EmbeddingBag(4, 8, qconfig=rounding)),
+            ("float64", nn.Embedding(4, 8).double()),
+            ("meta device", nn.Embedding(4, 8, device="meta")),
+        ]
+        for cause, module in refused:
+            self.assert_refused(f"'last.*{cause}", nn.ModuleDict({"first": nn.Embedding(4, 8), "last": module}))
+        self.assert_refused("no embedding table", nn.Linear(2, 2))
+        self.assertEqual(list(self.folder.iterdir()), [])
+        self.assert_refused("int5", two_tables(), error=embshard.Error, precision="int5")
+
+    def test_a_folder_serves_several_models_and_keeps_its_files(self):
+        first, second = two_tables(), two_tables()
+        ours = self.swapped(first)
+        [file] = self.folder.iterdir()
+        inode = file.stat().st_ino
+        self.assert_serves(self.swapped(second), second)
+        self.assert_serves(self.swapped(first, ram="1MiB"), first)
+        self.assert_serves(ours, first)
+        self.assertEqual((len(list(self.folder.iterdir())), file.stat().st_ino), (2, inode))
+
+    def test_a_model_on_the_meta_device_takes_open_tables(self):
+        theirs = two_tables()
+        export(theirs, self.folder / "exported")
+        with torch.device("meta"):
+            ours, longer, unpadded = two_tables(), two_tables(101), two_tables()
+        unpadded.tags.padding_idx = None
+        opened = embshard.open(self.folder / "exported")
+        self.assert_refused(r"shape \(100, 32\), where its module has \(101, 32\)", longer, opened)
+        self.assert_refused("padding_idx 7", unpadded, opened)
+        self.assert_refused("give ram to embshard.open", ours, opened, ram="1GiB")
+        self.assert_serves(swap(ours, opened), theirs)
+        self.assertRaisesRegex(RuntimeError, "give swap a folder", pickle.dumps, ours)
+
+    def test_tables_of_a_checkpoint_are_matched_by_name(self):
+        theirs, ours = two_tables(), two_tables()
+        save_file({"words.weight": theirs.words.weight, "other": theirs.tags.weight}, self.folder / "c.safetensors")
+        opened = embshard.open(self.folder / "c.safetensors", tensors=["words.weight", "other"])
+        self.assert_refused("no table is called 'tags'", ours, opened)
+        self.assert_refused("`names` has .'wrods'", ours, opened, names={"tags": "other", "wrods": "other"})
+        self.assert_serves(swap(ours, opened, names={"tags": "other"}), theirs)
