@@ -13,6 +13,7 @@
 #include "io/state_dict_test.cpp"
 #include "io/table_file_test.cpp"
 #include "live/fork_test.cpp"
+#include "live/ids_test.cpp"
 #include "live/journal_test.cpp"
 #include "live/moves_test.cpp"
 #include "live/retrained_test.cpp"

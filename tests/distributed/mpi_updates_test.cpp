@@ -48,6 +48,41 @@ struct trained_world : world {
   }
 };
 
+BOOST_FIXTURE_TEST_CASE(an_erase_reaches_the_owner_and_outlasts_a_restart, trained_world) {
+  const std::vector<std::string> key = {"virtual"};
+  for (int opening = 0; opening < 2; ++opening) {
+    live tables(MPI_COMM_WORLD, model.tables(es::row_wise()), a_drive_each(), options);
+    es::mpi_update update = tables.begin_update();
+    CHECK_FAILS(update.erase("dense", ids{1}), unsupported, "not virtual");
+    CHECK_FAILS(update.erase("virtual", ids{2, 120}), bad_id, "id 120");
+    if (rank == 0) update.erase("virtual", ids{0, 118}).set("virtual", ids{119}, model.rows({119}, 0, false));
+    if (opening == 0) tables.apply(update);
+    floats out(4 * editions::dim), expected(2 * editions::dim);
+    BOOST_TEST(tables.gather({key, ids{0, 118, 119, 2}, ids{4}}, out).missing == 2U);
+    for (const std::int64_t id : {119, 2}) model.append_row(expected, id, 0, false);
+    CHECK_BITS(out, expected);
+  }
+  options.time_to_live = {{"virtual", std::chrono::hours(1)}};
+  CHECK_FAILS(live(MPI_COMM_WORLD, model.tables(es::row_wise()), a_drive_each(), options), unsupported, "expire");
+}
+
+BOOST_FIXTURE_TEST_CASE(a_table_over_all_ids_is_read_from_every_rank_and_takes_no_updates, trained_world) {
+  const auto config = [](const ids& row_ids, const es::any_sharding& cut) {
+    return std::vector<es::table_config>{{es::virtual_matrix(numbered{2, 1}.source(4), row_ids), {}, {}, cut}};
+  };
+  for (const es::any_sharding& cut : std::vector<es::any_sharding>{es::row_wise(), es::table_wise{}}) {
+    live tables(MPI_COMM_WORLD, config({-1, INT64_MIN, 0, 9}, cut), a_drive_each());
+    floats out(8);
+    BOOST_TEST(tables.gather({keys, ids{9, 1, INT64_MIN, -1}, ids{4}}, out).missing == 1U);
+    CHECK_BITS(out, {7, 8, 0, 0, 3, 4, 1, 2});
+    CHECK_FAILS(tables.begin_update().set("t", ids{0}, floats(2)), unsupported, "any 64-bit id");
+    CHECK_FAILS(tables.begin_update().erase("t", ids{0}), unsupported, "any 64-bit id");
+  }
+  if (ranks > 1)
+    CHECK_FAILS(live(MPI_COMM_WORLD, config({1, 2, 3, rank == 0 ? 4 : 5}, {}), a_drive_each()), bad_plan,
+                "same tables");
+}
+
 BOOST_FIXTURE_TEST_CASE(a_trainers_columns_reach_every_plan_and_outlast_it, trained_world) {
   es::plan copies;
   for (std::size_t host = 0; host < ranks; ++host) copies.shards.push_back({{0, 120}, {0, 8}, host, host});

@@ -18,7 +18,7 @@ using cached = es::cached<es::cpu, es::ssd<vector_storage>>;
 
 struct updated_model {
   static constexpr std::uint64_t last = 8;
-  const editions model{.id_count = 24, .groups = 5, .reign = 6};
+  const editions model{.id_count = 24, .groups = 5, .reign = 6, .erases = true};
   const es::places<es::cpu, cached> where = es::places<es::cpu, cached>().add<es::cpu>().add<cached>({4 << 10});
   es::tools::temporary_directory folder;
   std::string directory = folder / "updates", journal = directory + "/journal";

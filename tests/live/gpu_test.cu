@@ -1,5 +1,6 @@
 #include "embshard/cuda.cuh"
 #include "embshard/serving/nvtx.hpp"
+#include "support/churn.hpp"
 #include "support/device_array.cuh"
 #include "support/failing_allocations.hpp"
 #include "support/stress.hpp"
@@ -56,6 +57,32 @@ BOOST_AUTO_TEST_CASE(work_that_is_still_enqueued_keeps_its_version) {
     CHECK_BITS(third.values(), model.rows(listed, 2, false));
     CHECK_BITS(fetched.values(), model.rows(listed, 1, true));
     BOOST_TEST(model.version_in(tables) == 3);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ids_come_and_go_on_every_tier) {
+  for (std::size_t seed = 0; seed < 8; ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    const es::tools::temporary_directory folder;
+    churn changes(seed, 40, seed >= 4);
+    live tables(changes.tables(es::column_wise::even(2).on_tiers({seed % 4, 0})), gpu_places<vector_storage>(),
+                {folder.path()});
+    const own_stream stream;
+    es::reader reader = tables.table_reader("t", {.device = 0, .stream = stream}),
+               fetcher = tables.table_reader("t", {.device = 0, .stream = stream});
+    const device_array<std::uint64_t> on_device(std::vector<std::uint64_t>(changes.pool.begin(), changes.pool.end()));
+    const floats blank(2 * changes.pool.size(), NAN);
+    for (int step = 0; step < 4; ++step) {
+      const device_array<float> earlier(blank), pending(blank);
+      const floats before = changes.expected();
+      fetcher.fetch(changes.pool, stream);
+      tables.apply(changes.update(tables));
+      reader.gather_async(on_device.span(), pending.span());
+      fetcher.decode_async(earlier.span());
+      stream.wait();
+      CHECK_BITS(earlier.values(), before);
+      CHECK_BITS(pending.values(), changes.expected());
+    }
   }
 }
 

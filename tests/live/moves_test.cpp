@@ -186,8 +186,8 @@ BOOST_FIXTURE_TEST_CASE(a_prefetched_batch_keeps_its_version_across_a_move, with
   CHECK_BITS(out, model.rows(model.every(1), 0, false));
   BOOST_TEST(tables.settle());
   BOOST_TEST(tables.ledger().snapshot().bytes(es::memory_kind::drive) == 600 * 32U);
-  CHECK_FAILS(tables.replace(model.tables({}), where, {},
-                             {{tables.ledger().snapshot().bytes(es::memory_kind::host) + (1 << 20)}}),
+  CHECK_FAILS(tables.replace(model.tables(es::table_wise{1}), where, {},
+                             {{tables.ledger().snapshot().bytes(es::memory_kind::host) + 1000}}),
               out_of_memory, "ids of 'virtual'");
 }
 

@@ -9,17 +9,23 @@
 namespace testing {
 
 /// Version `v` rewrites the ids that are `v` modulo `groups`, in both tables. A version that is a multiple of `reign`
-/// comes from loading the model, which has only the even ids of the virtual table.
+/// comes from loading the model, which has only the even ids of the virtual table. If it `erases`, a version erases a
+/// third of its ids from the virtual table instead, whose rows go to others.
 struct editions {
   static constexpr std::size_t dim = 8;
   std::int64_t id_count = 1200;
   std::uint64_t groups = 13, reign = 256;
+  bool erases = false;
+
+  [[nodiscard]] bool is_erased(std::int64_t id, std::uint64_t version) const {
+    return erases && (static_cast<std::uint64_t>(id) / groups + version / groups) % 3 == 0;
+  }
 
   /// Any two neighbouring values give the id and the version that wrote them. An absent row is zeros.
   void append_row(floats& out, std::int64_t id, std::uint64_t version, bool is_virtual) const {
     const std::uint64_t age = (version + groups - static_cast<std::uint64_t>(id) % groups) % groups;
-    const bool is_absent = is_virtual && id % 2 != 0 && age >= version % reign;
     const std::uint64_t written = age >= version ? 0 : version - age;
+    const bool is_absent = is_virtual && (age >= version % reign ? id % 2 != 0 : is_erased(id, written));
     for (std::size_t column = 0; column < dim; ++column)
       out.push_back(is_absent ? 0
                               : static_cast<float>(
@@ -55,9 +61,11 @@ struct editions {
   }
 
   [[nodiscard]] es::row_update update(const es::live_model& model, std::uint64_t version) const {
-    const ids listed = every(static_cast<std::int64_t>(groups), static_cast<std::int64_t>(version % groups));
+    ids listed = every(static_cast<std::int64_t>(groups), static_cast<std::int64_t>(version % groups));
     es::row_update made = model.begin_update();
     made.set("dense", listed, rows(listed, version, false)).set("virtual", listed, rows(listed, version, false));
+    std::erase_if(listed, [&, this](std::int64_t id) { return !is_erased(id, version); });
+    if (erases) made.erase("virtual", listed);
     return made;
   }
 

@@ -11,7 +11,7 @@ namespace testing {
 /// Returns whether the life was long enough to meet it.
 inline bool survives_a_failure(const std::function<std::size_t(std::size_t)>& arm, std::size_t nth, const auto& where,
                                const es::reader_options& reading = {}) {
-  const editions model{.id_count = 24, .groups = 2, .reign = 4};
+  const editions model{.id_count = 24, .groups = 2, .reign = 4, .erases = true};
   const es::tools::temporary_directory folder;
   const es::memory_ledger ledger;
   const es::live_options options{

@@ -189,7 +189,7 @@ class stress {
   }
 
   const Places& where_;
-  const editions model_{.reign = 64};
+  const editions model_{.reign = 64, .erases = true};
   const std::uint64_t versions_, seconds_ = number_from_environment("EMBSHARD_STRESS_SECONDS");
   es::statistics stats_;
   es::live_collection<es::fp32> live_;

@@ -57,6 +57,8 @@ class live_local_tables final : public local_tables {
     word_list marks;
     ranks.together([&, this] {
       marks.resize(ranks.ranks());
+      if (!options_.time_to_live.empty())
+        fail(errc::unsupported, "ids do not expire over MPI, where the ranks' clocks differ: erase them in an update");
       if (!own.empty()) own += concat("/", rank_prefix, ranks.rank());
       model_.emplace(options_, true);
       model_->bind(std::exchange(origins_, {}));
@@ -165,7 +167,9 @@ class live_local_tables final : public local_tables {
       for (std::size_t column = 0; column < columns.size(); ++column)
         own_values.push_back(load_unaligned<float>(&values[(i * columns.size() + column) * sizeof(float)]));
     }
-    if (!own_ids.empty()) update.set(own.name, own_ids, matrix(own.name, own_values, columns.size()), columns);
+    if (own_ids.empty()) return;
+    if (columns.empty()) return void(update.erase(own.name, own_ids));
+    update.set(own.name, own_ids, matrix(own.name, own_values, columns.size()), columns);
   }
 
   live_options options_;

@@ -37,7 +37,8 @@ inline std::size_t index_of(const routed_model& tables, const std::string& name)
   fail(errc::not_found, "the collection has no table '", name, "'");
 }
 
-/// A message is any number of these, each followed by its ids and then its values, as FP32.
+/// A message is any number of these, each followed by its ids and then its values, as FP32. Ids with no
+/// columns are erased.
 struct sent_rows {
   std::uint64_t table, count;
   index_range columns;
@@ -49,6 +50,7 @@ class live_local_tables;
 
 /// Collects new rows for a `live_mpi_collection`. Values travel as FP32, to their owners only, who quantize them.
 /// If several ranks set one id, the last rank wins. No `set` is collective, and one that throws adds nothing.
+/// Tables that take any 64-bit id take no updates over MPI, and throw `errc::unsupported`.
 class mpi_update {
  public:
   /// Call `live_mpi_collection::begin_update` to get one.
@@ -63,24 +65,16 @@ class mpi_update {
     if (!route.covers((*tables_)[table].whole_rows))
       detail::fail(errc::bad_plan, "table '", route.table(),
                    "': the route was made for other rows or owners, so get one from this model's route_from");
-    std::vector<std::size_t> sizes(messages_.size());
-    for (std::size_t rank = 0; rank < sizes.size(); ++rank) sizes[rank] = messages_[rank].size();
-    try {
+    all_or_nothing([&, this] {
       route.split(trainer_shard, ids, values,
                   [&, this](std::size_t owner, std::span<const std::int64_t> own, index_range columns,
                             std::span<const float> piece) {
                     if (owner >= messages_.size())
                       detail::fail(errc::bad_plan, "the route leads to rank ", owner, ", but there are ",
                                    messages_.size());
-                    const detail::sent_rows head{table, own.size(), columns};
-                    append(messages_[owner], std::as_bytes(std::span(&head, 1)));
-                    append(messages_[owner], std::as_bytes(own));
-                    append(messages_[owner], std::as_bytes(piece));
+                    send(owner, {table, own.size(), columns}, own, piece);
                   });
-    } catch (...) {
-      for (std::size_t rank = 0; rank < sizes.size(); ++rank) messages_[rank].resize(sizes[rank]);
-      throw;
-    }
+    });
     return *this;
   }
 
@@ -96,14 +90,28 @@ class mpi_update {
     std::vector<std::int64_t> rows;
     std::vector<float> kept;
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      if (static_cast<std::uint64_t>(ids[i]) >= id_count)
-        detail::fail(errc::bad_id, "table '", table, "': id ", detail::index_text(ids, i), " at position ", i,
-                     " is out of range [0, ", id_count, ")");
+      check_id(table, ids, i, id_count);
       if (found.pruning.row_of(ids[i]) == -1) continue;
       rows.push_back(found.pruning.row_of(ids[i]));
       kept.insert(kept.end(), &values[i * dim], &values[i * dim] + dim);
     }
     return set(found.whole_rows, 0, rows, kept);
+  }
+
+  /// Takes `ids` out of a virtual table, and frees their rows. Every rank is sent the list. Throws `errc::unsupported`
+  /// for any other table.
+  mpi_update& erase(const std::string& table, index_span ids) {
+    const std::size_t index = detail::index_of(*tables_, table);
+    const detail::routed_table& found = (*tables_)[index];
+    detail::check_routable(table, found.id_count);
+    if (!found.is_virtual)
+      detail::fail(errc::unsupported, "table '", table, "' is not virtual, so no id can be erased");
+    std::vector<std::int64_t> listed(ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) check_id(table, ids, i, found.id_count), listed[i] = ids[i];
+    all_or_nothing([&, this] {
+      for (std::size_t rank = 0; rank < messages_.size(); ++rank) send(rank, {index, listed.size(), {}}, listed, {});
+    });
+    return *this;
   }
 
   /// Returns how many bytes `apply` will send to a rank.
@@ -114,10 +122,34 @@ class mpi_update {
  private:
   friend class detail::live_local_tables;
 
+  static void check_id(const std::string& table, index_span ids, std::size_t i, std::uint64_t id_count) {
+    if (static_cast<std::uint64_t>(ids[i]) >= id_count)
+      detail::fail(errc::bad_id, "table '", table, "': id ", detail::index_text(ids, i), " at position ", i,
+                   " is out of range [0, ", id_count, ")");
+  }
+
+  void all_or_nothing(detail::function_ref<void()> add) {
+    std::vector<std::size_t> sizes(messages_.size());
+    for (std::size_t rank = 0; rank < sizes.size(); ++rank) sizes[rank] = messages_[rank].size();
+    try {
+      add();
+    } catch (...) {
+      for (std::size_t rank = 0; rank < sizes.size(); ++rank) messages_[rank].resize(sizes[rank]);
+      throw;
+    }
+  }
+
+  void send(std::size_t rank, const detail::sent_rows& head, std::span<const std::int64_t> ids,
+            std::span<const float> values) {
+    append(messages_[rank], std::as_bytes(std::span(&head, 1)));
+    append(messages_[rank], std::as_bytes(ids));
+    append(messages_[rank], std::as_bytes(values));
+  }
+
   static void append(detail::word_list& message, std::span<const std::byte> bytes) {
     const std::size_t start = message.size();
     message.resize(start + detail::ceil_div(bytes.size(), sizeof(std::uint64_t)));
-    std::memcpy(&message[start], bytes.data(), bytes.size());
+    if (!bytes.empty()) std::memcpy(&message[start], bytes.data(), bytes.size());
   }
 
   std::shared_ptr<const detail::routed_model> tables_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -56,13 +57,18 @@ class live_model {
   /// may find it, whole. It throws `errc::timed_out` if readers of old versions leave no room for it.
   std::uint64_t apply(const row_update& update, std::optional<std::uint64_t> version = {});
 
+  /// Erases the ids that have outlived their `live_options::time_to_live`, as one version, and returns their number. If
+  /// there are none, the version stays. One call takes as many as fit `max_pending_bytes`, which by default is about
+  /// 11 million. `version` and the errors are those of `apply`.
+  std::size_t expire(std::optional<std::uint64_t> version = {});
+
   /// Writes pending updates to their shards, and frees shards that were moved or replaced. A slow reader can delay both
   /// until the next `apply`, and lookups are slower meanwhile. Returns false if a reader still holds an older version
   /// after `live_options::patience`. It also compacts the directory, and throws `errc::io` if it cannot write there.
   bool settle();
 
   /// Returns the route from a trainer that has `table` cut as `trainer` says. It holds across `replan`. Throws as
-  /// `weight_route` does, and for a pruned table.
+  /// `weight_route` does, and for a table that is pruned or takes any 64-bit id.
   [[nodiscard]] weight_route route_from(const std::string& table, embshard::plan trainer) const;
 
  protected:

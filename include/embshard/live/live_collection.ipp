@@ -102,6 +102,16 @@ EMBSHARD_INLINE std::uint64_t live_model::apply(const row_update& update, std::o
   return state_->model.commit(std::move(ready));
 }
 
+EMBSHARD_INLINE std::size_t live_model::expire(std::optional<std::uint64_t> version) {
+  const auto lock = state_->locked(state_->updating);
+  const auto [update, count] = state_->model.expired();
+  if (count == 0) return 0;
+  detail::updater::prepared ready = state_->model.prepare(update, version);
+  state_->model.record(ready);
+  state_->model.commit(std::move(ready));
+  return count;
+}
+
 EMBSHARD_INLINE bool live_model::settle() {
   const bool is_written = detail::wait_until(
       [&, this] {
@@ -121,7 +131,7 @@ EMBSHARD_INLINE weight_route live_model::route_from(const std::string& table, em
   const auto lock = state_->locked(state_->updating);
   const detail::loaded_table& found = state_->loaded(table);
   detail::check_routable(table, found.use.rules.pruning);
-  detail::check_routable(table, found.schema.id_count);
+  detail::check_routable(table, detail::takes_any_id(found.origin) ? detail::every_id : found.schema.id_count);
   const std::vector<std::size_t> here(found.shards->tier_names.size());
   return {table, {found.schema.id_count, found.schema.dim}, std::move(trainer), found.shards->layout, here, false};
 }

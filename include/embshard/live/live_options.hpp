@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
+#include <map>
 #include <string>
 
 #include "embshard/kernel/cpu/quantize.hpp"
@@ -22,8 +24,8 @@ struct live_options {
   /// Names the model that the sources hold. The directory's updates are applied to no other tag, and to no sources
   /// with other contents.
   std::string tag = {};
-  /// How many ids each virtual table can gain, up to 2^31. Their rows are in host memory.
-  std::size_t max_new_ids = std::size_t{1} << 16;
+  /// If given, how many rows each virtual table can add to those of its source, up to 2^31.
+  std::size_t max_new_ids = ~std::size_t{0};
   /// The most bytes of updated rows that may wait for readers of older versions to finish. It also bounds one update.
   std::size_t max_pending_bytes = std::size_t{256} << 20;
   /// The journal starts anew once it has this many bytes of updates. More means fewer pauses, and longer ones.
@@ -31,6 +33,16 @@ struct live_options {
   /// How long a call waits for readers that hold memory which it needs.
   std::chrono::milliseconds patience = std::chrono::seconds(10);
   load_options loading = {};
+  /// The most bytes that all virtual tables together can add to their sources. A row counts as its encoded size and 24
+  /// bytes for its id, or 32 if that can expire. An update that would pass it throws `errc::out_of_memory`. Nothing is
+  /// reserved ahead, and the rows of erased ids are used first.
+  std::size_t max_growth_bytes = std::size_t{4} << 30;
+  /// By the name of a virtual table, how long after its last `set` an id is due for `live_model::expire`. The ids of a
+  /// source count from when the directory, or without one the model, was first opened, or from the last `replace`.
+  std::map<std::string, std::chrono::milliseconds> time_to_live = {};
+  /// If given, it tells the time of each update and of `expire`, in place of the system's clock. Any thread may call
+  /// it.
+  std::function<std::chrono::system_clock::time_point()> clock = {};
 };
 
 /// Bounds on loading new shards beside those in service.

@@ -33,9 +33,9 @@ class updater;
 /// Collects rows for `live_collection::apply`, and quantizes them as they come. It touches nothing that is in service.
 /// Use it from one thread at a time; any number can be in the making.
 ///
-/// The last value for an id wins. An id that the table's pruning map drops is skipped. Each `set` copies what it is
-/// given, and throws for an unknown table, an id out of range, a wrong size, or a row that the precision cannot hold.
-/// No row of such a call can then be applied.
+/// Of the calls that name an id or a row, the last wins. An id that the table's pruning map drops is skipped. Each
+/// `set` copies what it is given, and throws for an unknown table, an id out of range, a wrong size, or a row that the
+/// precision cannot hold. No row of such a call can then be applied.
 class row_update {
  public:
   /// Call `live_collection::begin_update` to get one.
@@ -81,6 +81,7 @@ class row_update {
   friend class detail::updater;
 
   [[nodiscard]] std::size_t dim_of(const std::string& table) const;
+  row_update& with_rows_of(const std::string& table, detail::function_ref<void(detail::staged_rows&)> stage);
 
   std::shared_ptr<const detail::model_schema> schema_;
   std::map<std::size_t, detail::staged_rows> tables_;

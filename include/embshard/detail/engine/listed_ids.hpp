@@ -10,8 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/engine/row_layer.hpp"
-#include "embshard/detail/load/snapshot.hpp"
+#include "embshard/detail/engine/virtual_resolver.hpp"
 
 namespace embshard::detail {
 
@@ -25,7 +24,7 @@ struct listed_ids {
 /// left out, unless it is a managed table, whose misses read them.
 inline listed_ids list_ids(const snapshot& table, const table_changes& changes = {}) {
   std::vector<std::pair<std::uint32_t, std::int64_t>> entries;
-  changes.for_each_id(changes.map != nullptr ? *changes.map : *table.ids->map,
+  changes.for_each_id(map_of(table, &changes),
                       [&](std::int64_t id, std::uint64_t row) { entries.emplace_back(row, id); });
   id_space space = table.ids->space;
   const auto bucket_of = [&](std::int64_t id) {

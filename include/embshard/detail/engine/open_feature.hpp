@@ -96,7 +96,8 @@ struct open_feature {
       const std::vector<slice>& slices = table->bands[band_index].slices;
       if (dense) {
         each.read_from(*dense);
-      } else if (slices.size() == 1 && !fetcher->needs_staging() && updated() == nullptr) {
+      } else if (slices.size() == 1 && slices[0].chunks == nullptr && !fetcher->needs_staging() &&
+                 updated() == nullptr) {
         each.read_from(slices[0].access.rows);
       } else {
         each.read_from(fetcher->source_of(band_index));

@@ -10,6 +10,7 @@
 #include "embshard/detail/base/checked_lookup.hpp"
 #include "embshard/detail/base/function_ref.hpp"
 #include "embshard/detail/engine/virtual_resolver.hpp"
+#include "embshard/detail/load/row_chunks.hpp"
 #include "embshard/detail/load/snapshot.hpp"
 #include "embshard/serving/miss_rules.hpp"
 
@@ -56,18 +57,23 @@ class row_locator {
  public:
   /// `is_elsewhere(slice)` says whether a slice's rows have to be fetched.
   row_locator(const snapshot& table, const band& columns, function_ref<bool(std::size_t)> is_elsewhere)
-      : table_(table),
-        code_offset_(table.format.code_bytes(columns.columns.begin)),
-        shift_(std::max(0, static_cast<int>(std::bit_width(table.rows)) - (columns.slices.size() > 1 ? top_bits : 0))) {
+      : table_(table), code_offset_(table.format.code_bytes(columns.columns.begin)) {
     for (const slice& part : columns.slices) {
       const host_rows& held = part.access.rows;
-      shards_.push_back({part.rows.begin, part.rows.end, is_elsewhere(shards_.size()),
+      const bool is_fetched = is_elsewhere(shards_.size());
+      const row_chunks* const chunks = is_fetched ? nullptr : part.chunks.get();
+      shards_.push_back({part.rows.begin, part.rows.end, is_fetched || chunks != nullptr, chunks,
                          address_of(held.codes) - part.rows.begin * held.code_stride, held.code_stride,
                          address_of(held.params) - part.rows.begin * held.param_stride, held.param_stride});
     }
+    if (table.rows == 0) return;
+    // The last slice of a live virtual table is almost endless, and gets one cell.
+    const bool has_open_end = table.ids != nullptr && table.is_live;
+    const std::uint64_t cut_rows = has_open_end ? columns.slices.back().rows.begin : table.rows;
     // A table of sparse keys has 2^63 rows, and a shift by 64 is not defined.
-    shift_ = std::min(shift_, 63);
-    for (std::uint64_t cell = 0; table.rows != 0 && cell <= (table.rows - 1) >> shift_; ++cell)
+    shift_ = std::clamp(static_cast<int>(std::bit_width(cut_rows)) - (columns.slices.size() > 1 ? top_bits : 0), 0, 63);
+    const std::uint64_t last_cell = has_open_end ? (cut_rows >> shift_) + 1 : (cut_rows - 1) >> shift_;
+    for (std::uint64_t cell = 0; cell <= last_cell; ++cell)
       first_shards_.push_back(static_cast<std::uint32_t>(&columns.slice_of(cell << shift_) - columns.slices.data()));
   }
 
@@ -96,7 +102,8 @@ class row_locator {
   /// The addresses are those that row 0 would have.
   struct shard {
     std::uint64_t begin, end;
-    bool is_elsewhere;
+    bool has_no_address;  ///< Its rows are in `chunks`, or else have to be fetched.
+    const row_chunks* chunks;
     std::uintptr_t codes, code_stride, params, param_stride;
   };
 
@@ -107,6 +114,7 @@ class row_locator {
     const shard* const shards = shards_.data();
     const std::uint32_t* const first_shards = first_shards_.data();
     const int shift = shift_;
+    const std::size_t last_cell = first_shards_.size() - 1;
     const std::uint64_t plain_ids = terms.resolver == nullptr || terms.resolver->is_plain() ? table_.rows : 0;
     const table_changes* const updated = terms.updated;
     std::size_t count = left != nullptr ? left->count : 0;
@@ -115,7 +123,7 @@ class row_locator {
       left->slices[count++] = slice_index;
     };
 
-    if (IsUsual && shards_.size() == 1 && shards->is_elsewhere) {
+    if (IsUsual && shards_.size() == 1 && shards->has_no_address && shards->chunks == nullptr) {
       for (; count < ids.size() && static_cast<std::uint64_t>(ids[count]) < plain_ids;)
         leave(static_cast<std::uint64_t>(ids[count]), count, 0);
     }
@@ -138,15 +146,17 @@ class row_locator {
           continue;
         }
       }
-      const shard* found = shards + first_shards[row >> shift];
+      const shard* found = shards + first_shards[IsUsual ? row >> shift : std::min(row >> shift, last_cell)];
       while (row >= found->end) [[unlikely]] {
         ++found;
       }
-      if (found->is_elsewhere) {
-        leave(row - found->begin, i, static_cast<std::uint32_t>(found - shards));
-      } else {
+      if (!found->has_no_address) {
         refs[i] = {bit_cast<const std::byte*>(found->codes + row * found->code_stride),
                    bit_cast<const std::byte*>(found->params + row * found->param_stride)};
+      } else if (found->chunks == nullptr) {
+        leave(row - found->begin, i, static_cast<std::uint32_t>(found - shards));
+      } else {
+        refs[i] = found->chunks->ref(row - found->begin, code_offset_);
       }
     }
     if (left != nullptr) left->count = count;
@@ -154,7 +164,7 @@ class row_locator {
 
   const snapshot& table_;
   std::size_t code_offset_;
-  int shift_;
+  int shift_ = 0;
   std::vector<shard> shards_;
   std::vector<std::uint32_t> first_shards_;
 };

@@ -17,6 +17,12 @@ inline void check_virtual_rules(bool is_pruned, bool wraps_negative) {
   if (wraps_negative) fail(errc::invalid_argument, "a virtual table has no end for negative ids to count from");
 }
 
+inline const id_index& map_of(const snapshot& table, const table_changes* changes) {
+  const id_index* map = changes != nullptr && changes->map != nullptr ? changes->map.get() : table.ids->map.get();
+  if (map == nullptr) fail(errc::invalid_argument, "the ids of a live table can be read only at one of its versions");
+  return *map;
+}
+
 /// Any number of threads may use it.
 class virtual_resolver {
  public:
@@ -28,7 +34,7 @@ class virtual_resolver {
                    const id_resolver& in_range)
       : table_(table),
         space_(table.ids->space),
-        map_(changes != nullptr && changes->map != nullptr ? *changes->map : *table.ids->map),
+        map_(map_of(table, changes)),
         changes_(changes != nullptr && changes->has_ids() ? changes : nullptr),
         in_range_(in_range),
         id_count_(space_.id_count()) {

@@ -20,17 +20,19 @@ inline std::pmr::memory_resource* pinned_memory_of(const reader_options& options
 /// Copies rows in host memory. It does so in `advance`, by when the reads of other slices are under way.
 class host_copy_session final : public any_session {
  public:
-  host_copy_session(const host_rows& rows, row_size size) : rows_(rows), size_(size) {}
+  /// The band's codes begin at `first_code` of a whole row's.
+  host_copy_session(const slice& part, row_size size, std::size_t first_code)
+      : part_(part), size_(size), first_code_(first_code) {}
 
   void submit(std::span<row_request> requests) override { requests_ = requests; }
 
   bool advance(deadline /*limit*/) override {
     const std::size_t lookahead = cpu_tuning::lookahead(size_.total());
     for (std::size_t i = 0; i < requests_.size(); ++i) {
-      const row_ref ahead = rows_[requests_[std::min(i + lookahead, requests_.size() - 1)].row];
+      const row_ref ahead = ref_of(requests_[std::min(i + lookahead, requests_.size() - 1)].row);
       prefetch_bytes(address_of(ahead.codes), size_.codes);
       prefetch_line(address_of(ahead.params));
-      copy_row(rows_[requests_[i].row], size_, requests_[i].destination, requests_[i].destination + size_.codes);
+      copy_row(ref_of(requests_[i].row), size_, requests_[i].destination, requests_[i].destination + size_.codes);
       requests_[i].state = row_state::filled;
     }
     return true;
@@ -39,8 +41,13 @@ class host_copy_session final : public any_session {
   void cancel() override { advance(no_deadline); }
 
  private:
-  host_rows rows_;
+  [[nodiscard]] row_ref ref_of(std::uint64_t row) const {
+    return part_.chunks != nullptr ? part_.chunks->ref(row, first_code_) : part_.access.rows[row];
+  }
+
+  const slice& part_;
   row_size size_;
+  std::size_t first_code_;
   std::span<row_request> requests_;
 };
 
@@ -133,7 +140,7 @@ class prefetchable_session final : public any_session {
 };
 
 /// For the current device.
-inline route gpu_route(const table_access& access, const band& columns, const slice& part,
+inline route gpu_route(const snapshot& table, const table_access& access, const band& columns, const slice& part,
                        const row_fetcher* const& prefetched, read_context& context, const reader_options& options) {
   const bool is_cached = access.cache_of(part) != nullptr;
   if (!is_cached && access.can_read(part)) return {};
@@ -141,7 +148,8 @@ inline route gpu_route(const table_access& access, const band& columns, const sl
     return {std::make_unique<other_gpu_session>(part.access, columns.size, options)};
   if (part.access.place == shard_place::storage)
     return {std::make_unique<prefetchable_session>(columns, part, context, prefetched), is_cached};
-  return {std::make_unique<host_copy_session>(part.access.rows, columns.size), is_cached};
+  return {std::make_unique<host_copy_session>(part, columns.size, table.format.code_bytes(columns.columns.begin)),
+          is_cached};
 }
 
 }  // namespace embshard::detail

@@ -38,7 +38,7 @@ struct served_feature {
         fetcher(
             table,
             [&, this](const band& columns, const slice& part) {
-              return gpu_route(access, columns, part, prefetched, context, options);
+              return gpu_route(table, access, columns, part, prefetched, context, options);
             },
             context, source.open->meter.tiers(), true) {}
 

@@ -12,105 +12,32 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/live/added_rows.hpp"
+#include "embshard/detail/live/id_changes.hpp"
+#include "embshard/detail/live/loaded_table.hpp"
 #include "embshard/detail/live/patched_shard.hpp"
 #include "embshard/detail/live/row_marks.hpp"
-#include "embshard/detail/live/staged_rows.hpp"
-#include "embshard/detail/load/loading.hpp"
-#include "embshard/detail/load/model.hpp"
-#include "embshard/detail/load/source_stamp.hpp"
 #include "embshard/detail/memory/memory_accounts.hpp"
-#include "embshard/detail/os/write_times.hpp"
 
 namespace embshard::detail {
-
-/// A table as it was loaded.
-struct loaded_table {
-  std::shared_ptr<const snapshot> shards;
-  table_use use;
-  table_schema schema;
-  matrix_source origin;                    ///< Without its `read`, since what that refers to may be gone.
-  std::vector<system::file_stamp> stamps;  ///< Of the files of `origin`, at that time.
-  bool differs_from_files = false;         ///< Whether `read` was seen to give other rows than they have.
-
-  loaded_table(std::shared_ptr<const snapshot> loaded, table_use its_use, const table_recipe& recipe)
-      : shards(std::move(loaded)),
-        use(std::move(its_use)),
-        schema{shards->name, shards->dim, shards->format, recipe.encoders,
-               use.rules.pruning.id_count(lease(shards).id_count())},
-        origin{recipe.source.name,   recipe.source.rows, recipe.source.dim, recipe.source.format, {},
-               recipe.source.stored, recipe.source.ids} {
-    for_each_file([this](const system::file& file) { stamps.push_back(system::settled_stamp(file)); });
-  }
-
-  /// For a table that may move, while its source's `read` is still there.
-  void compare_with_files(const matrix_source& source) {
-    try {
-      differs_from_files = source.format.name == schema.format.name && differs_from_stored(source, {0, source.rows});
-    } catch (const error&) {
-      differs_from_files = true;  // The table has its rows, so only such a move need fail.
-    }
-  }
-
-  /// One of the source's files that may have been written to since, or empty.
-  [[nodiscard]] std::string rewritten_file() const {
-    std::string path;
-    const system::file_stamp* then = stamps.data();
-    for_each_file([&](const system::file& file) {
-      if (!system::is_unwritten_since(file, *then++)) path = file.path();
-    });
-    return path;
-  }
-
- private:
-  void for_each_file(function_ref<void(const system::file&)> visit) const {
-    if (origin.stored == nullptr) return;
-    for (const row_run& run : origin.stored->runs) visit(*run.file);
-    for (const row_run& run : origin.stored->param_runs) visit(*run.file);
-  }
-};
-
-inline void check_routable(const std::string& table, const id_map& pruning) {
-  if (!pruning.is_identity())
-    fail(errc::unsupported, "table '", table, "' is pruned, so a plan does not say who has an id");
-}
-
-template <class Visit>
-void for_each_copy(const snapshot& table, Visit visit) {
-  visit(table);
-  for (const auto& copy : table.other_copies) visit(*copy);
-}
-
-/// Gives `rows`, which ascend, their values in each shard and cache of each copy.
-inline void write_shards(const snapshot& table, std::span<const std::uint64_t> rows, const host_rows& values) {
-  std::vector<std::uint64_t> own;
-  for_each_copy(table, [&](const snapshot& copy) {
-    for (const band& columns : copy.bands) {
-      for (const slice& part : columns.slices) {
-        const auto first = std::lower_bound(rows.begin(), rows.end(), part.rows.begin);
-        own.assign(first, std::lower_bound(first, rows.end(), part.rows.end));
-        for (std::uint64_t& row : own) row -= part.rows.begin;
-        if (own.empty()) continue;
-        part.owner->write(own, values.slice(static_cast<std::size_t>(first - rows.begin()), own.size(),
-                                            copy.format.code_bytes(columns.columns.begin)));
-      }
-    }
-  });
-}
 
 class live_table {
  public:
   /// Without a directory, `site` gives it no patch.
-  live_table(loaded_table loaded, std::size_t index, std::size_t max_new_ids, const patch_site& site,
-             memory_limits limits)
+  live_table(loaded_table loaded, std::size_t index, std::size_t max_new_ids, const patch_site& site)
       : loaded_(std::move(loaded)),
         index_(index),
         stored_rows_(loaded_.shards->rows),
-        lasting_(std::make_shared<lasting>(loaded_.shards->ledger, name(), limits)) {
-    if (is_virtual()) lasting_->new_ids.emplace(max_new_ids, lasting_->id_memory);
-    if (is_virtual()) lasting_->new_rows.reserve(round_up(max_new_ids * size().total(), 16));
-    room_ = lasting_->new_ids ? max_new_ids : 0;
-    if (!site.directory.empty())
-      lasting_->patch.emplace(site, index, patch_shape{name(), size(), stored_rows_}, loaded_.shards->ledger);
+        max_new_ids_(max_new_ids),
+        lasting_(std::make_shared<lasting>(loaded_.shards->ledger, name())) {
+    if (loaded_.shards->ids != nullptr) {
+      ids_ = std::make_unique<live_ids>(*loaded_.shards);
+      lasting_->without_map.space = loaded_.shards->ids->space;
+    }
+    if (!site.directory.empty()) {
+      const patch_shape shape{name(), size(), stored_rows_, loaded_.schema.kind == table_kind::managed};
+      lasting_->patch.emplace(site, index, shape, loaded_.shards->ledger);
+    }
     loaded_.shards = made_live(*loaded_.shards);
   }
 
@@ -118,60 +45,80 @@ class live_table {
   [[nodiscard]] const std::string& name() const { return loaded_.schema.name; }
   [[nodiscard]] row_size size() const { return loaded_.schema.size(); }
   [[nodiscard]] std::uint64_t stored_rows() const { return stored_rows_; }
-  [[nodiscard]] bool is_virtual() const { return loaded_.shards->ids != nullptr; }
+  [[nodiscard]] bool is_virtual() const { return ids_ != nullptr; }
+  [[nodiscard]] bool can_grow() const { return loaded_.schema.kind == table_kind::growing; }
+  /// Of a virtual table.
+  [[nodiscard]] live_ids& ids() const { return *ids_; }
+  /// For `table_changes`.
+  [[nodiscard]] std::shared_ptr<const id_index> map() const { return is_virtual() ? ids_->map() : nullptr; }
   [[nodiscard]] std::pmr::memory_resource* memory() const { return lasting_->update_memory; }
   [[nodiscard]] table_patch* patch() const { return lasting_->patch ? &*lasting_->patch : nullptr; }
-  [[nodiscard]] std::span<const std::uint64_t> new_ids() const {
-    return lasting_->new_ids ? lasting_->new_ids->ids() : std::span<const std::uint64_t>();
-  }
 
-  /// What readers are to know of the new ids, once there are `more`.
-  [[nodiscard]] added_ids added(std::size_t more) const {
-    if (!is_virtual()) return {};
-    return {&*lasting_->new_ids, static_cast<std::int64_t>(stored_rows_),
-            static_cast<std::int64_t>(new_ids().size() + more)};
-  }
-
-  [[nodiscard]] std::shared_ptr<row_layer> make_layer(std::size_t rows) const {
+  [[nodiscard]] std::shared_ptr<row_layer> make_layer(std::size_t rows, std::size_t ids) const {
     struct accounted_layer {
       std::shared_ptr<lasting> accounts;
       row_layer layer;
     };
-    const std::shared_ptr<accounted_layer> made(new accounted_layer{lasting_, {rows, size(), memory()}});
+    const std::shared_ptr<accounted_layer> made(new accounted_layer{lasting_, {rows, size(), memory(), ids}});
     return {made, &made->layer};
   }
 
-  /// Finds the rows of `staged`. Readers see nothing of it yet.
-  [[nodiscard]] table_delta resolve(const staged_rows& staged) {
+  /// Finds the rows of `staged`, which follows the `pending` changes. Readers see nothing of it yet.
+  [[nodiscard]] table_delta resolve(const staged_rows& staged, const table_changes& pending, std::int64_t now) const {
     check_writable(*loaded_.shards);
     if (incoming != nullptr) check_writable(*incoming);
-    id_numbers fresh(lasting_->new_ids ? staged.ids().size() : 0, memory());
-    table_delta delta{index_, {}, make_layer(staged.ids().size())};
     const host_rows values = staged.values();
-    for (std::size_t i = 0; i < values.count; ++i) {
-      if (const std::int64_t row = row_of(staged.ids()[i], fresh); row >= 0)
-        delta.rows->put(static_cast<std::uint64_t>(row), values[i]);
+    if (!is_virtual()) {
+      table_delta delta{index_, {}, make_layer(values.count, 0)};
+      for (std::size_t i = 0; i < values.count; ++i) {
+        if (const std::int64_t row = row_of(staged.ids()[i]); row >= 0)
+          delta.rows->put(static_cast<std::uint64_t>(row), values[i]);
+      }
+      return delta;
     }
-    for (const std::uint64_t id : fresh.ids())
-      delta.keys.push_back({stored_rows_ + new_ids().size() + delta.keys.size(), static_cast<std::int64_t>(id)});
-    check_room(delta.keys.size());
+    id_changes changes =
+        can_grow() ? changes_by_id(*ids_, pending, staged, now, memory()) : changes_by_row(*ids_, pending, staged, now);
+    table_delta delta{index_, std::move(changes.keys), make_layer(changes.values.size(), changes.rows_of_ids.size())};
+    for (const auto& [row, value] : changes.values) delta.rows->put(row, values[value]);
+    for (const auto& [id, row] : changes.rows_of_ids) delta.rows->put_id(id, row);
     return delta;
   }
 
-  void check_room(std::size_t more_ids) const {
-    if (more_ids <= room_ - new_ids().size()) return;
-    fail(errc::out_of_memory, "it has ", new_ids().size(), " new ids and cannot take ", more_ids,
-         " more, since max_new_ids is ", room_);
+  /// How many rows it has beyond those of its source, once it has `keys`.
+  [[nodiscard]] std::uint64_t added_rows(std::span<const row_key> keys = {}) const {
+    std::uint64_t rows = is_virtual() ? ids_->rows() : stored_rows_;
+    for (const row_key& key : keys) rows = std::max(rows, key.row + 1);
+    return rows - stored_rows_;
   }
 
-  /// For ids that there is room for.
+  /// What `max_growth_bytes` counts for each of those.
+  [[nodiscard]] std::size_t added_row_bytes() const { return size().total() + (is_virtual() ? ids_->row_bytes() : 0); }
+
+  /// Makes room for `keys`, so that `accept` and `fold` find it.
+  void reserve(std::span<const row_key> keys) {
+    const std::uint64_t added = added_rows(keys);
+    if (added == added_rows()) return;
+    if (added > max_new_ids_) {
+      fail(errc::out_of_memory, "it has ", added_rows(), " new ids and cannot take ", added - added_rows(),
+           " more, since max_new_ids is ", max_new_ids_);
+    }
+    if (added > id_index::most_rows - stored_rows_)
+      fail(errc::out_of_memory, "a virtual table has up to 2^32 - 1 rows");
+    ids_->reserve(stored_rows_ + added);
+    for (const snapshot* shards : {loaded_.shards.get(), incoming.get()}) {
+      if (shards != nullptr && chunks_of(*shards) != nullptr) chunks_of(*shards)->reserve(added);
+    }
+  }
+
   void accept(std::span<const row_key> keys) noexcept {
-    for (const row_key& key : keys) lasting_->new_ids->add(static_cast<std::uint64_t>(key.id));
+    for (const row_key& key : keys) ids_->accept(key);
   }
 
-  /// Writes a layer's rows to memory and to caches. Every reader must be taking them from the layer.
+  /// Writes a layer's rows to memory and to caches, and its ids to the map. Every reader must be taking them from the
+  /// layer.
   void fold(const row_layer& layer) {
     constexpr std::size_t piece_bytes = std::size_t{1} << 20;
+    if (is_virtual()) ids_->fold(layer);
     const std::span<const std::uint64_t> unsorted = layer.rows();
     std::vector<std::uint32_t> order(unsorted.size());
     std::iota(order.begin(), order.end(), 0);
@@ -207,34 +154,24 @@ class live_table {
     };
     patch()->read(
         [&, this](std::uint64_t row) {
-          if (row >= stored_rows_ + new_ids().size()) patch()->refuse(concat("row ", row));
+          if (row >= stored_rows_ + added_rows()) patch()->refuse(concat("row ", row));
           return !is_in_storage(row);
         },
         [this](std::span<const std::uint64_t> rows, const host_rows& values) { write_memory(rows, values); });
   }
 
-  /// The same shards, with the patch over their storages, and followed by the rows of new ids.
-  [[nodiscard]] std::shared_ptr<const snapshot> made_live(const snapshot& fixed) const {
-    auto live = std::make_shared<snapshot>(fixed);
-    live->is_live = true;
-    for (auto& copy : live->other_copies) copy = made_live(*copy);
-    for (band& columns : live->bands) {
-      for (slice& part : columns.slices) {
-        if (part.access.place != shard_place::storage || patch() == nullptr) continue;
-        part.owner = std::make_shared<patched_shard>(part, columns, live->format,
-                                                     std::shared_ptr<table_patch>(lasting_, patch()));
-      }
-      if (!is_virtual() || room_ == 0) continue;
-      const host_rows rows =
-          new_rows().view(lasting_->new_rows.data()).slice(0, room_, live->format.code_bytes(columns.columns.begin));
-      columns.slices.push_back({{stored_rows_, stored_rows_ + room_},
-                                {.place = shard_place::host, .rows = rows, .takes_writes = true},
-                                lasting_,
-                                live->tier_names.size()});
-    }
-    live->tier_names.emplace_back("added");
-    live->rows += is_virtual() ? room_ : 0;
-    return live;
+  /// The same shards, with the patch over their storages, and followed by the added rows. Those are in the patch if the
+  /// plan has a storage, and otherwise in host memory. Any that a move must bring there are noted in `touched`.
+  [[nodiscard]] std::shared_ptr<const snapshot> made_live(const snapshot& fixed, memory_limits limits = {}) const {
+    if (!can_grow() || (fixed.plans_storage && patch() != nullptr)) return with_chunks(fixed, nullptr);
+    if (const auto kept = chunks_of(*loaded_.shards)) return with_chunks(fixed, kept);
+    const auto chunks = std::make_shared<row_chunks>(size(), fixed.ledger, name());
+    if (added_rows() != 0)
+      memory_accounts(fixed.ledger, name(), {}, limits)
+          .check_room(added_rows() * size().total(), memory_kind::host, -1);
+    chunks->reserve(added_rows());
+    for (std::uint64_t row = stored_rows_; row < ids_->rows(); ++row) touched->add(row);
+    return with_chunks(fixed, chunks);
   }
 
   void check_writable(const snapshot& table) const {
@@ -262,50 +199,47 @@ class live_table {
   std::shared_ptr<const snapshot> incoming;
 
  private:
-  /// What readers share with the updater, whatever the plan. As a shard it stands for the rows of the new ids.
-  struct lasting final : any_shard {
+  /// What readers share with the updater, whatever the plan.
+  struct lasting {
     memory_accounts accounts;
-    std::pmr::memory_resource* id_memory = accounts.host(nullptr, memory_role::ids);
     std::pmr::memory_resource* update_memory = accounts.host(nullptr, memory_role::updates);
-    std::optional<id_numbers> new_ids;
-    buffer<std::byte> new_rows{id_memory};
     std::optional<table_patch> patch;
+    virtual_index without_map = {};  ///< For snapshots, since each version says which map is its own.
 
-    lasting(const memory_ledger& ledger, const std::string& table, memory_limits limits)
-        : accounts(ledger, table, {}, limits) {}
-
-    [[nodiscard]] bool has_rows() const override { return true; }
-    void append(const host_rows& /*rows*/) override {}
-    shard_access seal() override { return {shard_place::host}; }
-    [[nodiscard]] std::unique_ptr<any_session> open(read_context& /*context*/) const override { return nullptr; }
+    lasting(const memory_ledger& ledger, const std::string& table) : accounts(ledger, table) {}
   };
 
-  [[nodiscard]] row_geometry new_rows() const { return {{}, size(), room_}; }
+  [[nodiscard]] std::shared_ptr<const snapshot> with_chunks(const snapshot& fixed,
+                                                            const std::shared_ptr<row_chunks>& chunks) const {
+    auto live = std::make_shared<snapshot>(fixed);
+    live->is_live = true;
+    for (auto& copy : live->other_copies) copy = with_chunks(*copy, chunks);
+    if (is_virtual()) live->ids = {lasting_, &lasting_->without_map};
+    if (can_grow()) append_added_rows(*live, chunks);
+    for (band& columns : live->bands) {
+      for (slice& part : columns.slices) {
+        if (part.access.place != shard_place::storage || patch() == nullptr) continue;
+        part.owner = std::make_shared<patched_shard>(part, columns, live->format,
+                                                     std::shared_ptr<table_patch>(lasting_, patch()));
+      }
+    }
+    return live;
+  }
 
   void restore_keys(std::span<const row_key> keys) {
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (!is_virtual() || keys[i].row != stored_rows_ + i) patch()->refuse(concat("an id for row ", keys[i].row));
-    }
+    if (keys.empty()) return;
+    if (!is_virtual() || keys.back().row >= (can_grow() ? id_index::most_rows : stored_rows_))
+      patch()->refuse(concat("an id for row ", keys.back().row));
     try {
-      check_room(keys.size());
+      reserve(keys);
     } catch (const error& cause) {
       fail(cause.code(), "it cannot be reopened from '", patch()->directory(), "': ", cause.what());
     }
-    accept(keys);
+    ids_->restore(keys, *patch());
   }
 
-  /// -1 for a pruned id. One that needs a number gets it in `fresh`.
-  [[nodiscard]] std::int64_t row_of(std::int64_t id, id_numbers& fresh) const {
-    const auto number_of = [&, this](std::int64_t key) {
-      const auto word = static_cast<std::uint64_t>(key);
-      if (const std::int64_t known = lasting_->new_ids->find(word); known >= 0) return known;
-      if (fresh.find(word) < 0) fresh.add(word);
-      return static_cast<std::int64_t>(new_ids().size()) + fresh.find(word);
-    };
-    if (is_virtual()) {
-      const std::int64_t row = loaded_.shards->ids->map->find(id);
-      return row >= 0 ? row : static_cast<std::int64_t>(stored_rows_) + number_of(id);
-    }
+  /// Of a table that is not virtual. -1 for a pruned id.
+  [[nodiscard]] std::int64_t row_of(std::int64_t id) const {
     const std::int64_t row = loaded_.use.rules.pruning.row_of(id);
     if (row != -1 && static_cast<std::uint64_t>(row) >= stored_rows_)
       fail(errc::bad_id, "the pruning map leads id ", id, " to row ", row, ", but there are ", stored_rows_, " rows");
@@ -313,13 +247,8 @@ class live_table {
   }
 
   void write_memory(std::span<const std::uint64_t> rows, const host_rows& values) {
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i] >= stored_rows_) {
-        new_rows().store(values.slice(i, 1), lasting_->new_rows.data(), rows[i] - stored_rows_);
-      } else if (touched != nullptr) {
-        touched->add(rows[i]);
-      }
-    }
+    // Added rows are either shared with the new shards, or read from the patch, or all marked by `made_live`.
+    for (std::size_t i = 0; touched != nullptr && i < rows.size() && rows[i] < stored_rows_; ++i) touched->add(rows[i]);
     write_shards(*loaded_.shards, rows, values);
     if (incoming != nullptr) write_shards(*incoming, rows, values);
   }
@@ -327,8 +256,9 @@ class live_table {
   loaded_table loaded_;
   std::size_t index_;
   std::uint64_t stored_rows_;
-  std::size_t room_ = 0;
+  std::size_t max_new_ids_;
   std::shared_ptr<lasting> lasting_;
+  std::unique_ptr<live_ids> ids_;
 };
 
 }  // namespace embshard::detail

@@ -1,6 +1,7 @@
 // Ties an update directory to the sources that its updates were made for. Needs xxHash's header.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -47,6 +48,7 @@ struct table_print {
 struct model_print {
   std::string tag;
   std::vector<table_print> tables;
+  std::int64_t opened_at = 0;  ///< If it has a virtual table: when the directory first had it, in milliseconds.
 
   bool operator==(const model_print&) const = default;
 };
@@ -86,13 +88,16 @@ class print_taker {
   print_taker() = default;
   print_taker(std::string directory, const model_print& saved) : directory_(std::move(directory)), saved_(&saved) {}
 
-  [[nodiscard]] model_print of(std::span<const table_origin> origins, const std::string& tag) const {
+  [[nodiscard]] model_print of(std::span<const table_origin> origins, const std::string& tag, std::int64_t now) const {
     if (saved_ != nullptr && saved_->tag != tag) refuse("this one is tagged '", tag, "'");
     if (saved_ != nullptr && saved_->tables.size() != origins.size())
       refuse("it had ", saved_->tables.size(), " tables, not ", origins.size());
     model_print made{tag, {}};
     for (const table_origin& origin : origins)
       made.tables.push_back(updated(saved_ != nullptr ? saved_->tables[made.tables.size()] : table_print{}, origin));
+    if (std::any_of(origins.begin(), origins.end(),
+                    [](const table_origin& each) { return each.source.ids != nullptr; }))
+      made.opened_at = saved_ != nullptr && saved_->opened_at != 0 ? saved_->opened_at : now;
     return made;
   }
 

@@ -82,9 +82,12 @@ class reloader {
     std::uint64_t version = 0;
     try {
       model_print print = model_.print_of(checked_origins(configs), tag);
-      std::vector<live_table> tables = model_.adopt(load_all(configs), site, limits_.peak);
-      for (const live_table& table : tables)
-        warm(table.loaded().shards, table.loaded().use.rules, hot_ids(table.name()), nullptr);
+      std::vector<live_table> tables = model_.adopt(load_all(configs), site, print.opened_at);
+      for (const live_table& table : tables) {
+        std::vector<std::int64_t> hot = hot_ids(table.name());
+        for (std::int64_t& id : hot) id = table.is_virtual() ? table.map()->find(id) : id;
+        warm(by_row(*table.loaded().shards), table.loaded().use.rules, hot, nullptr);
+      }
       const std::scoped_lock lock(mutex_);
       for (const live_table& table : model_.tables()) old.push_back(table.loaded().shards);
       version = model_.switch_model(std::move(tables), site, std::move(print));
@@ -161,8 +164,20 @@ class reloader {
   [[nodiscard]] std::shared_ptr<const snapshot> load(const table_recipe& recipe, const matrix_source& source,
                                                      const plan& layout, bool is_updated) {
     const matrix_source paced = pacer_.paced(source, recipe.format);
-    return load_table({source, recipe.format, recipe.encoders, recipe.quantizer, recipe.tier_names, recipe.make_shard,
-                       recipe.kernels, recipe.loading, limits_.peak, is_updated, !is_updated, &paced},
+    return load_table({source,
+                       recipe.format,
+                       recipe.encoders,
+                       recipe.quantizer,
+                       recipe.tier_names,
+                       recipe.make_shard,
+                       recipe.kernels,
+                       recipe.loading,
+                       limits_.peak,
+                       is_updated,
+                       !is_updated,
+                       &paced,
+                       {},
+                       recipe.is_storage},
                       layout);
   }
 
@@ -254,7 +269,7 @@ class reloader {
     std::shared_ptr<const snapshot> incoming;
     {
       const std::scoped_lock lock(mutex_);
-      incoming = table.made_live(*loaded);
+      incoming = table.made_live(*loaded, limits_.peak);
       if (table.was_updated) table.check_writable(*incoming);
       table.touched = nullptr, table.incoming = incoming;
     }
@@ -311,7 +326,10 @@ class reloader {
         if (const auto found = id_of.find(static_cast<std::int64_t>(row)); found != id_of.end()) found->second = id;
       };
       pruning.for_each(note);
-      if (table.is_virtual()) table.loaded().shards->ids->map->for_each(note);
+      std::unique_lock lock(mutex_);
+      const std::shared_ptr<const id_index> map = table.map();
+      lock.unlock();
+      if (map != nullptr) map->for_each(note);
       std::erase_if(hot, [&](std::int64_t row) { return !id_of[row]; });
       for (std::int64_t& row : hot) row = *id_of[row];
       return hot;

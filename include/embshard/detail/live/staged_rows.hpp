@@ -15,6 +15,9 @@
 
 namespace embshard::detail {
 
+/// A growing table is a virtual one without a rule for collisions.
+enum class table_kind : std::uint8_t { plain, growing, managed };
+
 /// What an update needs to know of a table. Moving the table changes none of it.
 struct table_schema {
   std::string name;
@@ -22,25 +25,62 @@ struct table_schema {
   row_format format;
   encoder_set encoders;
   std::uint64_t id_count = 0;
+  table_kind kind = table_kind::plain;
+  std::uint64_t rows = 0;  ///< Of its source.
 
   [[nodiscard]] row_size size() const { return format.size(dim); }
 };
 
 inline void check_routable(const std::string& table, std::uint64_t id_count) {
   if (id_count == every_id)
-    fail(errc::unsupported, "table '", table, "' takes any 64-bit id, so a plan does not say who has an id");
+    fail(errc::unsupported, "table '", table,
+         "' takes any 64-bit id or has managed collision, so a plan does not say who has an id");
 }
+
+/// An id that is assigned a row, or erased if that is -1.
+struct staged_move {
+  std::int64_t id, row;
+  std::size_t values_before;  ///< How many had been staged by then.
+};
 
 class staged_rows {
  public:
   explicit staged_rows(const table_schema& schema) : schema_(&schema) {}
 
-  /// In the order in which they became whole. They may repeat.
+  /// In the order in which they became whole. They may repeat. For a managed table they are row numbers.
   [[nodiscard]] std::span<const std::int64_t> ids() const { return ids_; }
   [[nodiscard]] host_rows values() const { return row_geometry({}, schema_->size(), ids_.size()).view(bytes_.data()); }
+  [[nodiscard]] std::span<const staged_move> moves() const { return moves_; }
+  [[nodiscard]] bool is_empty() const { return ids_.empty() && moves_.empty(); }
+
+  void erase(index_span ids) {
+    if (schema_->kind == table_kind::plain)
+      fail(errc::unsupported, "it is not virtual, so every id has a row for good and none can be erased");
+    check_ids(ids);
+    add_moves(ids, [](std::size_t /*i*/) { return -1; });
+    for (std::size_t i = 0; !partial_.empty() && i < ids.size(); ++i) partial_.erase(id_at(ids, i));
+  }
+
+  void assign(index_span ids, index_span rows) {
+    check_rows(rows, "assign");
+    check_ids(ids);
+    if (ids.size() != rows.size())
+      fail(errc::size_mismatch, "there are ", rows.size(), " rows for ", ids.size(), " ids");
+    add_moves(ids, [&](std::size_t i) { return rows[i]; });
+  }
+
+  void add_by_row(index_span rows, const matrix_source& values) {
+    check_rows(rows, "set_rows");
+    check(rows, values, {0, schema_->dim});
+    add_whole(rows, values);
+  }
 
   void add(index_span ids, const matrix_source& values, index_range columns) {
+    if (schema_->kind == table_kind::managed)
+      fail(errc::unsupported,
+           "its trainer chooses the row of each id, so it takes assign and set_rows in place of set");
     check(ids, values, columns);
+    check_ids(ids);
     if (columns.size() == schema_->dim) {
       add_whole(ids, values);
       for (std::size_t i = 0; !partial_.empty() && i < ids.size(); ++i) partial_.erase(id_at(ids, i));
@@ -100,6 +140,26 @@ class staged_rows {
     if (values.rows != ids.size() || values.dim != columns.size())
       fail(errc::size_mismatch, "there are ", values.rows, " rows of ", values.dim, " values for ", ids.size(),
            " ids and ", columns.size(), " columns");
+  }
+
+  void check_rows(index_span rows, const char* call) const {
+    if (schema_->kind != table_kind::managed)
+      fail(errc::unsupported, "it is no managed-collision table, so it takes set in place of ", call);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (static_cast<std::uint64_t>(rows[i]) >= schema_->rows)
+        fail(errc::bad_id, "row ", index_text(rows, i), " at position ", i, " is out of range [0, ", schema_->rows,
+             ")");
+    }
+  }
+
+  template <class RowAt>
+  void add_moves(index_span ids, RowAt row_at) {
+    const std::size_t earlier = moves_.size();
+    moves_.resize(earlier + ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) moves_[earlier + i] = {id_at(ids, i), row_at(i), ids_.size()};
+  }
+
+  void check_ids(index_span ids) const {
     for (std::size_t i = 0; schema_->id_count != every_id && i < ids.size(); ++i) {
       if (static_cast<std::uint64_t>(ids[i]) >= schema_->id_count)
         fail(errc::bad_id, "id ", index_text(ids, i), " at position ", i, " is out of range [0, ", schema_->id_count,
@@ -122,6 +182,7 @@ class staged_rows {
   const table_schema* schema_;
   std::vector<std::int64_t> ids_;
   std::vector<std::byte> bytes_;  ///< What lies past the rows of `ids_` is left from a failure.
+  std::vector<staged_move> moves_;
   std::unordered_map<std::int64_t, partial_row> partial_;
 };
 

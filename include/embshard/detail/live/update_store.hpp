@@ -45,19 +45,21 @@ class update_store {
   }
 
   [[nodiscard]] const patch_site& site() const { return site_; }
+  /// After `bind`.
+  [[nodiscard]] std::int64_t opened_at() const { return print_.opened_at; }
   [[nodiscard]] patch_site next_site() const { return {site_.directory, system::random_word(), site_.lock}; }
 
   /// Throws if the directory has the updates of other sources. False if it has no record of some to tell by.
-  bool bind(std::span<const table_origin> origins, const std::string& tag) {
+  bool bind(std::span<const table_origin> origins, const std::string& tag, std::int64_t now) {
     if (!is_durable()) return true;
     if (!system::exists(path())) {
-      print_ = print_taker().of(origins, tag);
+      print_ = print_taker().of(origins, tag, now);
       return true;
     }
     journal_reader journal(path());
     record_reader base = journal.first();
-    const model_print saved = journal.header().format == 1 ? version1_directory(base).print() : read_print(base);
-    print_ = print_taker(site_.directory, saved).of(origins, tag);
+    const model_print saved = journal.header().format == 1 ? version1_directory(base).print() : read_base(base).first;
+    print_ = print_taker(site_.directory, saved).of(origins, tag, now);
     has_new_print_ = print_ != saved;
     return std::equal(saved.tables.begin(), saved.tables.end(), print_.tables.begin(),
                       [](const table_print& a, const table_print& b) { return a.contents == b.contents; });
@@ -222,14 +224,18 @@ class update_store {
       for (const std::uint64_t hash : {table.sample, table.contents, table.ids, table.stamp}) base.number(hash);
     }
     base.number(newest_segment);
+    if (print.opened_at != 0) base.number(static_cast<std::uint64_t>(print.opened_at));
     return base;
   }
 
-  static model_print read_print(record_reader& base) {
+  /// The print, and the number of the newest segment.
+  static std::pair<model_print, std::uint64_t> read_base(record_reader& base) {
     model_print print{base.text(), {}};
     for (std::uint64_t left = base.number(); left != 0; --left)
       print.tables.push_back({base.text(), base.number(), base.number(), base.number(), base.number()});
-    return print;
+    const std::uint64_t newest_segment = base.number();
+    if (base.has_more()) print.opened_at = static_cast<std::int64_t>(base.number());
+    return {std::move(print), newest_segment};
   }
 
   void load(std::uint64_t at_most) {
@@ -241,8 +247,7 @@ class update_store {
     if (journal.header().format == 1) {
       earlier.emplace(std::move(base));
     } else {
-      read_print(base);
-      in_segments = segments_.load(base.number());
+      in_segments = segments_.load(read_base(base).second);
       log_.file = &segments_.add_file({std::make_shared<system::file>(system::file::open_for_update(path()))});
     }
     for (auto record = journal.next(); record && record->version() <= at_most; record = journal.next()) {

@@ -43,11 +43,16 @@ class updater {
   }
 
   /// Before `open`. As `update_store::bind`.
-  bool bind(std::span<const table_origin> origins) { return store_.bind(origins, options_.tag); }
+  bool bind(std::span<const table_origin> origins) { return store_.bind(origins, options_.tag, now()); }
 
   void open(std::vector<loaded_table> loaded, std::uint64_t at_most = last_version) {
-    tables_ = adopt(std::move(loaded), store_.site());
+    tables_ = adopt(std::move(loaded), store_.site(), options_.directory.empty() ? now() : store_.opened_at());
     schema_ = schema_of(tables_);
+    for (const auto& [name, time] : options_.time_to_live) {
+      if (!tables_[index_of(*schema_, name)].can_grow())
+        fail(errc::unsupported, "table '", name,
+             "' has a time_to_live, but only the ids of a virtual table without managed collision expire");
+    }
     const std::uint64_t number = store_.open(patches_of(tables_), at_most, [this] {
       for (live_table& table : tables_) naming_table(table.name(), [&] { table.restore(); });
     });
@@ -64,7 +69,7 @@ class updater {
 
   /// For `switch_model`.
   [[nodiscard]] model_print print_of(std::span<const table_origin> origins, const std::string& tag) const {
-    return options_.directory.empty() ? model_print{} : print_taker().of(origins, tag);
+    return options_.directory.empty() ? model_print{{}, {}, now()} : print_taker().of(origins, tag, now());
   }
 
   /// All of an update that can fail, but for the write to the journal.
@@ -73,28 +78,45 @@ class updater {
     if (update.schema_ != schema_)
       fail(errc::invalid_argument, "the update was begun for another model, or for one that has since been replaced");
     const std::uint64_t number = next_number(version);
+    std::vector<table_delta> deltas = resolve(update);
+    check_growth(deltas);
     std::size_t bytes = 0;
-    for (const auto& entry : update.tables_) {
-      naming_table(tables_[entry.first].name(), [&] { entry.second.check_whole(); });
-      bytes += row_layer::bytes_for(entry.second.ids().size(), tables_[entry.first].size());
-    }
+    for (const table_delta& delta : deltas) bytes += delta.rows->footprint();
     wait_for_room(bytes);
     store_.make_room(versions_.numbers());
 
-    prepared ready{{}, versions_.copy_of_current()};
+    prepared ready{std::move(deltas), versions_.copy_of_current()};
     ready.next.front().number = number;
-    for (const auto& entry : update.tables_) {
-      live_table& table = tables_[entry.first];
-      if (entry.second.ids().empty()) continue;
-      const table_delta& delta =
-          ready.deltas.emplace_back(naming_table(table.name(), [&] { return table.resolve(entry.second); }));
+    for (const table_delta& delta : ready.deltas) {
+      live_table& table = tables_[delta.table];
+      naming_table(table.name(), [&] { table.reserve(delta.keys); });
       delta.rows->version = number;
-      table_changes& changes = ready.next.front().tables[entry.first].changes;
+      table_changes& changes = ready.next.front().tables[delta.table].changes;
       if (changes.layers.size() >= most_layers) merge_smallest_pair(table, changes.layers);
       changes.layers.push_back(delta.rows);
-      changes.added = table.added(delta.keys.size());
+      changes.map = table.map();
     }
     return ready;
+  }
+
+  /// An update that erases the ids which have outlived their time, or as many as one update may have, and their number.
+  [[nodiscard]] std::pair<row_update, std::size_t> expired() const {
+    row_update update(schema_);
+    std::size_t count = 0, room = options_.max_pending_bytes;
+    const std::int64_t time = now();
+    for (std::size_t index = 0; index < tables_.size(); ++index) {
+      const live_table& table = tables_[index];
+      const std::optional<std::chrono::milliseconds> life = time_to_live(table);
+      if (!life) continue;
+      // An id takes at most 24 bytes of a layer.
+      const std::size_t most = (room - std::min(room, row_layer::bytes_for(0, table.size(), 1))) / 24;
+      const std::vector<std::int64_t> ids =
+          table.ids().set_by(time - life->count(), current().tables[index].changes, most);
+      if (ids.empty()) continue;
+      update.erase(table.name(), ids);
+      count += ids.size(), room -= row_layer::bytes_for(0, table.size(), ids.size());
+    }
+    return {std::move(update), count};
   }
 
   void record(const prepared& ready) { store_.append(ready.next.front().number, ready.deltas); }
@@ -124,12 +146,15 @@ class updater {
     return wait_until(is_written, patience);
   }
 
+  /// The ids of their sources count as set at `opened_at`.
   [[nodiscard]] std::vector<live_table> adopt(std::vector<loaded_table> loaded, const patch_site& site,
-                                              memory_limits limits = {}) const {
+                                              std::int64_t opened_at) const {
     std::vector<live_table> tables;
     tables.reserve(loaded.size());
-    for (loaded_table& table : loaded)
-      tables.emplace_back(std::move(table), tables.size(), options_.max_new_ids, site, limits);
+    for (loaded_table& table : loaded) {
+      const live_table& made = tables.emplace_back(std::move(table), tables.size(), options_.max_new_ids, site);
+      if (time_to_live(made)) made.ids().keep_times(opened_at);
+    }
     return tables;
   }
 
@@ -167,11 +192,43 @@ class updater {
   static constexpr std::chrono::milliseconds grace{20};
 
   static live_options checked(live_options options) {
-    if (options.max_new_ids > id_numbers::most_ids)
+    if (options.max_new_ids > id_numbers::most_ids && options.max_new_ids != live_options().max_new_ids)
       fail(errc::invalid_argument, "max_new_ids is ", options.max_new_ids, ", but can be up to 2^31");
     options.max_pending_bytes = std::min(options.max_pending_bytes, id_numbers::most_ids * 8);
     options.patience = std::min<std::chrono::milliseconds>(options.patience, std::chrono::years(100));
+    for (auto& [name, time] : options.time_to_live) {
+      if (time.count() <= 0) fail(errc::invalid_argument, "the time_to_live of table '", name, "' is not positive");
+      time = std::min<std::chrono::milliseconds>(time, std::chrono::years(1000));
+    }
+    if (!options.clock) options.clock = std::chrono::system_clock::now;
     return options;
+  }
+
+  /// In milliseconds, and never 0, which in the store means that a time is not known.
+  [[nodiscard]] std::int64_t now() const {
+    const std::int64_t time =
+        std::chrono::floor<std::chrono::milliseconds>(options_.clock().time_since_epoch()).count();
+    return time != 0 ? time : -1;
+  }
+
+  [[nodiscard]] std::optional<std::chrono::milliseconds> time_to_live(const live_table& table) const {
+    const auto found = options_.time_to_live.find(table.name());
+    return found != options_.time_to_live.end() && table.can_grow() ? std::optional(found->second) : std::nullopt;
+  }
+
+  /// Updates that add no row go on even past the limit, which may have been lowered since the last opening.
+  void check_growth(std::span<const table_delta> deltas) const {
+    std::uint64_t bytes = 0;
+    for (const live_table& table : tables_) bytes += table.added_rows() * table.added_row_bytes();
+    for (const table_delta& delta : deltas) {
+      const live_table& table = tables_[delta.table];
+      const std::uint64_t more = table.added_rows(delta.keys) - table.added_rows();
+      bytes += more * table.added_row_bytes();
+      if (more != 0 && bytes > options_.max_growth_bytes)
+        fail(errc::out_of_memory, "table '", table.name(), "' needs ", more,
+             " more rows, with which the added rows would take ", bytes, " bytes, but max_growth_bytes is ",
+             options_.max_growth_bytes, ": raise it, or erase some ids");
+    }
   }
 
   static std::shared_ptr<const model_schema> schema_of(std::span<const live_table> tables) {
@@ -196,7 +253,7 @@ class updater {
 
   [[nodiscard]] version_keeper::draft version_of(std::span<const live_table> tables, std::uint64_t number) const {
     model_version made{number, {}, {}};
-    for (const live_table& table : tables) made.tables.push_back({table.loaded().shards, {{}, table.added(0)}});
+    for (const live_table& table : tables) made.tables.push_back({table.loaded().shards, {{}, table.map()}});
     if (!has_pieces_) made.whole = model_of(tables, made.tables);
     return {std::move(made)};
   }
@@ -208,11 +265,34 @@ class updater {
     return next;
   }
 
-  void wait_for_room(std::size_t bytes) {
+  [[nodiscard]] std::vector<table_delta> resolve(const row_update& update) const {
+    std::size_t least_bytes = 0;
+    for (const auto& entry : update.tables_) {
+      naming_table(tables_[entry.first].name(), [&] { entry.second.check_whole(); });
+      least_bytes += row_layer::bytes_for(entry.second.ids().size(), tables_[entry.first].size());
+    }
+    check_size(least_bytes);
+    std::vector<table_delta> deltas;
+    const std::int64_t time = now();
+    for (const auto& entry : update.tables_) {
+      const live_table& table = tables_[entry.first];
+      if (entry.second.is_empty()) continue;
+      const table_changes& pending = current().tables[entry.first].changes;
+      deltas.push_back(naming_table(table.name(), [&] { return table.resolve(entry.second, pending, time); }));
+    }
+    return deltas;
+  }
+
+  void check_size(std::size_t bytes) const {
     const std::size_t limit = options_.max_pending_bytes;
     if (bytes > limit)
       fail(errc::invalid_argument, "the update takes ", bytes, " bytes, but max_pending_bytes is ", limit,
            ": apply it in parts, or replace the model");
+  }
+
+  void wait_for_room(std::size_t bytes) {
+    check_size(bytes);
+    const std::size_t limit = options_.max_pending_bytes;
     const auto has_room = [&, this] {
       fold();
       return versions_.pending_bytes() <= limit - bytes;
@@ -235,6 +315,7 @@ class updater {
     versions_.finish_readers_work();
     version_keeper::draft next = versions_.copy_of_current();
     for (std::size_t index = 0; index < tables_.size(); ++index) {
+      next.front().tables[index].changes.map = tables_[index].map();
       auto& layers = next.front().tables[index].changes.layers;
       for (; !layers.empty() && is_ripe(layers[0]); layers.erase(layers.begin()))
         naming_table(tables_[index].name(), [&, this] { tables_[index].fold(*layers[0]); });
@@ -246,9 +327,11 @@ class updater {
   /// A lookup tries each layer for each id, so they must stay few while a slow reader keeps them from being written.
   static void merge_smallest_pair(const live_table& table, std::vector<std::shared_ptr<const row_layer>>& layers) {
     const auto rows_at = [&](std::size_t i) { return layers[i]->rows().size() + layers[i + 1]->rows().size(); };
+    const auto ids_at = [&](std::size_t i) { return layers[i]->id_count() + layers[i + 1]->id_count(); };
     std::size_t best = 0;
-    for (std::size_t i = 1; i + 1 < layers.size(); ++i) best = rows_at(i) <= rows_at(best) ? i : best;
-    const std::shared_ptr<row_layer> merged = table.make_layer(rows_at(best));
+    for (std::size_t i = 1; i + 1 < layers.size(); ++i)
+      best = rows_at(i) + ids_at(i) <= rows_at(best) + ids_at(best) ? i : best;
+    const std::shared_ptr<row_layer> merged = table.make_layer(rows_at(best), ids_at(best));
     merged->put_all(*layers[best]);
     merged->put_all(*layers[best + 1]);
     merged->version = layers[best + 1]->version;

@@ -87,7 +87,7 @@ EMBSHARD_INLINE table_recipe recipe_for(const table_config& table, const erased_
   std::vector<std::string_view> tiers(where.size());
   std::transform(where.begin(), where.end(), tiers.begin(), [](const place& each) { return each.tier; });
   if (where.empty()) fail(errc::bad_plan, "there is no place for it");
-  return {
+  table_recipe recipe{
       table.source,
       erased.format,
       erased.encoders(loading.cpu.instructions),
@@ -96,6 +96,8 @@ EMBSHARD_INLINE table_recipe recipe_for(const table_config& table, const erased_
       [&where](const shard& piece, const shard_info& info) { return where[piece.tier].make_for(piece, info, where); },
       erased.kernels,
       loading};
+  for (const place& each : where) recipe.is_storage.push_back(each.is_storage);
+  return recipe;
 }
 
 EMBSHARD_INLINE void for_each_checked(const std::vector<table_config>& tables,

@@ -34,7 +34,11 @@ EMBSHARD_INLINE std::uint64_t table_recipe::files_stamp() const {
 }
 
 EMBSHARD_INLINE snapshot table_recipe::blank(const plan& layout) const {
-  return {source.name, source.rows, source.dim, kernels, loading.ledger, format, layout, tier_names, {}};
+  snapshot made{source.name, source.rows, source.dim, kernels, loading.ledger, format, layout, tier_names, {}};
+  made.plans_storage = std::any_of(layout.shards.begin(), layout.shards.end(), [this](const shard& piece) {
+    return piece.tier < is_storage.size() && is_storage[piece.tier] && (!piece.rows.empty() || source.rows == 0);
+  });
+  return made;
 }
 
 EMBSHARD_INLINE band table_recipe::band_of(index_range columns) const {

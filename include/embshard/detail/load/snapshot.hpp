@@ -24,6 +24,7 @@ class gpu_backend;
 struct gpu_kernels;
 struct gpu_source;
 struct kernel_set;
+class row_chunks;
 
 /// What reading one precision on a GPU takes, for code that was not compiled by nvcc.
 struct gpu_support {
@@ -45,6 +46,7 @@ struct slice {
   shard_access access;
   std::shared_ptr<any_shard> owner;
   std::size_t tier = 0;
+  std::shared_ptr<row_chunks> chunks = {};  ///< In place of the rows of `access`, for those that a live table adds.
 };
 
 /// A range of columns within which the plan only cuts rows. Each band is reduced by itself.
@@ -81,6 +83,7 @@ struct snapshot {
   std::vector<std::shared_ptr<const snapshot>> other_copies = {};
   bool is_remote_and_virtual = false;  ///< Whether its owners, on other hosts, may lack rows.
   bool is_live = false;                ///< Whether an updater writes to its shards.
+  bool plans_storage = false;          ///< Whether its plan has a shard in a storage, even if that has no rows yet.
   std::uint64_t first_row = 0;         ///< What updates call its row 0.
   std::shared_ptr<shared_copies> on_gpus = std::make_shared<shared_copies>();
 

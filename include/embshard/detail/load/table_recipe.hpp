@@ -42,6 +42,7 @@ struct table_recipe {
   const matrix_source* paced = nullptr;  ///< If set, the same rows at a limited rate, which shards are filled from.
   /// If set, it is told of a stored shard that has other rows than the source, before that is written anew.
   std::function<void(const shard&)> on_stale_shard = {};
+  std::vector<bool> is_storage = {};  ///< By tier. Only a collection has it.
   mutable std::optional<std::uint64_t> known_files_stamp = {};
 
   /// `stamp_of_files`, taken once for all shards.

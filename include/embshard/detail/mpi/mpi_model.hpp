@@ -29,6 +29,7 @@ inline std::shared_ptr<const snapshot> load_shard(const table_recipe& recipe, sh
   const auto view =
       piece.rows.empty() ? std::make_shared<snapshot>(table) : shard_view(table, columns, columns.slices[0]);
   view->rows = piece.rows.size();
+  view->plans_storage = recipe.is_storage[piece.tier];
   if (ids != nullptr) view->ids = recipe.index_of(piece.rows);
   return view;
 }
