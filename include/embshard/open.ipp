@@ -33,6 +33,7 @@ inline opened_table opened_from(const catalog& built, const table_config& table)
   const matrix_source& source = table.source;
   opened_table made{source.name, id_count_of(source), source.dim, precision_of(table, built.precisions).format,
                     table.use};
+  made.is_managed = collisions_of(source) != nullptr;
   if (made.use.features.empty()) made.use.features = {source.name};
   return made;
 }

@@ -34,6 +34,8 @@ class Table(ProcessLocal):
     """The keys of a batch that read it."""
     is_sequence: bool
     """Whether `Model.lookup` gives the row of each of its ids, and does not pool them."""
+    is_managed: bool
+    """Whether it has managed collision, and so takes raw ids."""
     is_weighted: bool | None
     """Whether `Model.lookup` needs a batch's weights for it, or ignores them. If None, it uses any that there are."""
     position_weights: dict[str, list[float]]

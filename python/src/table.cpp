@@ -85,6 +85,7 @@ class table_handle {
     facts["precision"] = text_of(table_.format().name), facts["padding_idx"] = use.rules.padding_idx;
     facts["pooling"] = pooling_names[static_cast<std::size_t>(use.mode)];
     facts["features"] = features, facts["is_sequence"] = use.is_sequence;
+    facts["is_managed"] = table_.is_managed();
     nb::dict position_weights;
     for (const auto& [key, weights] : use.position_weights) position_weights[text_of(key)] = weights;
     facts["is_weighted"] = use.is_weighted, facts["position_weights"] = position_weights;

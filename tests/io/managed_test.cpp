@@ -78,6 +78,7 @@ BOOST_AUTO_TEST_CASE(a_hashed_id_is_found_only_within_its_probes) {
 /// TorchRec gave these rows, for a sorted table and for a hashed one with reserved slots and divided keys.
 void check_sample(const es::model& opened) {
   const ids asked = {10, 11, -600, 601, 12, -1, -2, INT64_MAX - 1, INT64_MAX, INT64_MIN};
+  BOOST_TEST((opened["a"].is_managed() && opened["a"].id_count() == UINT64_MAX));
   CHECK_BITS(rows_read(opened["a"].reader(), asked, 2), {4, 5, 3, 7, 7, 7, 7, 6, 0, 7});
   CHECK_BITS(rows_read(opened["b"].reader(), asked, 2), {2, 8, 0, 6, 5, 7, 1, 5, 11, 5});
 }

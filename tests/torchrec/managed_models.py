@@ -4,12 +4,14 @@ import random
 
 import torch
 import torchrec
+from torch.ao.quantization import PlaceholderObserver, QConfig
 from torchrec.distributed import DistributedModelParallel, sharding_plan
 from torchrec.distributed.mc_embedding import ManagedCollisionEmbeddingCollectionSharder
 from torchrec.distributed.mc_embeddingbag import ManagedCollisionEmbeddingBagCollectionSharder
 from torchrec.distributed.types import ShardingPlan
 from torchrec.modules import mc_embedding_modules, mc_modules
 from torchrec.modules.hash_mc_modules import HashZchManagedCollisionModule
+from torchrec.quant import embedding_modules as quant
 
 ROWS, DIM, CPU = 60, 8, torch.device("cpu")
 LARGEST = 2**63 - 1
@@ -46,6 +48,15 @@ def managed(modules, pooling="SUM", is_weighted=False, features=None, rows=None,
     for weight in tables.parameters():
         weight.data.normal_()
     return kind(tables, mc_modules.ManagedCollisionCollection(modules, configs, **settings)).eval()
+
+
+def quantized(module, dtype):
+    rows, observer = module._embedding_module, PlaceholderObserver.with_args
+    module.qconfig = rows.qconfig = QConfig(observer(dtype=torch.float), observer(dtype=dtype))
+    weights = getattr(quant, type(rows).__name__).from_float(rows).state_dict()
+    made = getattr(quant, f"Quant{type(module).__name__}").from_float(module).eval()
+    made.load_state_dict(weights, strict=False)  # from_float has left the rows random.
+    return made
 
 
 def sharded(module, ranks=1):
@@ -95,6 +106,14 @@ def fill(module, ids):
             slots[start + (home + random.choice([0, 0, 1, 2, 3, 4])) % (size - reserved)] = key
     for stray in random.sample([LARGEST, -LARGEST, 5, -2, ids[0]], 2):
         slots[random.randrange(len(slots))] = stray
+
+
+def two_tables(pooling="SUM", **settings):
+    """The sorted table `a` and the hashed table `b`, and ids to ask them for."""
+    modules, known = {"a": sorted_module(), "b": hashed_module()}, some_ids(40)
+    train(modules["a"], known)
+    fill(modules["b"], known)
+    return managed(modules, pooling, **settings), known + EDGES
 
 
 def batch_of(keys, ids, is_weighted=False, longest=4):

@@ -27,19 +27,25 @@ from managed_models import (
     fill,
     hashed_module,
     managed,
+    quantized,
     results_of,
     sharded,
     some_ids,
     sorted_module,
     train,
+    two_tables,
     valid_for,
 )
 from safetensors.torch import save_file
-from torch.ao.quantization import PlaceholderObserver, QConfig
 from torchrec.distributed import DistributedModelParallel, sharding_plan
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-from torchrec.distributed.types import ShardingPlan
-from torchrec.quant import embedding_modules as quant
+from torchrec.distributed.global_settings import set_propogate_device
+from torchrec.distributed.mc_modules import InferManagedCollisionCollectionSharder
+from torchrec.distributed.quant_embeddingbag import (
+    QuantEmbeddingBagCollectionSharder,
+    QuantManagedCollisionEmbeddingBagCollectionSharder,
+)
+from torchrec.distributed.types import ShardingEnv, ShardingPlan
 
 exporter = importlib.import_module("_embshard_export._managed")
 RANKS = 3
@@ -163,14 +169,8 @@ class ManagedTest(ConvertCase):
             self.assertRaises((IndexError, RuntimeError), module, batch)
             self.assertIn(f"id {bad} at position 1 is out of range [0, 1002)", self.served("t", batch["t"]))
 
-    def two_tables(self, pooling="SUM", **settings):
-        modules, known = {"a": sorted_module(), "b": hashed_module()}, some_ids(40)
-        train(modules["a"], known)
-        fill(modules["b"], known)
-        return managed(modules, pooling, **settings), known + EDGES
-
     def test_a_model_with_other_tables_on_any_tier(self):
-        module, ids = self.two_tables()
+        module, ids = two_tables()
         model = torch.nn.ModuleDict({"zch": module, "plain": torch.nn.Embedding(ROWS, DIM)})
         self.assertEqual([(each.path, each.tables) for each in list_tables(model)][0], ("zch", ["a", "b"]))
         self.check(module, batch := batch_of(["a", "b"], ids), model)
@@ -200,17 +200,8 @@ class ManagedTest(ConvertCase):
     def test_quantized_collections(self):
         for pooling, dtype in ("MEAN", torch.qint8), ("SUM", torch.quint4x2), ("NONE", torch.float16):
             with self.subTest(pooling=pooling):
-                module, ids = self.two_tables(pooling)
-                rows = module._embedding_module
-                module.qconfig = rows.qconfig = QConfig(
-                    PlaceholderObserver.with_args(dtype=torch.float), PlaceholderObserver.with_args(dtype=dtype)
-                )
-                name = "EmbeddingCollection" if pooling == "NONE" else "EmbeddingBagCollection"
-                # from_float leaves a managed collection's rows random.
-                weights = getattr(quant, name).from_float(rows).state_dict()
-                module = getattr(quant, f"QuantManagedCollision{name}").from_float(module).eval()
-                module.load_state_dict(weights, strict=False)
-                self.check(module, batch_of(["a", "b"], ids))
+                module, ids = two_tables(pooling)
+                self.check(quantized(module, dtype), batch_of(["a", "b"], ids))
 
     def test_collections_that_are_sharded_in_one_process(self):
         self.join_a_group_of_one()
@@ -280,6 +271,20 @@ class ManagedTest(ConvertCase):
         }.items():
             with self.subTest(words):
                 self.assert_not_exported(words, model)
+
+    def test_a_collection_that_is_quantized_and_sharded_is_refused(self):
+        module = quantized(managed({"t": hashed_module()}), torch.qint8)
+        sharder = QuantManagedCollisionEmbeddingBagCollectionSharder(
+            QuantEmbeddingBagCollectionSharder(fused_params={"__register_quant_state_dict_split_scale_bias": True}),
+            InferManagedCollisionCollectionSharder(),
+        )
+        plan = sharding_plan.construct_module_sharding_plan(
+            module, {"t": sharding_plan.row_wise()}, sharder, 2, 2, "cpu"
+        )
+        set_propogate_device(True)  # Or the shards would go to GPUs.
+        self.addCleanup(set_propogate_device, False)
+        model = sharder.shard(module, plan, ShardingEnv.from_local(2, 0), CPU)
+        self.assert_not_exported("export the quantized module that it was made from", model)
 
     def test_row_wise_means_that_torchrec_divides_in_its_own_way_are_refused(self):
         self.join_a_group_of_one()

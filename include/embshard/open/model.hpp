@@ -24,6 +24,8 @@ class model_table {
   /// Returns the number of valid ids, which start at 0. Only a virtual table has more ids than rows. If it
   /// takes every 64-bit id, this is 2^64 - 1.
   [[nodiscard]] std::uint64_t id_count() const;
+  /// Returns whether it is a managed-collision table, whose ids are not the numbers of its rows.
+  [[nodiscard]] bool is_managed() const;
   /// Returns the number of columns in a row.
   [[nodiscard]] std::size_t dim() const;
   /// Returns the precision that it is served in, as plain data.

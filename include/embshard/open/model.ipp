@@ -21,6 +21,7 @@ EMBSHARD_INLINE model_table::model_table(std::shared_ptr<const detail::opened_mo
 
 EMBSHARD_INLINE const std::string& model_table::name() const { return model_->tables[index_].name; }
 EMBSHARD_INLINE std::uint64_t model_table::id_count() const { return model_->tables[index_].id_count; }
+EMBSHARD_INLINE bool model_table::is_managed() const { return model_->tables[index_].is_managed; }
 EMBSHARD_INLINE std::size_t model_table::dim() const { return model_->tables[index_].dim; }
 EMBSHARD_INLINE const row_format& model_table::format() const { return model_->tables[index_].format; }
 EMBSHARD_INLINE const table_use& model_table::use() const { return model_->tables[index_].use; }

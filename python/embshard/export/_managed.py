@@ -40,11 +40,6 @@ def check_is_torchrecs(path: str, module: Any) -> None:
 
 def check_collection(path: str, collection: Any, is_weighted: bool) -> None:
     maps = collection._managed_collision_collection
-    if is_a(maps, "ShardedQuant"):
-        raise ValueError(
-            f"'{path}' is a {kind_of(collection)}, whose ranks have maps of ids that it does not list: "
-            "export the quantized module that it was made from"
-        )
     check_is_torchrecs(f"{path}._managed_collision_collection", maps)
     features = [feature for own in maps._table_to_features.values() for feature in own]
     if len(set(features)) != len(features):
@@ -80,7 +75,7 @@ def hashed_settings(path: str, module: Any, table: dict[str, Any]) -> dict[str, 
         "disable_fallback": bool(module._disable_fallback),
         "inference_dispatch_div_train_world_size": bool(mapper._inference_dispatch_div_train_world_size),
     }
-    if len(mapper._zch_size_per_training_rank.unique()) != 1:
+    if len(set(np.diff(module._output_segments))) != 1:
         settings["output_segments"] = list(module._output_segments)
     return settings
 

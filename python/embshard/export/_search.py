@@ -95,6 +95,11 @@ def embedding_modules(
     is_bare_map = is_a(module, "ManagedCollisionCollection", "ManagedCollisionModule")
     if (is_managed(module) and is_unknown) or is_bare_map or "ITEP" in kind:
         raise ValueError(f"'{path}' is a {kind}, whose mapping of ids embshard does not apply")
+    if is_managed(module) and is_a(module, "ShardedQuant"):
+        raise ValueError(
+            f"'{path}' is a {kind}, whose ranks each have a map of ids: export the quantized module that it was "
+            "made from"
+        )
     if rows_holder(module) is not module:
         warn_if_changed(path, module)
         inside = list(embedding_modules(rows_holder(module), f"{path}._embedding_module".lstrip(".")))

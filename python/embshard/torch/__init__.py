@@ -7,6 +7,15 @@ from ._modules import Embedding, EmbeddingBag
 from ._operators import combine
 from ._sources import release
 from ._swap import swap
-from ._torchrec import EmbeddingBagCollection, EmbeddingCollection
+from ._torchrec import EmbeddingBagCollection, EmbeddingCollection, ManagedCollection
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection", "EmbeddingCollection", "combine", "release", "swap"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingCollection",
+    "ManagedCollection",
+    "combine",
+    "release",
+    "swap",
+]

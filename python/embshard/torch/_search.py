@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from ..export._describe import chosen_modules, position_weights_of
-from ..export._search import embedding_modules, inner_of, is_patched, kind_of
+from ..export._search import embedding_modules, inner_of, is_managed, is_patched, kind_of, rows_holder
 
 _PLAIN = {"torch.nn.modules.sparse"}
 _COLLECTIONS = {"torchrec.modules.embedding_modules", "torchrec.quant.embedding_modules"}
+_MANAGED = {"torchrec.modules.mc_embedding_modules", "torchrec.quant.embedding_modules"}
 _PROCESSING = {"torchrec.modules.fp_embedding_modules", "torchrec.modules.feature_processor_"}
 
 
@@ -56,6 +57,17 @@ def _check_collection(path: str, module: Any, configs: list[Any]) -> None:
         raise ValueError(f"'{path}' gives {dtype}, and embshard gives only floats")
 
 
+def _check_managed(path: str, module: Any, configs: list[Any]) -> None:
+    _require_stock(path, module, _MANAGED)
+    rows = rows_holder(module)
+    _check_collection(path if rows is module else f"{path}._embedding_module".lstrip("."), rows, configs)
+    if module._return_remapped_features or getattr(rows, "_need_indices", False):
+        raise ValueError(
+            f"'{path or kind_of(module)}' also returns the row of each id, by return_remapped_features or "
+            "need_indices, which its stand-in would not"
+        )
+
+
 def replaceable(model: Any, modules: Iterable[Any] | None) -> dict[Any, list[str]]:
     """Each module to replace, with all its paths.
 
@@ -68,7 +80,9 @@ def replaceable(model: Any, modules: Iterable[Any] | None) -> dict[Any, list[str
     wrappers = [each for each in model.modules() if "_embedding_bag_collection" in each._modules]
     found: dict[Any, list[str]] = {}
     for path, module, configs, processors in holders:
-        if configs:
+        if is_managed(module):
+            _check_managed(path, module, configs)
+        elif configs:
             _check_collection(path, module, configs)
         else:
             _require_stock(path, module, _PLAIN)

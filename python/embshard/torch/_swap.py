@@ -13,12 +13,13 @@ import torch
 
 import embshard
 
-from ..export._describe import Table, describe_model
+from ..export._describe import Table, configuration_of, describe_model
+from ..export._search import is_managed, rows_holder
 from ..export._tensors import plain, write
 from ._modules import Embedding, EmbeddingBag
 from ._search import replaceable
 from ._sources import Source, open_source
-from ._torchrec import EmbeddingBagCollection, EmbeddingCollection
+from ._torchrec import EmbeddingBagCollection, EmbeddingCollection, ManagedCollection
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 PathLike = str | os.PathLike[str]
@@ -48,7 +49,7 @@ def _save(tensors: dict[str, Any], tables: list[Table], folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as scratch:
         draft = Path(scratch, "tables")
-        write(unwrapped, {"version": 2, "tables": tables}, str(draft))
+        write(unwrapped, configuration_of(tables), str(draft))
         digest = hashlib.sha256()
         with draft.open("rb") as file:
             while piece := file.read(1 << 20):
@@ -70,14 +71,15 @@ def _name_in(source: Source, candidates: list[str], names: Mapping[str, str]) ->
 
 def _check_table(table: embshard.Table, wanted: Table, module: Any) -> None:
     """Whether a table of a model that the user has opened is served as the module would use it."""
-    settings: dict[str, tuple[Any, Any]] = {}
+    settings: dict[str, tuple[Any, Any]] = {"is_managed": (table.is_managed, "managed_collision" in wanted)}
     if _is_plain(module):
         settings["shape"] = (table.rows, table.dim), tuple(module.weight.shape)
         if isinstance(module, torch.nn.EmbeddingBag) and table.padding_idx is not None:
             settings["padding_idx"] = table.padding_idx, module.padding_idx
     else:
         features = wanted["feature_names"]
-        settings["shape"] = (table.rows, table.dim), (wanted["num_embeddings"], wanted["embedding_dim"])
+        rows = table.rows if table.is_managed else wanted["num_embeddings"]  # A managed table counts its raw ids.
+        settings["shape"] = (table.rows, table.dim), (rows, wanted["embedding_dim"])
         settings["features"] = [key for key in features if key in table.features], features
         settings["pooling"] = "none" if table.is_sequence else table.pooling, wanted["pooling"].lower()
     if not _is_plain(module) and not table.is_sequence:
@@ -94,12 +96,16 @@ def _stand_in(module: Any, holder: Any, tables: list[str], source: Source) -> to
     """`holder` is the module itself, or the collection in a feature-processed one."""
     if _is_plain(module):
         return (Embedding if isinstance(module, torch.nn.Embedding) else EmbeddingBag)(source, tables[0], module)
-    is_pooled = hasattr(holder, "embedding_bag_configs")
-    configs = holder.embedding_bag_configs() if is_pooled else holder.embedding_configs()
+    rows = rows_holder(holder)
+    is_pooled = hasattr(rows, "embedding_bag_configs")
+    configs = rows.embedding_bag_configs() if is_pooled else rows.embedding_configs()
     by_name = {config.name: table for config, table in zip(configs, tables, strict=True)}
-    if not is_pooled:
-        return EmbeddingCollection(source, by_name, holder)
-    return EmbeddingBagCollection(source, by_name, holder, holder is not module or hasattr(holder, "feature_processor"))
+    collection = (
+        EmbeddingBagCollection(source, by_name, rows, holder is not module or hasattr(rows, "feature_processor"))
+        if is_pooled
+        else EmbeddingCollection(source, by_name, rows)
+    )
+    return ManagedCollection(collection) if is_managed(holder) else collection
 
 
 def swap(

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+import embshard
+
 from ._modules import StandIn
 from ._operators import look_up_features, needs_operator
 from ._sources import Source
@@ -171,3 +173,25 @@ class EmbeddingCollection(Collection):
             each.name: torchrec.JaggedTensor(rows, weights=ids.get(each.key), lengths=lengths[each.key])
             for each, rows in zip(self._features, self._blocks(batch, None, counts), strict=True)
         }
+
+
+class ManagedCollection(torch.nn.Module):  # type: ignore[misc]
+    """What `swap` puts in place of TorchRec's managed-collision collections, pooled or not, float or quantized.
+
+    It takes raw ids, and looks them up as the original does in `eval` mode. It never admits an id.
+    """
+
+    __jit_unused_properties__ = ["tables"]
+
+    def __init__(self, collection: Collection) -> None:
+        super().__init__()
+        self.collection = collection
+
+    @property
+    def tables(self) -> embshard.Model:
+        """The model that has the rows of all the modules of one `swap`."""
+        return self.collection.tables
+
+    def forward(self, features: "KeyedJaggedTensor", mutate_miss_lengths: bool = True) -> tuple[Any, None]:
+        """None is in the place of the remapped features, and so there are no lengths for the flag to change."""
+        return self.collection(features), None

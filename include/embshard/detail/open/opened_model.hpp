@@ -26,6 +26,7 @@ struct opened_table {
   std::size_t dim;
   row_format format;
   table_use use;
+  bool is_managed = false;
 };
 
 struct opened_model {
