@@ -343,6 +343,9 @@ es_status es_update_set(es_update* update, const char* table, es_array ids, es_a
 es_status es_update_apply(const es_update* update, uint64_t version, uint64_t* applied);
 /// Frees the update, applied or not.
 void es_update_free(es_update* update);
+/// Writes the current version of a live model to `folder`, while lookups and updates go on. The version goes to `saved`
+/// unless that is NULL, and a live model that is opened from the folder starts at it.
+es_status es_save(const es_model* model, const char* folder, uint64_t* saved);
 
 // Statistics
 

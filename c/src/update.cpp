@@ -31,3 +31,13 @@ es_status es_update_apply(const es_update* update, uint64_t version, uint64_t* a
 }
 
 void es_update_free(es_update* update) { delete update; }
+
+es_status es_save(const es_model* model, const char* folder, uint64_t* saved) {
+  return guarded([&] {
+    const auto& shared = checked(model, "model").shared;
+    const std::string path = &checked(folder, "folder");
+    std::uint64_t unwanted = 0;
+    std::uint64_t& answer = saved == nullptr ? unwanted : checked(saved, "saved");
+    answer = save_collection(shared->model.live(), path);
+  });
+}

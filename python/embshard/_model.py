@@ -76,9 +76,16 @@ class Model(ProcessLocal, Mapping[str, Table]):
                 raise ArgumentError(f"the update of {name!r} must be a pair of ids and rows")
         return self._core.update(dict(tables), None if version is None else _count("version", version, 1 << 64))
 
+    def save(self, folder: Path) -> int:
+        """Writes the current version of a live model to a folder, while lookups and updates go on, and returns it.
+
+        A live model that is opened from the folder starts at that version.
+        """
+        return self._core.save(encoded_path(folder))
+
     @property
     def version(self) -> int:
-        """The version that lookups now see. It is 0 before the first update."""
+        """The version that lookups now see. A live model starts at 0, or at the version that was saved."""
         return self._core.version()
 
     def statistics(self) -> dict[str, dict[str, Any]]:

@@ -60,6 +60,12 @@ std::uint64_t update(const model_handle& handle, const nb::dict& tables, std::op
   return opened.live().apply(changes, version);
 }
 
+std::uint64_t save(const model_handle& handle, nb::handle given_folder) {
+  const std::string folder = bytes_of(given_folder);
+  const released_gil released;
+  return save_collection(handle.served->opened->live(), folder);
+}
+
 statistics_report report_of(const model_handle& handle) {
   if (!handle.served->counts)
     fail(errc::unsupported, "lookups are counted only in a model that was opened with statistics=True");
@@ -123,6 +129,7 @@ void bind_model(nb::module_& module) {
       .def("warnings", warnings_of)
       .def("describe", [](const model_handle& handle) { return nb::bytes(to_string(*handle.served->opened).c_str()); })
       .def("update", update, nb::arg(), nb::arg().none())
+      .def("save", save)
       .def("version", version_of)
       .def("statistics", statistics_of)
       .def("metrics", [](const model_handle& handle) { return prometheus_text(report_of(handle)); })

@@ -39,6 +39,8 @@ static void refuses_null(const es_model* model, es_reader* table, es_reader* who
   REFUSES(es_update_begin(NULL, &update), "'model' is NULL");
   REFUSES(es_update_set(NULL, "users", none_in, none_in), "'update' is NULL");
   REFUSES(es_update_apply(NULL, 0, NULL), "'update' is NULL");
+  REFUSES(es_save(NULL, "saved", NULL), "'model' is NULL");
+  REFUSES(es_save(model, NULL, NULL), "'folder' is NULL");
   REFUSES(es_statistics(NULL, NULL, 0), "'model' is NULL");
   REFUSES(es_statistics(model, NULL, 3), "'counts' is NULL");
   REFUSES(es_metrics(NULL, &text), "'model' is NULL");

@@ -176,6 +176,12 @@ static void takes_updates(void) {
   OK(es_describe(model, &info));
   read_row(model, "users", 3, out, USER_DIM);
   CHECK(info.version == 40 && out[0] == 2 && out[1] == 0);
+  OK(es_save(model, "replica", &version));
+  es_model_free(model);
+  OK(open_with("replica", (es_open_options){.is_live = 1}, &model));
+  OK(es_describe(model, &info));
+  read_row(model, "users", 3, out, USER_DIM);
+  CHECK(version == 40 && info.version == 40 && out[0] == 2);
   es_model_free(model);
   options.tag = "v2";
   CHECK(open_with("model.safetensors", options, &model) != ES_OK && strstr(es_last_error(), "v1") != NULL);

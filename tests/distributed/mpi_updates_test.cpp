@@ -48,6 +48,16 @@ struct trained_world : world {
   }
 };
 
+BOOST_FIXTURE_TEST_CASE(the_ranks_start_at_the_version_of_their_tables, trained_world) {
+  std::vector<es::table_config> sources = model.tables(es::row_wise(), 256);
+  for (es::table_config& table : sources) table.revision.version = 256;
+  for (std::uint64_t opening = 0; opening < 3; ++opening) {
+    live tables(MPI_COMM_WORLD, sources, a_drive_each(), options);
+    check(tables, 256 + opening / 2);
+    if (opening == 1) train(tables);
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(an_erase_reaches_the_owner_and_outlasts_a_restart, trained_world) {
   const std::vector<std::string> key = {"virtual"};
   for (int opening = 0; opening < 2; ++opening) {

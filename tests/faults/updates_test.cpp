@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "embshard/embshard.hpp"
+#include "embshard/io/live_collection_file.hpp"
 #include "support/failing_allocations.hpp"
 #include "support/numbered_rows.hpp"
 #include "support/system_calls.hpp"
@@ -85,6 +86,33 @@ BOOST_FIXTURE_TEST_CASE(killing_the_updater_at_each_write, updated_model) {
   }
   BOOST_TEST(fatal > 100);
   munmap(acknowledged, 8);
+}
+
+BOOST_FIXTURE_TEST_CASE(killing_a_save_at_each_write, updated_model) {
+  const std::string saved = folder / "saved";
+  std::int64_t found = 0;
+  int fatal = 0;
+  for (int status = 1; status != 0; ++fatal) {
+    BOOST_TEST_INFO_SCOPE("call " << fatal);
+    const pid_t child = fork();
+    if (child == 0) {
+      int left = -1;
+      const intercepted system([&](system_call& call) {
+        return writes(call) && left >= 0 && left-- == 0 ? long{std::raise(SIGKILL)} : without_syncing(call);
+      });
+      live tables = open();
+      advance(tables), es::save_collection(tables, saved), advance(tables);
+      left = fatal;
+      es::save_collection(tables, saved);
+      _exit(0);
+    }
+    waitpid(child, &status, 0);
+    BOOST_TEST_REQUIRE((status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)));
+    const std::int64_t before = std::exchange(found, model.version_in(live(es::open_collection(saved))));
+    BOOST_TEST_REQUIRE((found >= before && (found == 2 || (found == 1 && status != 0))));
+    check_reopening(2);
+  }
+  BOOST_TEST(fatal > 10);
 }
 
 BOOST_FIXTURE_TEST_CASE(losing_all_that_was_not_synced, updated_model) {

@@ -1,5 +1,5 @@
-// Readers, an updater, moves, replacements and read errors, all at once. EMBSHARD_STRESS_SECONDS makes it last so long,
-// and EMBSHARD_STRESS_SEED picks the batches, the plans and the errors.
+// Readers, an updater, moves, replacements, saves and read errors, all at once. EMBSHARD_STRESS_SECONDS makes it last
+// so long, and EMBSHARD_STRESS_SEED picks the batches, the plans and the errors.
 #pragma once
 
 #include <unistd.h>
@@ -10,6 +10,7 @@
 #include <random>
 
 #include "common/temporary_directory.hpp"
+#include "embshard/io/live_collection_file.hpp"
 #include "support/editions.hpp"
 #include "support/vector_storage.hpp"
 
@@ -55,15 +56,15 @@ class stress {
   void run() {
     std::vector<std::future<void>> threads;
     std::uint64_t seed = number_from_environment("EMBSHARD_STRESS_SEED") * 8;
-    for (const auto step :
-         {&stress::read_both, &stress::read_ahead, &stress::pool_at_owners, &stress::move_tables, &stress::update})
+    for (const auto step : {&stress::read_both, &stress::read_ahead, &stress::pool_at_owners, &stress::move_tables,
+                            &stress::save, &stress::update})
       threads.push_back(std::async(std::launch::async, &stress::guarded, this, step, ++seed));
     for (std::future<void>& thread : threads) thread.get();
-    BOOST_TEST((lookups_ != 0 && errors_ != 0 && moves_ >= 3));
+    BOOST_TEST((lookups_ != 0 && errors_ != 0 && moves_ >= 3 && saves_ >= 3));
     BOOST_TEST(live_.settle());
-    std::cout << live_.version() << " versions, " << lookups_ << " lookups, " << moves_ << " moves, " << errors_
-              << " injected errors; " << early_resident_ / 1024 << " KiB resident after a quarter, "
-              << resident_bytes() / 1024 << " at the end\n";
+    std::cout << live_.version() << " versions, " << lookups_ << " lookups, " << moves_ << " moves, " << saves_
+              << " saves, " << errors_ << " injected errors; " << early_resident_ / 1024
+              << " KiB resident after a quarter, " << resident_bytes() / 1024 << " at the end\n";
     BOOST_TEST(most_held_ < std::size_t{32} << 20);
     if (seconds_ >= 60) BOOST_TEST(resident_bytes() < early_resident_ + early_resident_ / 10 + (std::size_t{2} << 20));
   }
@@ -173,6 +174,21 @@ class stress {
     }
   }
 
+  /// A save that fails must leave the last one.
+  void save(random& /*dice*/) {
+    const es::tools::temporary_directory folder;
+    for (std::uint64_t version = 0; !is_over_; std::this_thread::sleep_for(std::chrono::milliseconds(30))) {
+      const std::uint64_t least = acknowledged_;
+      if (survives([&, this] { version = es::save_collection(live_, folder.path()); })) {
+        require(version >= least, "a save missed an acknowledged update");
+        ++saves_;
+      }
+      if (saves_ == 0) continue;
+      const es::live_collection<es::fp32> replica(es::open_collection(folder.path()));
+      require(std::cmp_equal(model_.version_in(replica), version), "a save is not of one version");
+    }
+  }
+
   void update(random& dice) {
     const auto start = std::chrono::steady_clock::now();
     for (std::uint64_t version = 1; !is_over_; acknowledged_ = version++) {
@@ -184,7 +200,7 @@ class stress {
       const auto spent =
           static_cast<std::uint64_t>((std::chrono::steady_clock::now() - start) / std::chrono::seconds(1));
       if (early_resident_ == 0 && 4 * spent >= seconds_) early_resident_ = resident_bytes();
-      if (version >= versions_ && spent >= seconds_ && moves_ >= 3 && errors_ != 0) is_over_ = true;
+      if (version >= versions_ && spent >= seconds_ && moves_ >= 3 && saves_ >= 3 && errors_ != 0) is_over_ = true;
     }
   }
 
@@ -194,7 +210,7 @@ class stress {
   es::statistics stats_;
   es::live_collection<es::fp32> live_;
   std::atomic<bool> is_over_ = false;
-  std::atomic<std::uint64_t> acknowledged_ = 0, lookups_ = 0, errors_ = 0, moves_ = 0;
+  std::atomic<std::uint64_t> acknowledged_ = 0, lookups_ = 0, errors_ = 0, moves_ = 0, saves_ = 0;
   std::size_t most_held_ = 0, early_resident_ = 0;
 };
 

@@ -29,6 +29,7 @@ class live_local_tables final : public local_tables {
   }
 
   void begin_table(const table_config& table, const table_recipe& recipe, const plan& layout) override {
+    first_ = routed_->empty() || table.revision == first_ ? table.revision : model_revision();
     const table_shape shape = recipe.shape();
     const plan whole{{{{0, shape.rows}, {0, shape.dim}}}};
     routed_->push_back({shape,
@@ -61,21 +62,22 @@ class live_local_tables final : public local_tables {
         fail(errc::unsupported, "ids do not expire over MPI, where the ranks' clocks differ: erase them in an update");
       if (!own.empty()) own += concat("/", rank_prefix, ranks.rank());
       model_.emplace(options_, true);
-      model_->bind(std::exchange(origins_, {}));
+      model_->bind(std::exchange(origins_, {}), first_);
+      saved_ = first_.version;
       if (own.empty()) return;
       own = model_->next_site().directory;  // With its links followed.
       if (system::exists(journal_path(own))) {
         journal_reader journal(journal_path(own));
         saved_ = journal.last_version(), mark = journal.mark();
       }
-      if (saved_ == 0) check_has_no_updates(own);
+      if (saved_ == first_.version) check_has_no_updates(own, saved_);
     });
     const std::uint64_t last = std::exchange(saved_, ranks.least(saved_));
     ranks.gather(mark, marks);
     ranks.together([&, this] {
       check_has_no_updates(shared, saved_, marks);
       // Every rank has a journal before any takes an update, so no crash explains this.
-      if (const auto lost = std::find(marks.begin(), marks.end(), 0U); last != 0 && lost != marks.end())
+      if (const auto lost = std::find(marks.begin(), marks.end(), 0U); last != first_.version && lost != marks.end())
         fail(errc::bad_file, "'", own, "' has updates up to version ", last, ", which other ranks lack: rank ",
              lost - marks.begin(), " has no journal");
       if (saved_ != 0) run_ = run_note::in(own).maker_of(saved_);
@@ -179,6 +181,7 @@ class live_local_tables final : public local_tables {
   std::vector<table_origin> origins_;
   std::vector<piece> pieces_;
   std::optional<updater> model_;
+  model_revision first_;     ///< As `revision_of` gives for the tables so far.
   std::uint64_t saved_ = 0;  ///< The last version that all ranks' directories had at the start.
   std::uint64_t run_ = 0;    ///< The one that made the current version.
   bool is_running_ = false;  ///< Whether it makes the next one too.

@@ -27,7 +27,13 @@ EMBSHARD_INLINE std::vector<table_config> open_saved_tables(const std::string& f
     try {
       const json_field top(json, path);
       top.expect_version(newest_manifest);
-      return top["tables"].each([&](const json_field& entry) { return open_entry(entry, folder, source_of); });
+      const model_revision revision{top.has("model_id") ? top["model_id"].text() : "",
+                                    top.has("model_version") ? top["model_version"].count() : 0};
+      return top["tables"].each([&](const json_field& entry) {
+        table_config table = open_entry(entry, folder, source_of);
+        table.revision = revision;
+        return table;
+      });
     } catch (const error&) {
       nlohmann::json newer = read_json(path);
       if (newer == json) throw;
@@ -59,7 +65,12 @@ EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, con
     }
     std::uint64_t version = 1;
     for (const table_config& entry : model) version = std::max(version, detail::manifest_version_for(entry));
-    const std::string text = detail::json_text({{"version", version}, {"tables", tables}});
+    nlohmann::ordered_json top = {{"version", version}};
+    const model_revision revision = detail::revision_of(model);
+    if (!revision.model_id.empty()) top["model_id"] = revision.model_id;
+    if (revision.version != 0) top["model_version"] = revision.version;
+    top["tables"] = std::move(tables);
+    const std::string text = detail::json_text(top);
     manifest.append(std::as_bytes(std::span(text)));
   } catch (...) {
     for (const std::string& name : written) detail::system::remove(detail::concat(folder, "/", name));

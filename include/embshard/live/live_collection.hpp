@@ -10,12 +10,24 @@
 #include <string>
 #include <vector>
 
+#include "embshard/detail/base/function_ref.hpp"
 #include "embshard/live/live_options.hpp"
 #include "embshard/live/row_update.hpp"
 #include "embshard/live/saved_model.hpp"
 #include "embshard/serving/collection.hpp"
 
 namespace embshard {
+
+class live_model;
+
+namespace detail {
+
+/// Holds the current version while `read` has its tables as sources, and returns its number. Throws if a save in
+/// `folder` would take the place of files that a restart needs.
+std::uint64_t read_for_save(const live_model& model, const std::string& folder,
+                            function_ref<void(const std::vector<table_config>&)> read);
+
+}  // namespace detail
 
 /// The part of a `live_collection` that has no template or CUDA type. Any thread may call any member.
 ///
@@ -38,8 +50,11 @@ class live_model {
   /// the table's `padding_idx` and pruning map. Without the map, its ids are row numbers, unlike those of an update.
   [[nodiscard]] embshard::reader table_reader(const std::string& name, const reader_options& options = {}) const;
 
-  /// Returns the current version, which is 0 before the first update.
+  /// Returns the current version, which before the first update is that of the tables' `revision`.
   [[nodiscard]] std::uint64_t version() const;
+
+  /// Returns the current version, and the id of the model that it is a version of.
+  [[nodiscard]] model_revision revision() const;
 
   /// Returns where a table's rows are now.
   [[nodiscard]] embshard::plan plan(const std::string& table) const;
@@ -85,6 +100,9 @@ class live_model {
                                const reload_limits& limits);
 
  private:
+  friend std::uint64_t detail::read_for_save(const live_model& model, const std::string& folder,
+                                             detail::function_ref<void(const std::vector<table_config>&)> read);
+
   struct state;
 
   std::unique_ptr<state> state_;
@@ -128,6 +146,9 @@ class live_collection : public live_model {
   /// Loads another model, warms its caches with the hot ids of the tables of the same names, and makes it the next
   /// version, which it returns. Updates to the old one end with it, and the directory is from then on that of `tag`.
   /// If it throws, the old model stays in service.
+  ///
+  /// Tables whose `revision` has a later version keep it, and so do those with the current `model_id` and version.
+  /// Any others lose their `model_id`, since they are not at the version that it goes with.
   template <class... Tiers>
   std::uint64_t replace(const std::vector<table_config>& tables, const places<Tiers...>& where,
                         const std::string& tag = {}, const reload_limits& limits = {}) {

@@ -15,6 +15,7 @@
 #include "embshard/detail/engine/model_reader.hpp"
 #include "embshard/detail/engine/owner_pooling.hpp"
 #include "embshard/detail/live/call_count.hpp"
+#include "embshard/detail/live/held_version.hpp"
 #include "embshard/detail/live/reloader.hpp"
 #include "embshard/detail/load/model.hpp"
 #include "embshard/live/live_collection.hpp"
@@ -83,6 +84,35 @@ EMBSHARD_INLINE std::uint64_t live_model::version() const {
   return pin.hold().number;
 }
 
+EMBSHARD_INLINE model_revision live_model::revision() const {
+  detail::version_pin pin(state_->model.versions().registry());
+  const detail::model_version& current = pin.hold();
+  return {current.model_id, current.number};
+}
+
+EMBSHARD_INLINE std::uint64_t detail::read_for_save(const live_model& model, const std::string& folder,
+                                                    function_ref<void(const std::vector<table_config>&)> read) {
+  struct counted_save {
+    updater& owner;
+    explicit counted_save(updater& saved) : owner(saved) { ++owner.saves; }
+    ~counted_save() { --owner.saves; }
+  };
+  if (!model.state_->model.options().directory.empty()) {
+    const auto lock = model.state_->locked(model.state_->updating);
+    for (const live_table& table : model.state_->model.tables()) {
+      if (table.loaded().has_file_in(folder))
+        fail(errc::invalid_argument, "cannot save to '", folder, "': it has the source of table '", table.name(),
+             "', which a restart needs with the directory of updates. Save to another folder");
+    }
+  }
+  // In the child of a fork, an update would wait for ever for a save that was cut off.
+  const call_count::call call(model.state_->calls);
+  const counted_save save(model.state_->model);
+  held_version held(save.owner.versions().registry());
+  read(held.tables());
+  return held.revision().version;
+}
+
 EMBSHARD_INLINE embshard::plan live_model::plan(const std::string& table) const {
   const auto lock = state_->locked(state_->updating);
   return state_->loaded(table).shards->layout;
@@ -146,7 +176,8 @@ EMBSHARD_INLINE live_model::live_model(const std::vector<table_config>& tables, 
       [&](const table_config& table, const detail::table_recipe& recipe, const embshard::plan& /*layout*/) {
         origins.push_back(detail::table_origin::whole(recipe, table.use.rules.pruning));
       });
-  const bool is_proven = state_->model.bind(origins);
+  const model_revision first = detail::revision_of(tables);
+  const bool is_proven = state_->model.bind(origins, first);
   // Tagged shards are then the only witnesses of the model that was updated.
   const auto refuse_stale = [&](const shard& piece) {
     detail::fail(errc::invalid_argument, "'", options.directory,
@@ -162,7 +193,7 @@ EMBSHARD_INLINE live_model::live_model(const std::vector<table_config>& tables, 
         all.emplace_back(detail::load_table(recipe, layout), table.use, recipe).compare_with_files(recipe.source);
       });
   state_->model.open(std::move(all));
-  if (state_->model.current().number == 0) detail::check_has_no_updates(options.directory);
+  if (state_->model.current().number == first.version) detail::check_has_no_updates(options.directory, first.version);
 }
 
 EMBSHARD_INLINE void live_model::move_tables(const std::map<std::string, any_sharding>& shardings,

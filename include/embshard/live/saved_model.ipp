@@ -22,14 +22,14 @@ inline std::optional<saved_model> journaled_model(const std::string& directory) 
 }  // namespace detail
 
 EMBSHARD_INLINE std::optional<saved_model> saved_model_in(const std::string& directory) {
-  std::optional<saved_model> own = detail::journaled_model(directory), lowest;
-  if (own && own->version != 0) return own;
+  const std::optional<saved_model> own = detail::journaled_model(directory);
+  std::optional<saved_model> lowest;
   for (const std::string& path : detail::rank_directories(directory)) {
     const std::optional<saved_model> rank = detail::journaled_model(path);
     if (rank && (!lowest || rank->version < lowest->version)) lowest = rank;
   }
   // A live_collection that was refused beside the ranks' updates leaves a journal without any.
-  return own && (!lowest || lowest->version == 0) ? own : lowest;
+  return own && (!lowest || lowest->version <= own->version) ? own : lowest;
 }
 
 }  // namespace embshard

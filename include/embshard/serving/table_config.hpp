@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <utility>
@@ -31,13 +32,30 @@ class any_sharding {
   std::function<plan(const table_shape&)> cut_;
 };
 
+/// Says which model some rows belong to, and which of its versions they are.
+struct model_revision {
+  std::string model_id = {};  ///< The same for all versions of one model, or empty if it is not known.
+  std::uint64_t version = 0;
+
+  bool operator==(const model_revision&) const = default;
+};
+
 /// A table to be built. It has the name of its source.
 struct table_config {
   matrix_source source;
   std::string precision = {};  ///< One of the collection's precisions, by name. By default it is the source's.
   table_use use = {};
   any_sharding sharding = {};
+  /// If all the tables of a model have the same one, a save records it, and a live model starts at it.
+  model_revision revision = {};
 };
+
+namespace detail {
+
+/// Tables of different revisions make a new model, which has none.
+model_revision revision_of(const std::vector<table_config>& tables);
+
+}  // namespace detail
 
 /// Returns the tables, each cut as `planned` says. A table that names no precision gets the plan's.
 std::vector<table_config> with_plan(std::vector<table_config> tables, const model_plan& planned);

@@ -186,6 +186,14 @@ class Updates(WithModel):
         self.open(updates=self.folder / "updates").update({"users": (5, np.ones(8))})
         same(self.open(updates=self.folder / "updates")["users"].gather(5), np.ones(8, np.float32))
 
+    def test_go_on_from_a_save(self):
+        model = self.open(live=True)
+        model.update({"users": (5, np.ones(8))}, version=7)
+        self.assertEqual(model.save(self.folder / "replica"), 7)
+        replica = embshard.open(self.folder / "replica", live=True)
+        same(replica["users"].gather(5), np.ones(8, np.float32))
+        self.assertEqual(replica.update({}), 8)
+
     def test_need_a_live_model(self):
         with self.refuses("live", embshard.Error):
             self.model.update({"users": (5, np.ones(8))})

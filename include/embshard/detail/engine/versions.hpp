@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct model_version {
   std::vector<table_version> tables;
   std::shared_ptr<const model> whole;  ///< The same tables, with their features.
   std::uint64_t serial = 0;            ///< Counts all that are published, since a move keeps the number.
+  std::string model_id = {};
 };
 
 /// One reader's place, which holds the version that it uses: a hazard pointer.

@@ -64,6 +64,14 @@ struct loaded_table {
     return path;
   }
 
+  [[nodiscard]] bool has_file_in(const std::string& folder) const {
+    bool is_there = false;
+    for_each_file([&](const system::file& file) {
+      is_there |= file.is_at(concat(folder, "/", file.path().substr(file.path().rfind('/') + 1)));
+    });
+    return is_there;
+  }
+
  private:
   static table_kind kind_of(const snapshot& table) {
     if (table.ids == nullptr) return table_kind::plain;

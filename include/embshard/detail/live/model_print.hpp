@@ -49,6 +49,7 @@ struct model_print {
   std::string tag;
   std::vector<table_print> tables;
   std::int64_t opened_at = 0;  ///< If it has a virtual table: when the directory first had it, in milliseconds.
+  std::string model_id = {};  ///< As in `model_revision`. It is only kept, and never compared with that of the sources.
 
   bool operator==(const model_print&) const = default;
 };
@@ -93,6 +94,7 @@ class print_taker {
     if (saved_ != nullptr && saved_->tables.size() != origins.size())
       refuse("it had ", saved_->tables.size(), " tables, not ", origins.size());
     model_print made{tag, {}};
+    if (saved_ != nullptr) made.model_id = saved_->model_id;
     for (const table_origin& origin : origins)
       made.tables.push_back(updated(saved_ != nullptr ? saved_->tables[made.tables.size()] : table_print{}, origin));
     if (std::any_of(origins.begin(), origins.end(),

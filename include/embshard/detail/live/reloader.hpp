@@ -90,7 +90,7 @@ class reloader {
       }
       const std::scoped_lock lock(mutex_);
       for (const live_table& table : model_.tables()) old.push_back(table.loaded().shards);
-      version = model_.switch_model(std::move(tables), site, std::move(print));
+      version = model_.switch_model(std::move(tables), site, std::move(print), revision_of(configs));
     } catch (...) {
       quietly([&, this] { model_.remove_stale_files(); });
       throw;

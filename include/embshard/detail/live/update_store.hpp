@@ -17,6 +17,7 @@
 
 #include "embshard/detail/live/version1_directory.hpp"
 #include "embshard/detail/os/fork.hpp"
+#include "embshard/serving/table_config.hpp"
 
 namespace embshard::detail {
 
@@ -47,13 +48,16 @@ class update_store {
   [[nodiscard]] const patch_site& site() const { return site_; }
   /// After `bind`.
   [[nodiscard]] std::int64_t opened_at() const { return print_.opened_at; }
+  [[nodiscard]] const std::string& model_id() const { return print_.model_id; }
   [[nodiscard]] patch_site next_site() const { return {site_.directory, system::random_word(), site_.lock}; }
 
-  /// Throws if the directory has the updates of other sources. False if it has no record of some to tell by.
-  bool bind(std::span<const table_origin> origins, const std::string& tag, std::int64_t now) {
-    if (!is_durable()) return true;
-    if (!system::exists(path())) {
-      print_ = print_taker().of(origins, tag, now);
+  /// Throws if the directory has the updates of other sources. False if it has no record of some to tell by. Only a
+  /// directory without a journal starts at `first`.
+  bool bind(std::span<const table_origin> origins, const std::string& tag, std::int64_t now,
+            const model_revision& first) {
+    if (!is_durable() || !system::exists(path())) {
+      if (is_durable()) print_ = print_taker().of(origins, tag, now);
+      print_.model_id = first.model_id, log_.version = first.version;
       return true;
     }
     journal_reader journal(path());
@@ -68,12 +72,12 @@ class update_store {
   /// Brings the patches to the last whole version, up to `at_most`, and returns that. The tables then take their keys
   /// and rows from them in `restore`.
   std::uint64_t open(table_patches tables, std::uint64_t at_most, function_ref<void()> restore) {
-    if (!is_durable()) return 0;
+    if (!is_durable()) return log_.version;
     check_is_ours();
     if (!system::exists(path())) {
-      start_empty(site_, std::move(tables), print_, 0);
+      start_empty(site_, std::move(tables), print_, log_.version);
       system::file::sync_name_of_directory(site_.directory);
-      return 0;
+      return log_.version;
     }
     segments_ = {site_, std::move(tables), journal_bytes_};
     load(at_most);
@@ -224,7 +228,8 @@ class update_store {
       for (const std::uint64_t hash : {table.sample, table.contents, table.ids, table.stamp}) base.number(hash);
     }
     base.number(newest_segment);
-    if (print.opened_at != 0) base.number(static_cast<std::uint64_t>(print.opened_at));
+    if (print.opened_at != 0 || !print.model_id.empty()) base.number(static_cast<std::uint64_t>(print.opened_at));
+    if (!print.model_id.empty()) base.text(print.model_id);
     return base;
   }
 
@@ -235,6 +240,7 @@ class update_store {
       print.tables.push_back({base.text(), base.number(), base.number(), base.number(), base.number()});
     const std::uint64_t newest_segment = base.number();
     if (base.has_more()) print.opened_at = static_cast<std::int64_t>(base.number());
+    if (base.has_more()) print.model_id = base.text();
     return {std::move(print), newest_segment};
   }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -43,7 +44,9 @@ class updater {
   }
 
   /// Before `open`. As `update_store::bind`.
-  bool bind(std::span<const table_origin> origins) { return store_.bind(origins, options_.tag, now()); }
+  bool bind(std::span<const table_origin> origins, const model_revision& first) {
+    return store_.bind(origins, options_.tag, now(), first);
+  }
 
   void open(std::vector<loaded_table> loaded, std::uint64_t at_most = last_version) {
     tables_ = adopt(std::move(loaded), store_.site(), options_.directory.empty() ? now() : store_.opened_at());
@@ -56,7 +59,7 @@ class updater {
     const std::uint64_t number = store_.open(patches_of(tables_), at_most, [this] {
       for (live_table& table : tables_) naming_table(table.name(), [&] { table.restore(); });
     });
-    version_keeper::draft first = version_of(tables_, number);
+    version_keeper::draft first = version_of(tables_, {store_.model_id(), number});
     versions_.publish(first);
   }
 
@@ -159,8 +162,14 @@ class updater {
   }
 
   /// Puts other tables, adopted at `site`, in service.
-  std::uint64_t switch_model(std::vector<live_table> tables, patch_site site, model_print print) {
-    version_keeper::draft next = version_of(tables, next_number({}));
+  std::uint64_t switch_model(std::vector<live_table> tables, patch_site site, model_print print,
+                             model_revision revision) {
+    // Versions never go back. Under any other number than its own, it is not the model that its id stands for.
+    const bool is_current =
+        !revision.model_id.empty() && revision == model_revision{current().model_id, current().number};
+    if (!is_current && revision.version <= current().number) revision = {{}, next_number({})};
+    print.model_id = revision.model_id;
+    version_keeper::draft next = version_of(tables, revision);
     auto schema = schema_of(tables);
     try {
       store_.switch_to(std::move(site), patches_of(tables), std::move(print), next.front().number);
@@ -185,6 +194,8 @@ class updater {
   /// As `update_store::compact`.
   bool compact() { return store_.compact(); }
   void remove_stale_files() const { store_.remove_stale_files(); }
+
+  std::atomic<std::size_t> saves = 0;  ///< How many are under way. Any thread may count itself.
 
  private:
   static constexpr std::size_t most_layers = 4;
@@ -251,8 +262,9 @@ class updater {
     return make_model(std::move(listed));
   }
 
-  [[nodiscard]] version_keeper::draft version_of(std::span<const live_table> tables, std::uint64_t number) const {
-    model_version made{number, {}, {}};
+  [[nodiscard]] version_keeper::draft version_of(std::span<const live_table> tables,
+                                                 const model_revision& revision) const {
+    model_version made{revision.version, {}, {}, 0, revision.model_id};
     for (const live_table& table : tables) made.tables.push_back({table.loaded().shards, {{}, table.map()}});
     if (!has_pieces_) made.whole = model_of(tables, made.tables);
     return {std::move(made)};
@@ -297,7 +309,11 @@ class updater {
       fold();
       return versions_.pending_bytes() <= limit - bytes;
     };
-    if (wait_until(has_room, options_.patience)) return;
+    // A save is sure to end, so patience counts from then.
+    do {
+      wait_until([&, this] { return saves == 0 || has_room(); }, std::chrono::microseconds::max());
+      if (wait_until(has_room, options_.patience)) return;
+    } while (saves != 0);
     fail(errc::timed_out, "a reader, or a batch that was prefetched or fetched, still holds version ",
          versions_.sweep(), ", so ", versions_.pending_bytes(),
          " bytes of updates are pending, and max_pending_bytes is ", limit);
