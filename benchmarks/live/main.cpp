@@ -9,6 +9,7 @@
 
 #include "common/temporary_directory.hpp"
 #include "embshard/live/live_collection.hpp"
+#include "reloads.hpp"
 #include "support/id_stream.hpp"
 #include "support/tables.hpp"
 #include "support/timing.hpp"
@@ -94,16 +95,20 @@ int main(int count, char** arguments) try {
   using namespace bench;
   std::string json, drive = ".";
   int rounds = 8;
+  bool reloads = false;
   CLI::App app("What updates and statistics cost a reader");
   app.add_option("--json", json, "Where to write the results");
   app.add_option("--drive", drive, "A directory for the journal");
   app.add_option("--rounds", rounds, "Busy seconds for each figure")->check(CLI::PositiveNumber);
+  app.add_flag("--reloads", reloads, "Measure replan and replace instead");
   CLI11_PARSE(app, count, arguments);
 
   const es::matrix_source source = generated_rows<es::int4>(es::encoded_bytes<es::int4>(rows, dim), dim);
   const es::tools::temporary_directory folder(drive);
   nlohmann::json results;
+  if (reloads) results = {{"growth", measure_growth()}, {"reloads", measure_reloads(folder.path(), (rounds + 3) / 4)}};
   for (const bool is_durable : {false, true}) {
+    if (reloads) break;
     std::puts(is_durable ? "With a journal" : "In memory only");
     es::live_collection<es::int4> model({{source}}, {.directory = is_durable ? folder.path() : ""});
     for (const std::size_t bags : {32U, 512U}) {

@@ -1,13 +1,16 @@
 // Wherever an updater fails, dies or loses power, no acknowledged update is lost and none is half there.
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "embshard/embshard.hpp"
 #include "embshard/io/live_collection_file.hpp"
+#include "embshard/storage/direct_file.hpp"
 #include "support/failing_allocations.hpp"
 #include "support/numbered_rows.hpp"
+#include "support/read_backends.hpp"
 #include "support/system_calls.hpp"
 #include "support/vector_storage.hpp"
 
@@ -206,6 +209,33 @@ BOOST_FIXTURE_TEST_CASE(failing_each_allocation, updated_model) {
     BOOST_TEST_REQUIRE(!has_leaked, "allocation " << nth);
   }
   BOOST_TEST(nth > 500U);
+}
+
+BOOST_AUTO_TEST_CASE(no_lookup_destroys_a_queue_after_a_move_or_a_replacement) {
+  if (std::ranges::count(usable_backends(), es::io_backend::linux_aio) == 0) return;
+  using drive = es::ssd<es::direct_file>;
+  const es::tools::temporary_directory folder;
+  const auto where = es::places<drive>().add<drive>({folder.path()});
+  live tables({{numbered{2}.source(2000)}}, where, {.patience = {}});
+  es::reader reader = tables.table_reader("t", {.io = {.backend = es::io_backend::linux_aio}});
+  const ids listed = {7, 199};
+  es::prefetched ahead = reader.prefetch(listed);
+  const auto queues_destroyed = [&](std::size_t prefetched_dim, std::size_t dim) {
+    int count = 0;
+    const intercepted system(
+        [&](system_call& call) { return count += call.number() == SYS_io_destroy ? 1 : 0, call(); });
+    floats early(2 * prefetched_dim), out(2 * dim);
+    reader.gather(std::exchange(ahead, reader.prefetch(listed)), early);
+    reader.gather(listed, out);
+    CHECK_BITS(early, numbered{prefetched_dim}.rows(listed));
+    CHECK_BITS(out, numbered{dim}.rows(listed));
+    return count;
+  };
+  tables.replan({{"t", es::row_wise::even(2)}}, where);
+  BOOST_TEST(queues_destroyed(2, 2) == 0);
+  tables.replace({{numbered{1500}.source(200)}}, where);
+  BOOST_TEST(queues_destroyed(2, 1500) == 0);
+  BOOST_TEST(queues_destroyed(1500, 1500) == 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -71,6 +71,53 @@ BOOST_FIXTURE_TEST_CASE(an_update_during_a_move_reaches_the_new_shards, with_fol
   BOOST_TEST(model.version_in(tables) == 2);
 }
 
+BOOST_AUTO_TEST_CASE(ten_times_the_tables_take_ten_times_the_allocations_to_move) {
+  const auto allocations_for = [](std::size_t count) {
+    std::vector<es::table_config> config(count, {numbered{2}.source(3)});
+    std::map<std::string, es::any_sharding> halves;
+    for (es::table_config& table : config)
+      halves.emplace(table.source.name = std::to_string(halves.size()), es::row_wise::even(2));
+    live tables(config);
+    const std::size_t before = heap_allocations();
+    tables.replan(halves, es::places<es::cpu>().add<es::cpu>());
+    const std::size_t after = heap_allocations();
+    for (const auto& [name, cut] : halves) BOOST_TEST_REQUIRE(tables.plan(name).shards.size() == 2U);
+    return after - before;
+  };
+  BOOST_TEST(allocations_for(300) < 11 * allocations_for(30));
+}
+
+BOOST_FIXTURE_TEST_CASE(the_tables_before_one_that_fails_are_moved_with_their_updates, with_folder) {
+  live tables(model.tables({}));
+  const auto update_or_fail = [&] {
+    if (tables.apply(model.update(tables, tables.version() + 1)) == 3) throw es::error(es::errc::io, "gone");
+  };
+  const auto tiers = es::places<interrupted_cpu>().add<interrupted_cpu>({update_or_fail});
+  CHECK_FAILS(tables.replan({{"dense", es::row_wise::even(2)}, {"virtual", es::row_wise::even(2)}}, tiers), io, "gone");
+  BOOST_TEST((tables.plan("dense").shards.size() == 2U && tables.plan("virtual").shards.size() == 1U));
+  BOOST_TEST(model.version_in(tables) == 3);
+}
+
+BOOST_AUTO_TEST_CASE(rows_behind_a_pending_prefetch_are_copied_only_a_few_times) {
+  const auto bytes_for = [](std::int64_t updates) {
+    const es::memory_ledger ledger(100'000);
+    live tables({{numbered{2}.source(4000)}}, {.loading = {.ledger = ledger}});
+    const es::prefetched pending = tables.table_reader("t").prefetch(ids{0});
+    const numbered later{2, 0.5F};
+    for (std::int64_t first = 0; first < 10 * updates; first += 10)
+      tables.apply(tables.begin_update().set("t", run_of(first, 10), later.rows(run_of(first, 10))));
+    const ids all = run_of(0, static_cast<std::size_t>(10 * updates));
+    CHECK_BITS(with_folder::gathered(tables, all), later.rows(all));
+    std::size_t total = 0;
+    for (const es::memory_event& event : ledger.snapshot().history) {
+      if (event.what == es::memory_event::action::allocated && event.block.holder->role == es::memory_role::updates)
+        total += event.block.bytes;
+    }
+    return total;
+  };
+  BOOST_TEST(bytes_for(400) < 16 * bytes_for(40));
+}
+
 /// Its first 100 keys can be put in memory.
 struct with_hot_keys : with_folder {
   using endless = es::ssd<endless_storage>;

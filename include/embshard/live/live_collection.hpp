@@ -127,8 +127,9 @@ class live_collection : public live_model {
   explicit live_collection(const std::vector<table_config>& tables, const live_options& options = {})
       : live_collection(tables, places<cpu>().add<cpu>(), options) {}
 
-  /// Moves the named tables, one after another, with their updates and the hot rows of their caches. Lookups and
-  /// updates go on, and the version stays. If it throws, those not yet moved stay where they were.
+  /// Moves the named tables, one after another or up to 32 MiB of small ones together, with their updates and the hot
+  /// rows of their caches. Lookups and updates go on, and the version stays. If it throws, those not yet moved stay
+  /// where they were.
   template <class... Tiers>
   void replan(const std::map<std::string, any_sharding>& shardings, const places<Tiers...>& where,
               const reload_limits& limits = {}) {

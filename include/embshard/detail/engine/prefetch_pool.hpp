@@ -41,14 +41,19 @@ class prefetch_pool {
     return batch;
   }
 
-  /// One that was pending across a move is dropped, since it would keep the old shards alive.
+  /// One that was pending across a move lets go of the old shards. It keeps its queue, since destroying one of
+  /// AIO's would stall the lookup for tens of milliseconds.
   void give_back(std::unique_ptr<staged_batch> batch) noexcept {
     batch->finish();
     if (batch->pin) batch->pin->release();
     const std::scoped_lock lock(mutex_);
-    if (batch->model().list() != list_) return;
-    if (idle_.size() < room_) return idle_.push_back(std::move(batch));
-    has_dropped_ = true;
+    has_dropped_ |= idle_.size() >= room_;
+    if (idle_.size() >= room_) return;
+    try {
+      if (batch->model().list() != list_) batch->rebind(list_);
+      idle_.push_back(std::move(batch));
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the next prefetch makes another, and meets the fault again.
+    }
   }
 
   void rebind(const shared_features& list) {

@@ -7,47 +7,25 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <numeric>
-#include <optional>
 #include <span>
 #include <string>
-#include <thread>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "embshard/detail/engine/staged_batch.hpp"
+#include "embshard/detail/live/cache_warming.hpp"
 #include "embshard/detail/live/updater.hpp"
+#include "embshard/detail/live/write_pacer.hpp"
+#include "embshard/detail/planner/plan_checks.hpp"
 
 namespace embshard::detail {
-
-/// Slows the reads of sources, so that what they become is written at no more than a rate.
-class write_pacer {
- public:
-  explicit write_pacer(std::size_t bytes_per_second) : rate_(static_cast<double>(bytes_per_second)) {}
-
-  [[nodiscard]] matrix_source paced(matrix_source source, const row_format& format) {
-    if (rate_ == 0 || !source.read) return source;
-    const double seconds_a_byte = static_cast<double>(format.size(source.dim).total()) /
-                                  static_cast<double>(source.format.size(source.dim).total()) / rate_;
-    source.read = [this, seconds_a_byte, given = source](std::uint64_t first, std::span<std::byte> out) {
-      const std::chrono::duration<double> cost(seconds_a_byte * static_cast<double>(out.size()));
-      due_ = std::max(due_ + std::chrono::ceil<clock::duration>(cost), clock::now());
-      read_checked(given, first, out);
-      std::this_thread::sleep_until(due_);
-    };
-    return source;
-  }
-
- private:
-  using clock = std::chrono::steady_clock;
-
-  double rate_;
-  clock::time_point due_ = clock::now();
-};
 
 /// For one call of `replan` or `replace`, of which one runs at a time.
 class reloader {
@@ -59,21 +37,32 @@ class reloader {
         precisions_(std::move(precisions)),
         where_(where),
         limits_(limits),
-        pacer_(limits.bytes_per_second) {}
+        pacer_(limits.bytes_per_second),
+        schema_(model.schema()) {
+    for (const table_schema& table : *schema_) positions_.emplace(table.name, positions_.size());
+  }
 
   void replan(const std::map<std::string, any_sharding>& shardings) {
     std::vector<table_config> tables;
     for (const auto& [name, sharding] : shardings) {
-      const live_table& table = model_.tables()[index_of(*model_.schema(), name)];
+      const live_table& table = model_.tables()[position_of(name)];
       matrix_source source = table.loaded().origin;
       if (source.format.name != table.loaded().schema.format.name) source.stored = nullptr;
       source.format = table.loaded().schema.format;
       tables.push_back({std::move(source), {}, table.loaded().use, sharding});
     }
-    for_each_checked(tables, precisions_, where_, model_.options().loading,
-                     [&, this](const table_config& table, const table_recipe& recipe, const plan& layout) {
-                       move(index_of(*model_.schema(), table.source.name), recipe, layout);
-                     });
+    std::exception_ptr failure;
+    try {
+      for_each_checked(tables, precisions_, where_, model_.options().loading,
+                       [this](const table_config& table, const table_recipe& recipe, const plan& layout) {
+                         move(position_of(table.source.name), recipe, layout);
+                       });
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    switch_copied();
+    let_go_of_old();
+    if (failure) std::rethrow_exception(failure);
   }
 
   std::uint64_t replace(const std::vector<table_config>& configs, const std::string& tag) {
@@ -84,7 +73,8 @@ class reloader {
       model_print print = model_.print_of(checked_origins(configs), tag);
       std::vector<live_table> tables = model_.adopt(load_all(configs), site, print.opened_at);
       for (const live_table& table : tables) {
-        std::vector<std::int64_t> hot = hot_ids(table.name());
+        if (!positions_.contains(table.name())) continue;
+        std::vector<std::int64_t> hot = hot_ids(model_.tables()[position_of(table.name())], mutex_);
         for (std::int64_t& id : hot) id = table.is_virtual() ? table.map()->find(id) : id;
         warm(by_row(*table.loaded().shards), table.loaded().use.rules, hot, nullptr);
       }
@@ -102,19 +92,28 @@ class reloader {
   }
 
  private:
-  static constexpr std::size_t piece_rows = 4096;
   static constexpr std::chrono::milliseconds brief_wait{100};
+  /// A switch costs the updater and each reader some work for every table of the model, so small tables share one.
+  static constexpr std::uint64_t bytes_a_switch = 32 << 20;
 
-  /// Ends a move, however it ends.
-  struct move_guard {
+  /// Gives up the last table of `copied_`, unless its copy is whole.
+  struct copy_guard {
+    reloader& owner;
     live_table& table;
-    std::mutex& mutex;
+    bool is_whole = false;
 
-    ~move_guard() {
-      const std::scoped_lock lock(mutex);
+    ~copy_guard() {
+      if (is_whole) return;
+      const std::scoped_lock lock(owner.mutex_);
       table.touched = nullptr, table.incoming = nullptr;
+      owner.copied_.pop_back();
     }
   };
+
+  [[nodiscard]] std::size_t position_of(const std::string& name) const {
+    const auto found = positions_.find(name);
+    return found != positions_.end() ? found->second : index_of(*schema_, name);  // Which then throws.
+  }
 
   /// For tidying up, which must not make a switch look as if it had failed.
   void quietly(function_ref<void()> work) noexcept {
@@ -221,23 +220,53 @@ class reloader {
   }
 
   void move(std::size_t index, const table_recipe& recipe, const plan& layout) {
-    try {
-      copy_and_switch(index, recipe, layout);
-    } catch (const error& cause) {
-      if (cause.code() != errc::out_of_memory || leaving_.empty() || !let_go_of_old(model_.options().patience)) throw;
-      copy_and_switch(index, recipe, layout);
+    const live_table& table = model_.tables()[index];
+    const double all_bytes =
+        static_cast<double>(table.stored_rows()) * static_cast<double>(table.size().total() * replica_count(layout));
+    const auto bytes = static_cast<std::uint64_t>(std::min<double>(all_bytes, bytes_a_switch));
+    if (!copied_.empty() && copied_bytes_ + bytes > bytes_a_switch) {
+      switch_copied();
+      // A reader that has let one wait run out would let them all.
+      has_slow_reader_ ? void(let_go_of_old(std::chrono::milliseconds())) : let_go_of_old();
+      has_slow_reader_ = !leaving_.empty();
     }
-    let_go_of_old();
+    try {
+      copy(index, recipe, layout);
+    } catch (const error& cause) {
+      if (cause.code() != errc::out_of_memory) throw;
+      switch_copied();
+      if (leaving_.empty() || !let_go_of_old(model_.options().patience)) throw;
+      copy(index, recipe, layout);
+    }
+    copied_bytes_ += bytes;
   }
 
-  void copy_and_switch(std::size_t index, const table_recipe& recipe, const plan& layout) {
+  /// If it throws, they stay where they were.
+  void switch_copied() {
+    if (copied_.empty()) return;
+    const std::vector<std::size_t> moved = std::exchange(copied_, {});
+    copied_bytes_ = 0;
+    const std::size_t earlier = leaving_.size();
+    const std::scoped_lock lock(mutex_);
+    try {
+      for (const std::size_t index : moved) leaving_.push_back(model_.tables()[index].loaded().shards);
+      model_.switch_shards(moved);
+    } catch (...) {
+      leaving_.resize(earlier);
+      for (const std::size_t index : moved) model_.tables()[index].incoming = nullptr;
+      throw;
+    }
+  }
+
+  void copy(std::size_t index, const table_recipe& recipe, const plan& layout) {
     live_table& table = model_.tables()[index];
     std::map<int, std::size_t> bytes_by_gpu;
     quietly([&, this] { model_.versions().sweep(); });
     check_peak(recipe, layout, bytes_by_gpu);
     const std::shared_ptr<const snapshot> old = table.loaded().shards;
     row_marks touched(table.memory());
-    const move_guard guard{table, mutex_};
+    copied_.push_back(index);
+    copy_guard guard{*this, table};
     {
       const std::scoped_lock lock(mutex_);
       for (const shard& piece : layout.shards) {
@@ -248,10 +277,9 @@ class reloader {
     }
 
     // Copying goes through the caches of GPUs, and changes them.
-    const std::vector<std::int64_t> hot = hot_rows(*old);
-    read_context scan{.state = {.is_scanning = true}};
+    const std::vector<std::int64_t> hot = hot_rows(*old, mutex_);
     staged_batch old_rows(std::make_shared<const feature_list>(features_of_table(by_row(*old))),
-                          {.shared_queue = &scan});
+                          {.shared_queue = &scan_});
     std::vector<std::int64_t> numbers;
     const auto read_numbered = [&, this](std::span<std::byte> out) {
       old_rows.use_changes([&, this](std::size_t /*table*/) { return &model_.current().tables[index].changes; });
@@ -282,74 +310,7 @@ class reloader {
       write_shards(*incoming, rows, geometry.view(bytes.data()));
     });
     warm(by_row(*incoming), {}, hot, &mutex_);
-
-    leaving_.reserve(leaving_.size() + 1);
-    const std::scoped_lock lock(mutex_);
-    model_.switch_shards(index);
-    leaving_.push_back(old);
-  }
-
-  /// Those in its caches, the hottest first.
-  std::vector<std::int64_t> hot_rows(const snapshot& table) {
-    std::vector<hot_row> hot;
-    for_each_copy(table, [&, this](const snapshot& copy) {
-      for (const band& columns : copy.bands) {
-        for (const slice& part : columns.slices) list_cached(part, hot);
-      }
-    });
-    std::sort(hot.begin(), hot.end(),
-              [](hot_row a, hot_row b) { return std::pair(b.heat, a.row) < std::pair(a.heat, b.row); });
-    std::vector<std::int64_t> rows(hot.size());
-    std::transform(hot.begin(), hot.end(), rows.begin(),
-                   [](hot_row each) { return static_cast<std::int64_t>(each.row); });
-    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-    return rows;
-  }
-
-  void list_cached(const slice& part, std::vector<hot_row>& hot) {
-    const std::size_t first = hot.size();
-    const std::scoped_lock lock(mutex_);
-    part.owner->list_cached(hot);
-    for (hot_row& each : std::span(hot).subspan(first)) each.row += part.rows.begin;
-  }
-
-  /// Of the table in service that has this name, if there is one.
-  std::vector<std::int64_t> hot_ids(const std::string& name) {
-    for (const live_table& table : model_.tables()) {
-      if (table.name() != name) continue;
-      std::vector<std::int64_t> hot = hot_rows(*table.loaded().shards);
-      const id_map& pruning = table.loaded().use.rules.pruning;
-      if ((pruning.is_identity() && !table.is_virtual()) || hot.empty()) return hot;
-      std::unordered_map<std::int64_t, std::optional<std::int64_t>> id_of;
-      for (const std::int64_t row : hot) id_of[row] = std::nullopt;
-      const auto note = [&](std::int64_t id, auto row) {
-        if (const auto found = id_of.find(static_cast<std::int64_t>(row)); found != id_of.end()) found->second = id;
-      };
-      pruning.for_each(note);
-      std::unique_lock lock(mutex_);
-      const std::shared_ptr<const id_index> map = table.map();
-      lock.unlock();
-      if (map != nullptr) map->for_each(note);
-      std::erase_if(hot, [&](std::int64_t row) { return !id_of[row]; });
-      for (std::int64_t& row : hot) row = *id_of[row];
-      return hot;
-    }
-    return {};
-  }
-
-  /// `mutex` is for shards that the updater writes to. A row that is still in a layer goes in stale, and is mended
-  /// when the layer is written out.
-  static void warm(const std::shared_ptr<const snapshot>& table, const id_rules& rules,
-                   std::span<const std::int64_t> ids, std::mutex* mutex) {
-    const id_rules lenient{.bad_ids = on_bad_id::skip, .pruning = rules.pruning};
-    for (std::size_t copy = 0; !ids.empty() && copy <= table->other_copies.size(); ++copy) {
-      embshard::reader reader = lease(table).reader({.replica = copy});
-      for (std::size_t first = 0; first < ids.size(); first += piece_rows) {
-        const auto lock = mutex != nullptr ? std::unique_lock(*mutex) : std::unique_lock<std::mutex>();
-        reader.warm(ids.subspan(first, std::min(piece_rows, ids.size() - first)), lenient);
-        reader.wait();
-      }
-    }
+    guard.is_whole = true;
   }
 
   updater& model_;
@@ -358,6 +319,12 @@ class reloader {
   const std::vector<place>& where_;
   reload_limits limits_;
   write_pacer pacer_;
+  std::shared_ptr<const model_schema> schema_;  ///< Of the tables that were in service at the start.
+  std::unordered_map<std::string_view, std::size_t> positions_;
+  read_context scan_{.state = {.is_scanning = true}};
+  std::vector<std::size_t> copied_;  ///< The tables whose incoming shards wait for a switch.
+  std::uint64_t copied_bytes_ = 0;
+  bool has_slow_reader_ = false;
   std::vector<std::shared_ptr<const snapshot>> leaving_;  ///< Out of service, and perhaps still being read.
 };
 

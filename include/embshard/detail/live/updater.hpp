@@ -95,7 +95,7 @@ class updater {
       naming_table(table.name(), [&] { table.reserve(delta.keys); });
       delta.rows->version = number;
       table_changes& changes = ready.next.front().tables[delta.table].changes;
-      if (changes.layers.size() >= most_layers) merge_smallest_pair(table, changes.layers);
+      if (changes.layers.size() >= few_layers) merge_newest(table, changes.layers);
       changes.layers.push_back(delta.rows);
       changes.map = table.map();
     }
@@ -133,7 +133,9 @@ class updater {
     versions_.publish(ready.next);
     ready.deltas.clear();
     try {
-      write_pending(grace);
+      // A reader that has outlasted one wait, such as a save, is not waited for again.
+      const bool is_written = write_pending(slow_version_ == versions_.sweep() ? std::chrono::milliseconds() : grace);
+      slow_version_ = is_written ? std::nullopt : std::optional(versions_.sweep());
       store_.keep_within_limit();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the update stands, and the next one meets the fault again.
     }
@@ -182,12 +184,12 @@ class updater {
     return versions_.current().number;
   }
 
-  /// Puts a table's incoming shards in service, under the same version.
-  void switch_shards(std::size_t index) {
+  /// Puts the incoming shards of some tables in service, under the same version.
+  void switch_shards(std::span<const std::size_t> moved) {
     version_keeper::draft next = versions_.copy_of_current();
-    next.front().tables[index].table = tables_[index].incoming;
+    for (const std::size_t index : moved) next.front().tables[index].table = tables_[index].incoming;
     next.front().whole = model_of(tables_, next.front().tables);
-    tables_[index].switch_to_incoming();
+    for (const std::size_t index : moved) tables_[index].switch_to_incoming();
     versions_.publish(next);
   }
 
@@ -198,7 +200,7 @@ class updater {
   std::atomic<std::size_t> saves = 0;  ///< How many are under way. Any thread may count itself.
 
  private:
-  static constexpr std::size_t most_layers = 4;
+  static constexpr std::size_t few_layers = 4;
   /// Lookups under way mostly end within this, and a layer that stays until the next update slows all others.
   static constexpr std::chrono::milliseconds grace{20};
 
@@ -341,18 +343,21 @@ class updater {
   }
 
   /// A lookup tries each layer for each id, so they must stay few while a slow reader keeps them from being written.
-  static void merge_smallest_pair(const live_table& table, std::vector<std::shared_ptr<const row_layer>>& layers) {
-    const auto rows_at = [&](std::size_t i) { return layers[i]->rows().size() + layers[i + 1]->rows().size(); };
-    const auto ids_at = [&](std::size_t i) { return layers[i]->id_count() + layers[i + 1]->id_count(); };
-    std::size_t best = 0;
-    for (std::size_t i = 1; i + 1 < layers.size(); ++i)
-      best = rows_at(i) + ids_at(i) <= rows_at(best) + ids_at(best) ? i : best;
-    const std::shared_ptr<row_layer> merged = table.make_layer(rows_at(best), ids_at(best));
-    merged->put_all(*layers[best]);
-    merged->put_all(*layers[best + 1]);
-    merged->version = layers[best + 1]->version;
-    layers[best + 1] = merged;
-    layers.erase(layers.begin() + static_cast<std::ptrdiff_t>(best));
+  /// Each is left larger than all later ones together. So their number, and how often a row is copied, grow only with
+  /// the logarithm of the rows that are pending.
+  static void merge_newest(const live_table& table, std::vector<std::shared_ptr<const row_layer>>& layers) {
+    std::size_t first = layers.size(), rows = 0, ids = 0, later_rows = 0, later_ids = 0;
+    for (std::size_t i = layers.size(); i-- > 0;) {
+      const bool is_small = layers[i]->rows().size() + layers[i]->id_count() <= later_rows + later_ids;
+      later_rows += layers[i]->rows().size(), later_ids += layers[i]->id_count();
+      if (is_small) first = i, rows = later_rows, ids = later_ids;
+    }
+    if (first + 1 >= layers.size()) return;
+    const std::shared_ptr<row_layer> merged = table.make_layer(rows, ids);
+    for (const auto& layer : std::span(layers).subspan(first)) merged->put_all(*layer);
+    merged->version = layers.back()->version;
+    layers.resize(first + 1);
+    layers.back() = merged;
   }
 
   live_options options_;
@@ -361,6 +366,7 @@ class updater {
   std::vector<live_table> tables_;
   std::shared_ptr<const model_schema> schema_;
   version_keeper versions_;
+  std::optional<std::uint64_t> slow_version_;
 };
 
 }  // namespace embshard::detail

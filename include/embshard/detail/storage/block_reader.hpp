@@ -71,8 +71,17 @@ class block_reader {
     const std::size_t budget = context_.state.is_for_prefetches ? context_.io.prefetch_bytes : lookup_buffer_bytes;
     const std::size_t wanted = std::min({most_reads_, std::max(std::bit_ceil(batch_reads_), context_.io.queue_depth),
                                          std::max<std::size_t>(budget / slot_bytes, 1)});
-    if (slot_bytes != slot_bytes_ || (idle_.size() == slots_.size() && std::min(wanted, deepest()) > asked_depth_))
+    // Destroying a queue of AIO's takes tens of milliseconds, so longer rows only get new buffers if those fit.
+    const bool is_too_deep = slot_bytes != slot_bytes_ && slots_.size() * slot_bytes > budget;
+    if (slot_bytes_ == 0 || is_too_deep ||
+        (idle_.size() == slots_.size() && std::min(wanted, deepest()) > asked_depth_)) {
       make_queue(wanted, slot_bytes);
+    } else if (slot_bytes != slot_bytes_) {
+      drain();
+      slot_bytes_ = 0;  // Until they are there.
+      buffers_.reserve(slots_.size() * slot_bytes);
+      slot_bytes_ = slot_bytes;
+    }
     if (!std::exchange(is_prepared_, true)) report_path();
   }
 
