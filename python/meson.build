@@ -38,6 +38,11 @@ python.extension_module(
   subdir: 'embshard',
   install: true,
 )
-install_subdir('embshard', install_dir: python.get_install_dir(), install_tag: 'python-runtime')
+install_subdir(
+  'embshard',
+  exclude_directories: ['__pycache__', 'export/__pycache__', 'torch/__pycache__'],
+  install_dir: python.get_install_dir(),
+  install_tag: 'python-runtime',
+)
 
 shared_module('python_bench', '../benchmarks/python/calls.cpp', dependencies: embshard_open_dep, build_by_default: false)

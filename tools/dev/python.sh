@@ -42,6 +42,7 @@ test_pip_installs() {
   pip_install "$cache/python-build" build || fail "cannot install the build package"
   "$cache/python-build/bin/python" -m build --outdir "$scratch" . # The wheel is made from the sdist.
   cd "$scratch" || return
+  [[ $(python3 -m zipfile -l ./*.whl) != *scripts/embshard-export* ]] || fail "the wheel has embshard-export twice"
   for source in ./*.whl ./*.tar.gz "git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)"; do
     python3 -m venv --clear env
     env/bin/pip install -q --disable-pip-version-check "$source"

@@ -98,7 +98,8 @@ class Tensors(WithModel):
 
 class OlderPyTorch(WithModel):
     def test_works_without_dlpacks_c_functions(self):
-        program = "import torch, unittest; del torch.Tensor.__dlpack_c_exchange_api__; unittest.main('tensors_test', 'Tensors')"
+        program = "import torch, unittest; del torch.Tensor.__dlpack_c_exchange_api__\n"
+        program += "unittest.main('tensors_test', 'Tensors')"
         ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
         self.assertEqual(ended.returncode, 0, ended.stderr)
 
