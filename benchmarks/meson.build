@@ -29,6 +29,18 @@ shared_module('moe_bench', 'moe/ours.cpp', dependencies: programs_dep, build_by_
 if has_tool
   executable('live_bench', 'live/main.cpp', dependencies: [programs_dep, cli11], build_by_default: false)
   executable(
+    'planner_bench',
+    'planner/main.cpp',
+    'planner/estimates.cpp',
+    'planner/splits.cpp',
+    '../tools/cli/interruption.cpp',
+    '../tools/cli/measure.cpp',
+    include_directories: '../examples',
+    dependencies: [any_table_dep, cli11],
+    link_language: 'cpp',
+    build_by_default: false,
+  )
+  executable(
     'llm_bench',
     'llm/main.cpp',
     'llm/decode.cpp',

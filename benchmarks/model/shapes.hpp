@@ -63,8 +63,8 @@ enum class traffic : std::uint8_t { uniform, skewed, ragged };
 
 class model_batch {
  public:
-  model_batch(const model_shape& shape, std::size_t samples, traffic kind = traffic::uniform)
-      : shape_(shape), samples_(samples), kind_(kind) {
+  model_batch(const model_shape& shape, std::size_t samples, traffic kind = traffic::uniform, std::uint64_t seed = 1)
+      : shape_(shape), samples_(samples), kind_(kind), random_(seed) {
     for (const feature_shape& each : shape) keys.push_back(dlrm::name_of(keys.size())), width_ += each.dim;
     draw();
   }
@@ -93,7 +93,7 @@ class model_batch {
   model_shape shape_;
   std::size_t samples_, width_ = 0;
   traffic kind_;
-  std::mt19937_64 random_{1};
+  std::mt19937_64 random_;
 };
 
 }  // namespace bench

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "common/blank_storage.hpp"
 #include "embshard/detail/tier/host_cache.hpp"
 #include "ssd/suite.hpp"
 #include "support/id_stream.hpp"
@@ -18,34 +19,14 @@ namespace {
 
 using trace = std::vector<std::int64_t>;
 
-/// Rows of zeros, at once: only the count of reads matters here.
-struct blank_storage {
-  struct options {};
-  struct session {
-    std::size_t row_bytes;
-
-    void submit(std::span<es::row_request> requests) const {
-      for (const es::row_request& request : requests) std::fill_n(request.destination, row_bytes, std::byte{0});
-    }
-    void wait() {}
-  };
-
-  blank_storage(const options& /*settings*/, const es::shard_info& shard) : row_bytes(shard.size.total()) {}
-  [[nodiscard]] bool has_rows() const { return true; }
-  void append(const es::host_rows& /*rows*/) {}
-  void seal() {}
-  [[nodiscard]] session open() const { return {row_bytes}; }
-
-  std::size_t row_bytes;
-};
-
 /// One id a lookup, so that deduplication adds no hits.
 std::size_t our_misses(const trace& ids, std::size_t room) {
   const es::matrix_source shape{"trace", static_cast<std::uint64_t>(*std::max_element(ids.begin(), ids.end())) + 1, dim,
                                 es::format_of<es::int4>()};
   const std::size_t budget = es::detail::host_cache::bytes_for(room, shape.format.size(dim));
   es::reader reader =
-      es::table<es::int4, es::table_wise, es::cached<es::cpu, es::ssd<blank_storage>>>(shape, {}, {budget}).reader();
+      es::table<es::int4, es::table_wise, es::cached<es::cpu, es::ssd<es::tools::blank_storage>>>(shape, {}, {budget})
+          .reader();
   std::vector<float> out(dim);
   std::size_t misses = 0;
   for (const std::int64_t& id : ids) misses += reader.gather(std::span(&id, 1), out).rows_fetched;

@@ -15,6 +15,7 @@
 #include "serving/virtual_table_test.cpp"
 #include "sharding/bucketize_test.cpp"
 #include "sharding/hosts_test.cpp"
+#include "sharding/planned_caches_test.cpp"
 #include "sharding/planner_test.cpp"
 #include "sharding/strategies_test.cpp"
 #include "storage/conformance_test.cpp"

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "common/temporary_directory.hpp"
 #include "embshard/embshard.hpp"
 #include "embshard/io/plan_file.hpp"
@@ -58,6 +60,26 @@ BOOST_FIXTURE_TEST_CASE(only_a_plan_with_a_cache_in_hbm_is_of_version_2, json_fi
   for (es::shard& piece : planned.tables[0].layout.shards) piece.hbm_cache_bytes = 0;
   BOOST_TEST(es::to_json(planned).find(R"("version": 1)") != std::string::npos);
   BOOST_TEST(es::to_json(planned).find("hbm_cache") == std::string::npos);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_plan_says_whether_its_speeds_were_assumed_and_keeps_their_costs, json_file) {
+  const std::string table = R"("rows": 100, "skew": 0.8, "bags": 3)";
+  BOOST_TEST((model(table).tables[0].skew == 0.8 && model(table).tables[0].bags == 3));
+  for (const char* device : {R"("capacity": 1e6)", R"("capacity": 1e6, "row_ns": 4)"}) {
+    const es::model_plan assumed = es::plan_model(model(table, device));
+    BOOST_TEST(to_string(assumed).find("assumptions about the speeds of ram") != std::string::npos);
+    BOOST_TEST(es::to_json(assumed).find(R"("speeds": "assumed")") != std::string::npos);
+  }
+
+  const es::model_plan known = es::plan_model(model(table, R"("capacity": 1e6, "row_ns": 4, "bandwidth": 1e9,
+      "costs": {"call_ns": 150, "probe_ns": 2.5, "by_size": [{"bytes": "1MiB", "bandwidth": "50GB/s", "row_ns": 1}]})"));
+  BOOST_TEST((to_string(known) + es::to_json(known)).find("assum") == std::string::npos);
+  es::save_plan(known, path);
+  const es::device_costs costs = es::read_plan(path).devices[0].costs;
+  BOOST_TEST((costs.call_ns == 150 && costs.probe_ns == 2.5 && costs.by_size.at(0).bandwidth == 50e9));
+  // Release 0.1.0 refuses a device that has any key but its nine.
+  const nlohmann::json saved = nlohmann::json::parse(es::to_json(known));
+  BOOST_TEST((saved["version"] == 1 && saved["devices"][0].size() == 9));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_model_has_to_ask_for_caches_in_hbm, json_file) {

@@ -29,12 +29,14 @@ es::model_spec random_spec(dice& random) {
   for (std::size_t device = 0, count = 1 + random.below(8); device < count; ++device)
     model.devices.push_back({"d" + std::to_string(device), random.pick({"hbm", "cpu", "cpu", "ssd"}),
                              random.below(8'000'000), 0, 0, random.below(hosts), static_cast<int>(device)});
+  if (random.one_in(2)) model.devices[0].costs = {200, 30, 3, 0.1, 2, 0.1, 5, {{1000, 1e11, 1}, {100'000, 2e10, 2}}};
   for (std::size_t index = 0, count = random.below(8); index < count; ++index) {
     es::table_spec& spec =
         model.tables.emplace_back(table("t" + std::to_string(index), random.pick<std::uint64_t>({0, 3, 1000, 8000}),
                                         static_cast<double>(random.below(100))));
     spec.dim = random.pick<std::size_t>({7, 64, 256, 384});
     spec.format = random.one_in(2) ? es::format_of<es::int4>() : es::format_of<es::fp16>();
+    spec.skew = random.pick({0.0, 0.0, 0.5, 1.0, 10.0});
     if (random.one_in(5)) spec.buckets = 8, spec.id_count = 1 << 20;
     if (random.one_in(2)) spec.shardings = {static_cast<es::sharding_kind>(random.below(7))};
     if (random.one_in(4))
@@ -132,8 +134,9 @@ BOOST_AUTO_TEST_CASE(memory_goes_to_the_rows_that_are_read_most) {
   BOOST_TEST(rows_on(planned, "large and hot", 0) == 8000U);
   BOOST_TEST(rows_on(planned, "small and cold", 0) == 2000U);
   BOOST_TEST(planned.loads[0].bytes == 10'000'000U);
-  // 512 samples, and half of the cold table's ids at 2.5 us and 1000 bytes at 2 GB/s.
-  BOOST_TEST(planned.loads[1].batch_ns == 500 + 256 * 3000.0);
+  // Each of the drive's rows that is among the cold table's 512 ids takes 2.5 us, and 1000 bytes at 2 GB/s.
+  const double reads = 2000 * (1 - std::pow(1 - 1 / 4000.0, 512));
+  BOOST_TEST(std::abs(planned.loads[1].batch_ns / (500 + reads * 3000) - 1) < 0.001);
   const std::string text = to_string(planned);
   BOOST_TEST(text.find("small and cold  row_wise    ram     [0, 2000)     [0, 250)  1.91 MiB") != std::string::npos,
              text);
@@ -178,19 +181,19 @@ bool is_near(double value, double expected) { return std::abs(value / expected -
 
 BOOST_AUTO_TEST_CASE(hbm_becomes_a_cache_only_for_skewed_ids_and_when_asked) {
   const es::model_spec model =
-      with_hbm_caches({skewed_table("t")}, {{"ram", "cpu", 1 << 30}, {"gpu", "hbm", 5000 * hbm_cached_row}});
+      with_hbm_caches({skewed_table("t")}, {{"ram", "cpu", 1 << 30}, {"gpu", "hbm", 8000 * hbm_cached_row}});
   const es::model_plan planned = es::plan_model(model);
   BOOST_TEST_REQUIRE(planned.tables[0].layout.shards.size() == 1U);
   const es::shard& piece = planned.tables[0].layout.shards[0];
   BOOST_TEST((piece.tier == 0 && piece.hbm_cache_tier == 1 && piece.cache_bytes == 0));
-  BOOST_TEST(piece.hbm_cache_bytes > 4999 * hbm_cached_row);
+  BOOST_TEST(piece.hbm_cache_bytes > 7999 * hbm_cached_row);
   BOOST_TEST(planned.loads[1].bytes == piece.hbm_cache_bytes);
   BOOST_TEST(planned.loads[0].bytes == 100'000 * 1008U);  // As pinned rows.
-  // Of 51,200 ids, 90.5% hit at 1.05 ns, and the rest take 105 ns.
-  BOOST_TEST(is_near(planned.loads[1].batch_ns, 3000 + 51'200 * 0.905 * 1.05), planned.loads[1].batch_ns);
-  BOOST_TEST(is_near(planned.loads[0].batch_ns, 51'200 * 0.095 * 105), planned.loads[0].batch_ns);
+  // Of 51,200 ids, 90.8% hit at 1.05 ns, and the rest take 105 ns.
+  BOOST_TEST(is_near(planned.loads[1].batch_ns, 3000 + 51'200 * 0.908 * 1.05), planned.loads[1].batch_ns);
+  BOOST_TEST(is_near(planned.loads[0].batch_ns, 51'200 * 0.092 * 105), planned.loads[0].batch_ns);
   BOOST_TEST(planned.batch_ns == planned.loads[0].batch_ns + planned.loads[1].batch_ns);
-  BOOST_TEST(to_string(planned).find("4.83 MiB on gpu") != std::string::npos, to_string(planned));
+  BOOST_TEST(to_string(planned).find("7.73 MiB on gpu") != std::string::npos, to_string(planned));
 
   std::vector<es::model_spec> others(4, model);
   others[0].may_cache_in_hbm = false;
@@ -200,7 +203,7 @@ BOOST_AUTO_TEST_CASE(hbm_becomes_a_cache_only_for_skewed_ids_and_when_asked) {
   others[3].devices[1].host = 1;
   for (const es::model_spec& other : others) {
     const es::model_plan uncached = es::plan_model(other);
-    BOOST_TEST(rows_on(uncached, "t", 1) == 5000 * hbm_cached_row / 1008);
+    BOOST_TEST(rows_on(uncached, "t", 1) == 8000 * hbm_cached_row / 1008);
     for (const es::shard& each : uncached.tables[0].layout.shards) BOOST_TEST(each.hbm_cache_bytes == 0U);
   }
 }
@@ -210,8 +213,9 @@ BOOST_AUTO_TEST_CASE(a_cache_in_hbm_gets_only_the_bytes_that_save_more_than_rows
   const es::model_plan planned = es::plan_model(with_hbm_caches({skewed_table("skewed"), table("uniform", 10'000, 200)},
                                                                 {{"gpu", "hbm", 5'000'000}, {"ram", "cpu", 1 << 30}}));
   const auto cache = static_cast<double>(planned.of("skewed").layout.shards.at(0).hbm_cache_bytes);
-  BOOST_TEST(is_near(cache, 1000 * hbm_cached_row), cache);
-  BOOST_TEST(is_near(static_cast<double>(rows_on(planned, "uniform", 0)), (5e6 - 1000 * hbm_cached_row) / 1008));
+  // Sets fill unevenly, so the hottest rows need a little more room than their own.
+  BOOST_TEST((cache > 1000 * hbm_cached_row && cache < 1250 * hbm_cached_row), cache);
+  BOOST_TEST(is_near(static_cast<double>(rows_on(planned, "uniform", 0)), (5e6 - cache) / 1008));
 }
 
 BOOST_AUTO_TEST_CASE(a_cache_in_host_memory_serves_the_misses_of_one_in_hbm) {

@@ -195,7 +195,10 @@ class CommandTest(ToolCase):
         saved = json.loads((self.folder / "plan").read_text())
         self.assertEqual([shard["device"] for shard in saved["tables"][0]["shards"]], [name, "disk"])
         self.assertIn("<b>&'\"", "".join(ElementTree.parse(self.folder / "svg").getroot().itertext()))
-        memory, drive = json.loads(self.run_tool("plan", "model.json", "--json", "--measure"))["devices"]
+        self.assertEqual([load["speeds"] for load in saved["loads"]], ["assumed", "assumed"])
+        measured = json.loads(self.run_tool("plan", "model.json", "--json", "--measure"))
+        self.assertTrue(all(load["speeds"] == "known" and load["costs"]["shard_ns"] > 0 for load in measured["loads"]))
+        memory, drive = measured["devices"]
         self.assertTrue(all(device[key] > 0 for device in (memory, drive) for key in ("row_ns", "bandwidth")))
         self.assertEqual(list((self.folder / "shards").iterdir()), [])
         self.assertIn("replace", self.run_tool("plan", "model.json", "--out", "model.json", status=2))

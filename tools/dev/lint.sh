@@ -54,7 +54,7 @@ install_lint_tools() {
 
 # Most of clang-tidy's time goes to the headers, so the files of one program are checked as one, as the tests' bundles are.
 units_to_tidy() {
-  local folder file folders=(c/src python/src tools/cli benchmarks/cpu benchmarks/ssd benchmarks/llm)
+  local folder file folders=(c/src python/src tools/cli benchmarks/cpu benchmarks/ssd benchmarks/llm benchmarks/planner)
   mkdir -p "$build/lint"
   for folder in "${folders[@]}"; do
     for file in "$folder"/*.cpp; do echo "#include \"${file#*/}\"  // NOLINT"; done >"$build/lint/${folder/\//_}.cpp"

@@ -7,10 +7,12 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "embshard/detail/io/json_fields.hpp"
 #include "embshard/detail/io/known_formats.hpp"
+#include "embshard/detail/planner/usual_speeds.hpp"
 #include "embshard/io/plan_file.hpp"
 
 namespace embshard {
@@ -21,9 +23,41 @@ inline sharding_kind read_sharding(const json_field& field) {
   return static_cast<sharding_kind>(field.one_of(sharding_names));
 }
 
+inline constexpr std::pair<const char*, double device_costs::*> cost_keys[] = {
+    {"call_ns", &device_costs::call_ns},  {"shard_ns", &device_costs::shard_ns},
+    {"bag_ns", &device_costs::bag_ns},    {"output_ns", &device_costs::output_ns},
+    {"id_ns", &device_costs::id_ns},      {"column_ns", &device_costs::column_ns},
+    {"probe_ns", &device_costs::probe_ns}};
+
+inline device_costs read_costs(const json_field& field) {
+  field.expect_keys({"call_ns", "shard_ns", "bag_ns", "output_ns", "id_ns", "column_ns", "probe_ns", "by_size"});
+  device_costs costs;
+  for (const auto& [key, member] : cost_keys) field.take(key, costs.*member, &json_field::number);
+  if (!field.has("by_size")) return costs;
+  costs.by_size = field["by_size"].each([](const json_field& speed) {
+    speed.expect_keys({"bytes", "bandwidth", "row_ns"});
+    return device_costs::near_speed{speed["bytes"].bytes(), static_cast<double>(speed["bandwidth"].bytes_a_second()),
+                                    speed["row_ns"].number()};
+  });
+  return costs;
+}
+
+/// What a device's times rest on goes with its load, the one place where release 0.1.0 passes over new keys.
+inline nlohmann::ordered_json load_json(const device_load& load, const device_spec& device) {
+  nlohmann::ordered_json json = {
+      {"bytes", load.bytes}, {"batch_ns", load.batch_ns}, {"speeds", has_assumed_speeds(device) ? "assumed" : "known"}};
+  for (const auto& [key, member] : cost_keys) {
+    if (device.costs.*member != 0) json["costs"][key] = device.costs.*member;
+  }
+  for (const device_costs::near_speed& speed : device.costs.by_size)
+    json["costs"]["by_size"].push_back(
+        {{"bytes", speed.bytes}, {"bandwidth", speed.bandwidth}, {"row_ns", speed.row_ns}});
+  return json;
+}
+
 inline device_spec read_device(const json_field& field) {
   constexpr std::string_view tiers[] = {"hbm", "cpu", "ssd"};
-  field.expect_keys({"name", "tier", "capacity", "bandwidth", "row_ns", "host", "gpu", "path", "tag"});
+  field.expect_keys({"name", "tier", "capacity", "bandwidth", "row_ns", "host", "gpu", "path", "tag", "costs"});
   device_spec device{field["name"].text(), std::string(tiers[field["tier"].one_of(tiers)]), field["capacity"].bytes()};
   field.take("bandwidth", device.bandwidth, &json_field::bytes_a_second);
   field.take("row_ns", device.row_ns, &json_field::number);
@@ -32,6 +66,7 @@ inline device_spec read_device(const json_field& field) {
   field.take("gpu", device.gpu, &json_field::count);
   field.take("path", device.path, &json_field::text);
   field.take("tag", device.tag, &json_field::text);
+  field.take("costs", device.costs, read_costs);
   return device;
 }
 
@@ -47,10 +82,12 @@ inline table_spec read_table(const json_field& field, const std::string& model_p
   std::transform(known.begin(), known.end(), names.begin(),
                  [](const row_format& format) -> std::string_view { return format.name; });
   field.expect_keys({"name", "rows", "dim", "precision", "pooling_factor", "sample", "id_count", "buckets", "shardings",
-                     "devices", "min_width", "may_cache"});
+                     "devices", "min_width", "may_cache", "skew", "bags"});
   table_spec table{field["name"].text(), field["rows"].count(), field["dim"].count(),
                    known[field["precision"].one_of(names)]};
   field.take("pooling_factor", table.pooling_factor, &json_field::number);
+  field.take("skew", table.skew, &json_field::number);
+  field.take("bags", table.bags, &json_field::number);
   field.take("id_count", table.id_count, &json_field::count);
   field.take("buckets", table.buckets, &json_field::count);
   field.take("min_width", table.min_width, &json_field::count);
@@ -122,8 +159,9 @@ EMBSHARD_INLINE std::string to_json(const model_plan& planned) {
                        {"gpu", device.gpu},
                        {"path", device.path},
                        {"tag", device.tag}});
+    const std::size_t index = loads.size();
+    loads.push_back(detail::load_json(index < planned.loads.size() ? planned.loads[index] : device_load{}, device));
   }
-  for (const device_load& load : planned.loads) loads.push_back({{"bytes", load.bytes}, {"batch_ns", load.batch_ns}});
   for (const table_plan& table : planned.tables) {
     json shards = json::array();
     for (const shard& piece : table.layout.shards) {
@@ -174,8 +212,11 @@ EMBSHARD_INLINE model_plan read_plan(const std::string& path) {
   check_names("tables", planned.tables);
   top.take("batch_ns", planned.batch_ns, &detail::json_field::number);
   if (top.has("loads")) {
-    planned.loads = top["loads"].each(
-        [](const detail::json_field& load) { return device_load{load["bytes"].bytes(), load["batch_ns"].number()}; });
+    for (const detail::json_field& load : top["loads"].each([](const detail::json_field& each) { return each; })) {
+      if (planned.loads.size() == planned.devices.size()) break;
+      load.take("costs", planned.devices[planned.loads.size()].costs, detail::read_costs);
+      planned.loads.push_back({load["bytes"].bytes(), load["batch_ns"].number()});
+    }
   }
   planned.loads.resize(planned.devices.size());
   return planned;

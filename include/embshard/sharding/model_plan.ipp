@@ -8,6 +8,7 @@
 
 #include "embshard/detail/base/columns.hpp"
 #include "embshard/detail/base/readable_text.hpp"
+#include "embshard/detail/planner/usual_speeds.hpp"
 #include "embshard/sharding/model_plan.hpp"
 
 namespace embshard {
@@ -38,8 +39,16 @@ EMBSHARD_INLINE std::string to_string(const model_plan& planned) {
     devices.push_back({device.name, device.tier, std::to_string(device.host), detail::bytes_text(load.bytes),
                        detail::bytes_text(device.capacity), detail::time_text(load.batch_ns)});
   }
+  std::string assumed;
+  for (const device_spec& device : planned.devices) {
+    if (detail::has_assumed_speeds(device)) assumed += (assumed.empty() ? "" : ", ") + detail::printable(device.name);
+  }
+  if (!assumed.empty()) {
+    assumed = "The times rest on assumptions about the speeds of " + assumed +
+              ", and can be many times too low. `embshard plan --measure` measures them.\n";
+  }
   return detail::concat(detail::in_columns(shards), "\n", detail::in_columns(devices),
-                        "\nEstimated time of a batch: ", detail::time_text(planned.batch_ns), "\n");
+                        "\nEstimated time of a batch: ", detail::time_text(planned.batch_ns), "\n", assumed);
 }
 
 }  // namespace embshard

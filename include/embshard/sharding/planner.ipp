@@ -11,6 +11,7 @@
 
 #include "embshard/detail/base/readable_text.hpp"
 #include "embshard/detail/planner/planning.hpp"
+#include "embshard/detail/planner/spec_checks.hpp"
 #include "embshard/sharding/planner.hpp"
 
 namespace embshard {

@@ -1,7 +1,8 @@
 // One attempt at a plan.
 //
 // Tier by tier, fastest first, it asks what saves the most time for each byte (tier_budget.hpp), and then how to
-// spread that over the tier's devices (tier_packer.hpp). Both steps are greedy.
+// spread that over the tier's devices (tier_packer.hpp). Both steps are greedy. The plan is timed when it is whole
+// (estimate.hpp).
 #pragma once
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/planner/estimate.hpp"
 #include "embshard/detail/planner/hbm_caches.hpp"
 #include "embshard/detail/planner/tier_budget.hpp"
 #include "embshard/detail/planner/tier_packer.hpp"
@@ -43,13 +45,7 @@ class planning {
       hbm_caches_[index].deal_out(planned.tables[index]);
       add_caches(index);
     }
-    for (const tier_costs& tier : planned_tiers) {
-      double busiest = 0;
-      for (std::size_t device = 0; device < planned.devices.size(); ++device) {
-        if (planned.devices[device].tier == tier.name) busiest = std::max(busiest, planned.loads[device].batch_ns);
-      }
-      planned.batch_ns += busiest;
-    }
+    plan_estimate(planned).set_times(tables);
   }
 
   planning(const planning&) = delete;
@@ -84,7 +80,7 @@ class planning {
   struct progress {
     std::uint64_t placed = 0;
     std::uint64_t cache_bytes = 0;
-    double hit_rate = 0;
+    double cached_rows = 0;  ///< As if the cache were in front of the whole table.
   };
 
   /// Of those that the table may be on, in the first of these tiers that has any.
@@ -92,7 +88,8 @@ class planning {
                                                   std::size_t end_level) const {
     const device_spec* best = nullptr;
     const auto rank = [&](const device_spec& device) {
-      return std::pair(level_of(device.tier), row_ns_on(device, table.cached_row_bytes()));
+      return std::pair(level_of(device.tier),
+                       row_ns_on(device, static_cast<double>(table.size_of(table.spec.dim).total())));
     };
     for (const device_spec& device : planned.devices) {
       const std::size_t level = level_of(device.tier);
@@ -107,8 +104,8 @@ class planning {
     const table_costs& table = tables_[index];
     if (!table.spec.may_cache || table.must_be_copied() || aim_ > planning_aim::speed) return 0;
     if (level == cpu_level) return ~std::uint64_t{0};
-    const bool is_wanted =
-        level == hbm_level && aim_ == planning_aim::speed_with_hbm_caches && !table.spec.sample.empty();
+    const bool is_wanted = level == hbm_level && aim_ == planning_aim::speed_with_hbm_caches &&
+                           (!table.spec.sample.empty() || table.spec.skew != 0);
     return is_wanted ? hbm_caches_[index].most_bytes() : 0;
   }
 
@@ -121,14 +118,19 @@ class planning {
       const bool is_done = progress_[index].placed == table.units() && !planned.tables[index].layout.shards.empty();
       if (here == nullptr || is_done) continue;
       const auto time_an_id = [&](const device_spec& device) {
-        return row_ns_on(device, table.size_of(table.spec.dim).total()) +
-               planned_tiers[level_of(device.tier)].shard_ns / std::max(table.ids(), 1.0);
+        return row_ns_on(device, static_cast<double>(table.size_of(table.spec.dim).total())) +
+               table.id_ns(device, table.spec.dim, true) + shard_ns_on(device) / std::max(table.ids(), 1.0);
       };
-      claims.push_back({&table, table.units() - progress_[index].placed,
-                        next == nullptr ? 0 : time_an_id(*next) - time_an_id(*here), next == nullptr,
-                        most_cache_bytes(index, level)});
+      claims.push_back(
+          {&table, table.units() - progress_[index].placed, next == nullptr ? 0 : time_an_id(*next) - time_an_id(*here),
+           next != nullptr && level_of(next->tier) == ssd_level, next == nullptr, most_cache_bytes(index, level)});
     }
     return claims;
+  }
+
+  /// The share of a table's ids for which a shard in this tier reads a row.
+  [[nodiscard]] double read_share(const table_costs& table, std::size_t level) const {
+    return level == ssd_level ? table.curve().at(progress_[index_of(table)].cached_rows).reads : 1;
   }
 
   void fill(std::size_t level) {
@@ -152,13 +154,12 @@ class planning {
       progress& state = progress_[index_of(table)];
       if (claim.cache_bytes != 0 && level == cpu_level) {
         state.cache_bytes = claim.cache_bytes;
-        state.hit_rate = table.hit_rate(static_cast<double>(claim.cache_bytes) /
-                                        static_cast<double>(table.cached_row_bytes() * table.spec.rows) /
-                                        table.share_of(claim.units));
+        state.cached_rows = table.cache_rows(static_cast<double>(claim.cache_bytes), table.spec.dim, level) /
+                            table.share_of(claim.units);
       }
       if (claim.units_granted == 0 && claim.units != 0) continue;
       const double time = table.time(*fastest_device(table, level, level + 1),
-                                     table.share_of(claim.units_granted) * (1 - state.hit_rate), table.spec.dim);
+                                     table.share_of(claim.units_granted) * read_share(table, level), table.spec.dim);
       const auto bytes = static_cast<double>(table.bytes(claim.units_granted, table.spec.dim, level));
       const auto choices = std::count_if(
           planned.devices.begin(), planned.devices.end(),
@@ -172,14 +173,15 @@ class planning {
                        aim_ <= planning_aim::speed ? spare : 0);
     // A cache cannot be cut over a host's GPUs, so only what has no other tier goes before it.
     auto next = order.begin();
-    for (; next != order.end() && std::get<4>(*next)->is_forced; ++next) pack(*std::get<4>(*next), packer);
+    for (; next != order.end() && std::get<4>(*next)->is_forced; ++next) pack(*std::get<4>(*next), level, packer);
     if (level == hbm_level) hold_hbm_caches(claims);
-    for (; next != order.end(); ++next) pack(*std::get<4>(*next), packer);
+    for (; next != order.end(); ++next) pack(*std::get<4>(*next), level, packer);
   }
 
-  void pack(const tier_claim& claim, tier_packer& packer) {
+  void pack(const tier_claim& claim, std::size_t level, tier_packer& packer) {
     progress& state = progress_[index_of(*claim.table)];
-    const piece_to_place piece{*claim.table, {state.placed, state.placed + claim.units_granted}, 1 - state.hit_rate};
+    const piece_to_place piece{
+        *claim.table, {state.placed, state.placed + claim.units_granted}, read_share(*claim.table, level)};
     const arrangement chosen = packer.choose(piece);
     if (chosen.shards.empty()) return;
     packer.take(piece, chosen, planned.tables[index_of(*claim.table)]);
@@ -211,36 +213,23 @@ class planning {
       if (!is_stored(i)) continue;
       shard& part = cut.layout.shards[i];
       const auto wanted = static_cast<std::uint64_t>(static_cast<double>(progress_[index].cache_bytes) *
-                                                     static_cast<double>(cut.shard_bytes[i]) / stored_bytes);
-      const double share = table.share_of(part.rows.size() / table.ids_per_unit()) * progress_[index].hit_rate;
-      double unserved = 1;
+                                                     (static_cast<double>(cut.shard_bytes[i]) / stored_bytes));
       for (std::size_t device = 0; device < planned.devices.size(); ++device) {
         const device_spec& memory = planned.devices[device];
         const std::uint64_t bytes = std::min(wanted - part.cache_bytes, memory.capacity - planned.loads[device].bytes);
-        const bool is_near = level_of(memory.tier) == cpu_level && memory.host == planned.devices[part.tier].host &&
-                             table.allows(memory);
-        if (!is_near || bytes < least_cache_bytes + 2 * table.cached_row_bytes()) continue;
+        if (static_cast<double>(bytes) < table.least_cache_bytes(cpu_level) ||
+            !table.may_cache_in(memory, planned.devices[part.tier]))
+          continue;
         part.cache_bytes += bytes;
         planned.loads[device].bytes += bytes;
-        const double served = static_cast<double>(bytes) / static_cast<double>(wanted);
-        add_time(cut, device, table.time(memory, share * served, part.columns.size()));
-        unserved -= served;
       }
-      const device_spec& drive = planned.devices[part.tier];
-      add_time(cut, part.tier, table.time(drive, share * unserved, part.columns.size()) - table.time(drive, 0, 1));
     }
-  }
-
-  void add_time(table_plan& cut, std::size_t device, double nanoseconds) {
-    cut.batch_ns += nanoseconds;
-    planned.loads[device].batch_ns += nanoseconds;
   }
 
   [[nodiscard]] std::size_t index_of(const table_costs& table) const {
     return static_cast<std::size_t>(&table - tables_.data());
   }
 
-  static constexpr std::uint64_t least_cache_bytes = 1024;
   /// Estimates are not so good that a last bit of imbalance is worth cutting a table for.
   static constexpr double fair_slack = 1.02;
 

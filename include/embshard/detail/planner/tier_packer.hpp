@@ -19,7 +19,7 @@ namespace embshard::detail {
 struct piece_to_place {
   const table_costs& table;
   index_range units;
-  double miss_rate = 1;  ///< What the cache in front of it lets through.
+  double miss_rate = 1;  ///< The share of its ids for which it reads a row.
 };
 
 /// Shards whose rows are counted in units.
