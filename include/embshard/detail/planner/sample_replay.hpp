@@ -10,11 +10,11 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
-#include <unordered_map>
+#include <functional>
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/base/id_numbers.hpp"
 #include "embshard/detail/planner/miss_curve.hpp"
 
 namespace embshard::detail {
@@ -25,12 +25,14 @@ class sample_replay {
   sample_replay(const std::vector<std::int64_t>& sample, double batch_ids) : size_(sample.size()) {
     const std::size_t half = size_ / 2;
     const auto batch = static_cast<std::size_t>(std::clamp(batch_ids, 1.0, static_cast<double>(size_)));
-    std::unordered_map<std::int64_t, std::size_t> numbers;
+    id_numbers numbers(size_, std::pmr::new_delete_resource());
     std::size_t batch_start = 0;
     for (std::size_t i = 0; i < size_; ++i) {
       if ((i < half ? half - i : i - half) % batch == 0) batch_start = visits_.size();
       if (i == half) first_counted_ = visits_.size();
-      const std::size_t number = numbers.try_emplace(sample[i], rows_.size()).first->second;
+      const auto id = static_cast<std::uint64_t>(sample[i]);
+      const std::int64_t known = numbers.find(id);
+      const std::size_t number = known < 0 ? numbers.add(id) : static_cast<std::size_t>(known);
       if (number == rows_.size()) rows_.emplace_back();
       seen_row& row = rows_[number];
       if (row.last_visit == none || row.last_visit < batch_start) {
@@ -85,12 +87,12 @@ class sample_replay {
 
   /// Each row's place by its uses in the first half, or `none`.
   [[nodiscard]] std::vector<std::size_t> ranks() const {
-    std::vector<std::size_t> order(rows_.size()), ranked(rows_.size(), none);
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(), [this](std::size_t a, std::size_t b) {
-      return std::pair(rows_[a].early_uses, a) > std::pair(rows_[b].early_uses, b);
-    });
-    for (std::size_t i = 0; i < order.size() && rows_[order[i]].early_uses != 0; ++i) ranked[order[i]] = i;
+    std::vector<std::pair<std::size_t, std::size_t>> by_uses;
+    for (std::size_t row = 0; row < rows_.size() && rows_[row].early_uses != 0; ++row)
+      by_uses.emplace_back(rows_[row].early_uses, row);
+    std::sort(by_uses.begin(), by_uses.end(), std::greater<>());
+    std::vector<std::size_t> ranked(rows_.size(), none);
+    for (std::size_t i = 0; i < by_uses.size(); ++i) ranked[by_uses[i].second] = i;
     return ranked;
   }
 

@@ -64,6 +64,8 @@ inline void check_table(const table_spec& table, const model_spec& model) {
           : table.id_count < std::max<std::uint64_t>(table.rows, 1) || table.id_count % table.buckets != 0)
     fail(errc::invalid_argument, "a virtual table needs an id_count of at least its rows, and buckets that divide it");
   if (table.id_count > std::uint64_t{1} << 63) fail(errc::invalid_argument, "its id_count passes the limit of 2^63");
+  if (table.sample.size() > id_numbers::most_ids)
+    fail(errc::invalid_argument, "its sample passes the limit of 2^31 ids");
   const std::uint64_t ids = std::max(table.rows, table.id_count);
   for (std::size_t i = 0; i < table.sample.size(); ++i) {
     if (static_cast<std::uint64_t>(table.sample[i]) >= ids)

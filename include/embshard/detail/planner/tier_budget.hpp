@@ -152,11 +152,14 @@ class tier_knapsack {
                      [](const offer& a, const offer& b) { return a.saving_per_byte > b.saving_per_byte; });
     split best = fill(budget, {});
     // A table that just failed to fit can be worth more than the last offers that took its room.
-    for (std::size_t tried = 0, next = 0; !by_size && tried < most_retries && next < best.passed_over.size(); ++tried) {
+    std::size_t next = 0;
+    for (std::size_t tried = 0; !by_size && tried < most_retries && next < best.passed_over.size(); ++tried) {
       std::vector<std::size_t> first = best.first;
       first.push_back(best.passed_over[next++]);
-      if (split other = fill(budget, std::move(first)); other.saving_ns > best.saving_ns * (1 + 1e-8))
-        best = std::move(other), next = 0;
+      split other = fill(budget, std::move(first));
+      if (other.saving_ns <= best.saving_ns * (1 + 1e-8)) continue;
+      best = std::move(other);
+      next = 0;
     }
     for (std::size_t index = 0; index < claims_.size(); ++index) budget -= claims_[index].grant(best.bytes[index]);
     return budget;
