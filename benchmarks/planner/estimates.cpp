@@ -26,8 +26,8 @@ std::vector<timed_case> timed_cases() {
     for (const std::size_t dim : {32U, 512U}) {
       const std::uint64_t row_bytes = is_int4 ? dim / 2 + 4 : dim * 4;
       const auto add = [&](const std::string& name, std::uint64_t bytes, std::size_t bag, double share, traffic ids) {
-        const std::string rows = (is_int4 ? "int4 x " : "fp32 x ") + std::to_string(dim);
-        cases.push_back({rows + ", " + name, {{bytes / row_bytes, dim, bag}}, is_int4, share, ids});
+        const std::string rows = (is_int4 ? "int4 x " : "fp32 x ") + std::to_string(dim) + ", ";
+        cases.push_back({rows + name, {{bytes / row_bytes, dim, bag}}, is_int4, share, ids});
       };
       add("200 KB", 200'000, 10, 1, traffic::uniform);
       add("200 KB, bags of 1", 200'000, 1, 1, traffic::uniform);
@@ -90,7 +90,8 @@ double served_ns(const es::collection_lease& served, const timed_case& timed, st
   std::vector<double> means;
   for (const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
        means.size() < 7 || std::chrono::steady_clock::now() < end;) {
-    double total = 0, count = 0;
+    double total = 0;
+    int count = 0;
     for (; count < 50 && total < 500'000; ++count) {
       batch.draw();
       const es::keyed_batch view = batch.view();

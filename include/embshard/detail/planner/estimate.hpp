@@ -169,8 +169,8 @@ class plan_estimate {
   /// Between two uses of a row, all the hotter rows are read, and a part of the colder ones.
   void add_near_reads(std::size_t device) {
     std::vector<region>& regions = uses_[device].regions;
-    std::stable_sort(regions.begin(), regions.end(),
-                     [](const region& a, const region& b) { return a.turnover() > b.turnover(); });
+    std::sort(regions.begin(), regions.end(),
+              [](const region& a, const region& b) { return a.turnover() > b.turnover(); });
     std::vector<double> colder_traffic(regions.size() + 1);
     for (std::size_t i = regions.size(); i-- > 0;)
       colder_traffic[i] = colder_traffic[i + 1] + regions[i].reads * regions[i].bytes_a_read;

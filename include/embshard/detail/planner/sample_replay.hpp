@@ -135,8 +135,8 @@ class sample_replay {
       }
     }
 
-    const auto ids = static_cast<double>(size_ - size_ / 2),
-               visits = static_cast<double>(visits_.size() - first_counted_);
+    const std::size_t counted = size_ - size_ / 2;
+    const auto ids = static_cast<double>(counted), visits = static_cast<double>(visits_.size() - first_counted_);
     std::vector<miss_point> ideal;
     std::array<hits, 3> sums = {};
     for (std::size_t size = 0; size < sizes.size(); ++size) {
@@ -167,8 +167,8 @@ class sample_replay {
     const double unseen = rows - last.rows, drifting = drift();
     const double share_a_row =
         std::lerp(2 * twice * parts / (once * once * (parts - 1)), 1 / (8 * last.rows), drifting);
-    for (double size = last.rows * step; size < rows; size *= step) {
-      const double more = size - last.rows;
+    while (ideal.back().rows * step < rows) {
+      const double size = ideal.back().rows * step, more = size - last.rows;
       const double left = (0.5 + 0.5 / (1 + 2 * more * std::max(share_a_row - 1 / unseen, 0.0))) *
                           (1 - (1 - drifting) * more / unseen / 2);
       ideal.push_back({size, last.misses * left, last.reads * left});

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -148,8 +149,10 @@ class tier_knapsack {
 
   /// Sets what each claim is granted, and returns the bytes left.
   double share_out(double budget, bool by_size) {
-    std::stable_sort(offers_.begin(), offers_.end(),
-                     [](const offer& a, const offer& b) { return a.saving_per_byte > b.saving_per_byte; });
+    const auto rank = [](const offer& each) {
+      return std::tuple(-each.saving_per_byte, each.claim, !each.is_whole, each.bytes);
+    };
+    std::sort(offers_.begin(), offers_.end(), [&](const offer& a, const offer& b) { return rank(a) < rank(b); });
     split best = fill(budget, {});
     // A table that just failed to fit can be worth more than the last offers that took its room.
     std::size_t next = 0;
