@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "embshard/detail/io/state_dict_keys.hpp"
 #include "embshard/detail/open/model_files.hpp"
@@ -24,10 +25,20 @@ inline bool is_in_an_export(checkpoint& model, const std::string& tensor) {
   return model.file_of(tensor).metadata().contains("embshard");
 }
 
+/// The few keys that may say something of another tensor's ids or weights, so that not all are searched for each.
+inline std::vector<std::string> telling_keys(const tensor_names& tensors) {
+  std::vector<std::string> keys;
+  for (const auto& [key, file] : tensors) {
+    if (key.ends_with("_id") || maps_ids(key) || weighted_feature_in_key(key)) keys.push_back(key);
+  }
+  return keys;
+}
+
 /// The ids of a virtual, managed-collision or ITEP table are not the numbers of its rows.
-inline void check_ids_are_rows(checkpoint& model, const std::string& name, const option_names& names) {
+inline void check_ids_are_rows(checkpoint& model, const std::string& name, const std::vector<std::string>& telling,
+                               const option_names& names) {
   const std::optional<std::string> table = table_in_key(name);
-  for (const auto& [other, file] : model.tensors()) {
+  for (const std::string& other : telling) {
     if (matches_numbered(other, name + "_id") ||
         (table && maps_ids(other) && mentions(other, {concat(".", *table, "."), concat(".", *table, "_itp_")}))) {
       // With no scale, codes would be taken for values.
@@ -39,7 +50,7 @@ inline void check_ids_are_rows(checkpoint& model, const std::string& name, const
 }
 
 /// How a table of a state dict is weighted, on the terms of `read_state_dict`: its feature has its name.
-inline table_use use_of_tensor(checkpoint& model, const std::string& name) {
+inline table_use use_of_tensor(checkpoint& model, const std::string& name, const std::vector<std::string>& telling) {
   const tensor_names& tensors = model.tensors();
   const std::optional<std::string> table = table_in_key(name);
   table_use use;
@@ -53,10 +64,11 @@ inline table_use use_of_tensor(checkpoint& model, const std::string& name) {
     }
     return use;
   }
+  if (telling.empty()) return use;
   std::set<std::string> other_tables;
   for (const auto& [key, file] : tensors) other_tables.insert(table_in_key(key).value_or(""));
   other_tables.erase(*table);
-  for (const auto& [key, file] : tensors) {
+  for (const std::string& key : telling) {
     const std::optional<std::string> feature = weighted_feature_in_key(key);
     if (feature && !other_tables.contains(*feature) && !is_beside_its_tables(key, tensors)) use.is_weighted = true;
   }

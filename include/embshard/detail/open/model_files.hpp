@@ -91,6 +91,7 @@ class model_files {
   bool is_saved_;
   file_kind kind_;
   std::optional<checkpoint> checkpoint_;
+  std::vector<std::string> telling_keys_;
   std::optional<gguf_file> gguf_;
   std::optional<state_dict> whole_;
 };

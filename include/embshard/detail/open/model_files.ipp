@@ -77,7 +77,7 @@ EMBSHARD_INLINE model_files::model_files(std::string path, file_hints hints)
     throw wrong_call(
         concat(hints_.names.config, " is for a state dict", is_saved_ ? ", and a saved collection has its own" : ""));
   if (is_checkpoint) {
-    checkpoint_.emplace(path_);
+    telling_keys_ = telling_keys(checkpoint_.emplace(path_).tensors());
   } else if (kind_ != file_kind::gguf) {
     check_no_layout_is_given(path_, hints_);
   } else if (hints_.describes_packing()) {
@@ -173,7 +173,7 @@ EMBSHARD_INLINE table_config model_files::table_of_checkpoint(checkpoint& model,
       return listed_table(name);
   }
   table_config found{matrix_of_checkpoint(model, name.empty() ? obvious_tensor(model) : name)};
-  if (hints_.scale != no_scale) found.use = use_of_tensor(model, found.source.name);
+  if (hints_.scale != no_scale) found.use = use_of_tensor(model, found.source.name, telling_keys_);
   return found;
 }
 
@@ -185,7 +185,7 @@ EMBSHARD_INLINE matrix_source model_files::matrix_of_checkpoint(checkpoint& mode
     fail(errc::not_found, "'", path_, "' has ", model.tables().size(), " matrices: name one with ", names.tensor,
          "; it has ", names_like("weight", sizes));
   }
-  if (hints_.scale != no_scale) check_ids_are_rows(model, name, names);
+  if (hints_.scale != no_scale) check_ids_are_rows(model, name, telling_keys_, names);
   if (hints_.describes_packing()) {
     if (hints_.packed.precision.empty())
       throw wrong_call(concat("say with ", names.packed, " which precision the rows have"));
