@@ -38,7 +38,9 @@ def layer_of(header):
 
 
 def includes_of(path):
-    return re.findall(r'#include "(embshard/[^"]+)"', path.read_text())
+    # What only nvcc sees does not make a header need CUDA.
+    text = re.sub(r"#ifdef __CUDACC__\n(#include.*\n)+#endif", "", path.read_text())
+    return re.findall(r'#include "(embshard/[^"]+)"', text)
 
 
 def needs_cuda(header):
