@@ -2,7 +2,7 @@
 #include "mode.hpp"
 
 // After the mode is set.
-#include "embshard/detail/open/catalog.cuh"
+#include "embshard/detail/open/gpu_catalog.cuh"
 
 namespace embshard::detail {
 

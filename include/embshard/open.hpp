@@ -11,7 +11,7 @@
 
 #ifdef __CUDACC__
 #include "embshard/cuda.cuh"
-#include "embshard/detail/open/catalog.cuh"
+#include "embshard/detail/open/gpu_catalog.cuh"
 #endif
 
 namespace embshard {

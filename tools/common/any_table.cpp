@@ -1,7 +1,7 @@
 #include "common/any_table.hpp"
 
 #ifdef __CUDACC__
-#include "embshard/detail/open/catalog.cuh"
+#include "embshard/detail/open/gpu_catalog.cuh"
 #endif
 
 namespace embshard::tools {

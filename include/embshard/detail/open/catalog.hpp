@@ -39,7 +39,7 @@ const catalog& host_catalog() {
   return built;
 }
 
-/// Defined by catalog.cuh.
+/// Defined by gpu_catalog.cuh.
 template <class List>
 const catalog& gpu_catalog();
 

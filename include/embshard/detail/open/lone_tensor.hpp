@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "embshard/detail/io/state_dict_keys.hpp"
-#include "embshard/detail/open/model_files.hpp"
+#include "embshard/detail/open/option_names.hpp"
+#include "embshard/io/checkpoint.hpp"
+#include "embshard/serving/table_use.hpp"
 
 namespace embshard::detail {
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "embshard/detail/io/file_kind.hpp"
+#include "embshard/detail/open/option_names.hpp"
 #include "embshard/detail/open/wrong_call.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/gguf.hpp"
@@ -14,20 +15,6 @@
 #include "embshard/io/state_dict_result.hpp"
 
 namespace embshard::detail {
-
-/// What messages call the options, which the command spells in its own way.
-struct option_names {
-  const char* tensor = "`tensors`";
-  const char* scale = "`scale`";
-  const char* no_scale = "`scale` as none";
-  const char* config = "`config`";
-  const char* packed = "`packed`";
-  const char* packing = "`packed`";
-  const char* precision = "`precision`";
-  const char* whole_model = "a `config`";
-  const char* ram = "`ram`";
-  const char* ssd = "`ssd`";
-};
 
 /// What the user says of the files.
 struct file_hints {
