@@ -1,6 +1,7 @@
 // The suites that intercept system calls.
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "faults/ahead_test.cpp"
+#include "faults/compaction_test.cpp"
 #include "faults/damage_test.cpp"
 #include "faults/descriptors_test.cpp"
 #include "faults/reads_test.cpp"

@@ -19,6 +19,7 @@
 #include "live/retrained_test.cpp"
 #include "live/rewritten_test.cpp"
 #include "live/saving_test.cpp"
+#include "live/store_test.cpp"
 #include "live/stress_test.cpp"
 #include "live/updates_test.cpp"
 #include "open/budget_test.cpp"

@@ -8,6 +8,7 @@
 #include "embshard/live/live_collection.hpp"
 #include "embshard/storage/direct_file.hpp"
 #include "support/editions.hpp"
+#include "support/version1_writer.hpp"
 
 BOOST_AUTO_TEST_SUITE(updates)
 using namespace testing;
@@ -346,6 +347,22 @@ BOOST_FIXTURE_TEST_CASE(directories_that_name_no_run_open_but_not_beside_one_tha
   BOOST_TEST(last_value(open()) == 3);
   if (is_last) restore("other");
   if (ranks > 1) CHECK_FAILS(open(), bad_file, "different runs");
+}
+
+BOOST_FIXTURE_TEST_CASE(directories_of_format_version_1_are_migrated_at_the_version_that_all_have, restarted_world) {
+  run({});
+  version1_writer released(own_directory, 1, {{0, {1, 1}}});
+  released.append(2, {{1, {2, 2}}});
+  if (is_last && ranks > 1) released.append(3, {{0, {3, 3}}}, false);
+  keep("released");
+  // The second time, only the last rank has yet to be migrated.
+  for (int opening = 0; opening < 2; ++opening) {
+    if (is_last) restore("released");
+    BOOST_TEST(open().version() == 2U);
+    BOOST_TEST((last_value(open()) == 1 && format_in(own_directory) == 2));
+  }
+  run({4});
+  BOOST_TEST(last_value(open()) == 4);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_lost_directory_is_not_taken_for_a_crash_in_the_first_update, restarted_world) {

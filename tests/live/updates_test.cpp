@@ -225,12 +225,6 @@ BOOST_FIXTURE_TEST_CASE(a_directory_is_for_one_model_and_one_user, with_folder) 
   BOOST_TEST((saved.tag == "monday" && saved.version == 1U));
 }
 
-BOOST_FIXTURE_TEST_CASE(a_directory_of_format_version_1_opens, with_folder) {
-  std::filesystem::copy(EMBSHARD_TEST_DATA "/updates_version1", options.directory);
-  model = {.id_count = 24, .groups = 5};
-  BOOST_TEST(model.version_in(live(model.tables(es::row_wise()), where, options)) == 7);
-}
-
 BOOST_FIXTURE_TEST_CASE(a_lost_file_is_refused, with_folder) {
   options.journal_bytes = 0;
   const auto config = model.tables(es::table_wise{1});

@@ -50,7 +50,7 @@ class stress {
               {.directory = directory,
                .max_new_ids = 600,
                .max_pending_bytes = 256 << 10,
-               .journal_bytes = 64 << 10,
+               .journal_bytes = 16 << 10,
                .patience = std::chrono::minutes(5)}) {}
 
   void run() {
