@@ -36,7 +36,7 @@ struct bare_store {
   void open(std::size_t journal_bytes) {
     tables.clear();
     store.emplace(folder.path(), journal_bytes);
-    store->bind(std::vector(2, detail::table_origin{source, "t", "fp32", {0, 1}, 1, {}}), "");
+    store->bind(std::vector(2, detail::table_origin{source, "t", "fp32", {0, 1}, 1, {}}), "", 0, {});
     for (const bool keeps : {false, true})
       tables.emplace_back(store->site(), tables.size(), detail::patch_shape{"t", {4 * dim, 0}, 1, keeps}, ledger);
     BOOST_TEST_REQUIRE(store->open({&tables[0], &tables[1]}, version, [] {}) == version);
@@ -110,6 +110,7 @@ BOOST_FIXTURE_TEST_CASE(it_has_the_rows_and_keys_of_the_oldest_version_that_is_r
       deltas.push_back(change(table, rows, [&, this](std::uint64_t /*row*/) { return random() % 3 == 0; }));
     }
     std::vector<std::uint64_t> held;
+    held.reserve(readers.size());
     for (const auto& reader : readers) held.push_back(reader.first);
     commit(deltas, held);
     if (random() % 8 == 0) store->compact();

@@ -54,6 +54,32 @@ struct model_print {
   bool operator==(const model_print&) const = default;
 };
 
+/// The first record of a journal.
+inline record_writer base_record(const model_print& print, std::uint64_t version, std::uint64_t newest_segment) {
+  record_writer base(version);
+  base.text(print.tag);
+  base.number(print.tables.size());
+  for (const table_print& table : print.tables) {
+    base.text(table.shape);
+    for (const std::uint64_t hash : {table.sample, table.contents, table.ids, table.stamp}) base.number(hash);
+  }
+  base.number(newest_segment);
+  if (print.opened_at != 0 || !print.model_id.empty()) base.number(static_cast<std::uint64_t>(print.opened_at));
+  if (!print.model_id.empty()) base.text(print.model_id);
+  return base;
+}
+
+/// The print, and the number of the newest segment.
+inline std::pair<model_print, std::uint64_t> read_base(record_reader& base) {
+  model_print print{base.text(), {}};
+  for (std::uint64_t left = base.number(); left != 0; --left)
+    print.tables.push_back({base.text(), base.number(), base.number(), base.number(), base.number()});
+  const std::uint64_t newest_segment = base.number();
+  if (base.has_more()) print.opened_at = static_cast<std::int64_t>(base.number());
+  if (base.has_more()) print.model_id = base.text();
+  return {std::move(print), newest_segment};
+}
+
 inline std::uint64_t hash_of_rows(const matrix_source& source, index_range rows) {
   XXH3_state_t state;
   XXH3_INITSTATE(&state);

@@ -13,7 +13,6 @@
 #include <utility>
 #include <vector>
 
-#include "embshard/detail/base/function_ref.hpp"
 #include "embshard/detail/os/system.hpp"
 
 namespace embshard::detail {
@@ -91,9 +90,9 @@ class row_files {
 
 /// Where a model's updates are.
 struct patch_site {
-  std::string directory;
-  std::uint64_t generation = 0;              ///< Random, and new with each replacement of the model.
-  std::shared_ptr<const system::file> lock;  ///< Of the directory. Readers hold it too, through their tables.
+  std::string directory = {};
+  std::uint64_t generation = 0;                   ///< Random, and new with each replacement of the model.
+  std::shared_ptr<const system::file> lock = {};  ///< Of the directory. Readers hold it too, through their tables.
   std::shared_ptr<row_files> files = std::make_shared<row_files>();
 };
 

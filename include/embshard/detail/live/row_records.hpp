@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "embshard/detail/live/journal.hpp"
@@ -48,15 +49,23 @@ std::size_t write_entries(record_writer& record, const record_draft<Source>& dra
   return slot_bytes;
 }
 
+/// Orders entries by row, and keeps the last for each.
+template <class Entry>
+void keep_last(std::vector<Entry>& entries) {
+  std::vector<std::pair<std::uint64_t, std::size_t>> order(entries.size());
+  for (std::size_t i = 0; i < order.size(); ++i) order[i] = {entries[i].row, i};
+  std::sort(order.begin(), order.end());
+  std::vector<Entry> kept;
+  kept.reserve(order.size());
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    if (i + 1 == order.size() || order[i + 1].first != order[i].first) kept.push_back(entries[order[i].second]);
+  }
+  entries = std::move(kept);
+}
+
 /// A record of the journal. Of several entries for a row, it has the last.
 inline record_writer update_record(std::uint64_t version, record_draft<const std::byte*> draft,
                                    const table_patches& tables) {
-  const auto keep_last = [](auto& list) {
-    std::reverse(list.begin(), list.end());
-    std::stable_sort(list.begin(), list.end(), [](const auto& a, const auto& b) { return a.row < b.row; });
-    list.erase(std::unique(list.begin(), list.end(), [](const auto& a, const auto& b) { return a.row == b.row; }),
-               list.end());
-  };
   for (auto& [table, entries] : draft) keep_last(entries.keys), keep_last(entries.rows);
   record_writer record(version);
   std::byte* slot = record.room(write_entries(record, draft, tables));

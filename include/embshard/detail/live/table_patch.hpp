@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/base/function_ref.hpp"
 #include "embshard/detail/live/row_files.hpp"
 #include "embshard/detail/live/row_index.hpp"
 #include "embshard/detail/live/table_delta.hpp"

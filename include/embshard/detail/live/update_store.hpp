@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "embshard/detail/live/update_directory.hpp"
 #include "embshard/detail/live/version1_directory.hpp"
-#include "embshard/detail/os/fork.hpp"
 #include "embshard/serving/table_config.hpp"
 
 namespace embshard::detail {
@@ -26,24 +26,7 @@ class update_store {
  public:
   /// Takes the directory's lock.
   update_store(const std::string& directory, std::size_t journal_bytes)
-      : site_{directory, system::random_word(), {}}, journal_bytes_(journal_bytes) {
-    if (directory.empty()) return;
-    system::make_directories(directory);
-    // Files are made in it for as long as the model is served, and the process or a link may move meanwhile.
-    site_.directory = system::without_links(directory);
-    const auto held = std::make_shared<directory_lock>(site_.directory);
-    site_.lock = {held, &held->file};
-    if (!site_.lock->lock(false))
-      fail(errc::busy, "'", directory, "' is in use by another live collection, or by its readers");
-    if (system::exists(path())) {
-      site_.generation = journal_reader(path()).header().generation;
-      return;
-    }
-    for (const std::string& file : files_of_rows()) {
-      if (file.ends_with(".rows") && system::file::open(file).size() != 0)
-        fail(errc::bad_file, "'", directory, "' has updated rows, but its journal is missing");
-    }
-  }
+      : site_(directory.empty() ? patch_site() : claim_directory(directory)), journal_bytes_(journal_bytes) {}
 
   [[nodiscard]] const patch_site& site() const { return site_; }
   /// After `bind`.
@@ -162,24 +145,12 @@ class update_store {
     if (!journal_ || !is_ours()) return;
     std::set<std::string> needed;
     for (const row_file* file : segments_.in_use()) needed.insert(segments_.path_of(file->segment));
-    for (const std::string& file : files_of_rows()) {
+    for (const std::string& file : files_of_rows(site_.directory)) {
       if (!needed.contains(file)) system::remove(file);
     }
   }
 
  private:
-  /// The child of a `fork` shares the lock. It must neither end it, nor keep it once its parent has let go.
-  struct directory_lock {
-    system::file file;
-    system::process_mark owner;
-
-    explicit directory_lock(const std::string& directory)
-        : file(system::file::open_lock(directory + "/lock", directory)) {}
-    ~directory_lock() {
-      if (!owner.is_inherited()) file.unlock();
-    }
-  };
-
   /// The journal as it is read. It stays good if writing its successor fails.
   struct journal_log {
     const row_file* file = nullptr;  ///< Null for format version 1.
@@ -205,43 +176,6 @@ class update_store {
     if (!is_ours())
       fail(errc::io, "'", site_.directory,
            "', or its lock or journal, was removed or replaced while in use, so it cannot keep updates");
-  }
-
-  /// The paths of segments, of their drafts and of patch files.
-  [[nodiscard]] std::vector<std::string> files_of_rows() const {
-    std::vector<std::string> paths;
-    for (const std::string& name : system::names_in(site_.directory)) {
-      const std::size_t end = std::min(name.find_first_not_of("0123456789-"), name.size());
-      const std::string ending = name.substr(end);
-      const bool is_draft = ending == ".rows.writing" || (ending.starts_with(".rows.") && ending.ends_with(".tmp"));
-      if (name.find('-') < end && (ending == ".rows" || is_draft)) paths.push_back(concat(site_.directory, "/", name));
-    }
-    return paths;
-  }
-
-  static record_writer base_record(const model_print& print, std::uint64_t version, std::uint64_t newest_segment) {
-    record_writer base(version);
-    base.text(print.tag);
-    base.number(print.tables.size());
-    for (const table_print& table : print.tables) {
-      base.text(table.shape);
-      for (const std::uint64_t hash : {table.sample, table.contents, table.ids, table.stamp}) base.number(hash);
-    }
-    base.number(newest_segment);
-    if (print.opened_at != 0 || !print.model_id.empty()) base.number(static_cast<std::uint64_t>(print.opened_at));
-    if (!print.model_id.empty()) base.text(print.model_id);
-    return base;
-  }
-
-  /// The print, and the number of the newest segment.
-  static std::pair<model_print, std::uint64_t> read_base(record_reader& base) {
-    model_print print{base.text(), {}};
-    for (std::uint64_t left = base.number(); left != 0; --left)
-      print.tables.push_back({base.text(), base.number(), base.number(), base.number(), base.number()});
-    const std::uint64_t newest_segment = base.number();
-    if (base.has_more()) print.opened_at = static_cast<std::int64_t>(base.number());
-    if (base.has_more()) print.model_id = base.text();
-    return {std::move(print), newest_segment};
   }
 
   void load(std::uint64_t at_most) {
