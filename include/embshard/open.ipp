@@ -49,6 +49,10 @@ EMBSHARD_INLINE embshard::model open_with(const catalog& built, const std::strin
     planned = plan_within_budget(spec);
   } else {
     planned = read_plan(options.plan);
+    if (planned.tables.size() < found.tables.size()) {
+      fail(errc::bad_plan, "the plan '", options.plan, "' has ", planned.tables.size(), " of the model's ",
+           found.tables.size(), " tables: name those in `tensors`");
+    }
   }
   const std::vector<table_config> tables = with_plan(std::move(found.tables), planned);
   const std::vector<place> where = built.places_on(planned.devices);

@@ -46,7 +46,7 @@ BOOST_FIXTURE_TEST_CASE(what_does_not_fit_is_read_in_place_through_a_cache, two_
   BOOST_TEST(small.check(other, run_of(0, 64)) == 0U);
   BOOST_TEST((held_for_rows(opened) <= 1U << 20 && held_for_rows(opened) > 1U << 19), held_for_rows(opened));
   BOOST_TEST(!std::filesystem::exists(*this / "unused"));
-  BOOST_TEST(to_string(opened).find("read in place, with a cache") != std::string::npos, to_string(opened));
+  BOOST_TEST(to_string(opened).find("; 4 MiB read in place, with a cache") != std::string::npos, to_string(opened));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_budget_of_nothing_leaves_all_in_place, two_tables) {
@@ -89,11 +89,14 @@ BOOST_FIXTURE_TEST_CASE(a_saved_plan_gives_the_same_model, two_tables) {
   es::reader reader = again["large"].reader();
   BOOST_TEST(large.check(reader, {9, 60000}) == 2U);
   BOOST_TEST(held_for_rows(again) == held_for_rows(first));
+  es::save_plan(es::open(file, {.tensors = {"small"}}).plan(), *this / "part.json");
+  CHECK_FAILS(es::open(file, {.plan = *this / "part.json"}), bad_plan, "1 of", "`tensors`");
   CHECK_FAILS(es::open(file, {.ram = 1, .plan = *this / "plan.json"}), invalid_argument, "no budget");
 }
 
 BOOST_FIXTURE_TEST_CASE(wrong_options_are_named, two_tables) {
   CHECK_FAILS(es::open(file, {.ram = "16G"}), invalid_argument, "'16G' is no size");
+  CHECK_FAILS(es::open(file, {.ssd = file}), io, "is a file");
   CHECK_FAILS(es::open(file, {.ram = -1}), invalid_argument, "negative");
   CHECK_FAILS(es::open(file, {.hbm = "1GiB"}), unsupported, "without CUDA");
   CHECK_FAILS(es::open(file, {.precision = "int3"}), unsupported, "'int3'", "int4");

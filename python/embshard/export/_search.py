@@ -114,6 +114,8 @@ def embedding_modules(
     is_adapted = getattr(module, "merged", None) is False and "base_layer" in module._modules
     if is_adapted and any(embedding_modules(module.base_layer, f"{path}.base_layer".lstrip("."))):
         raise ValueError(f"'{path}' has an adapter, which embshard does not apply: merge it first")
+    if type(module).__module__.startswith("embshard.torch."):
+        raise ValueError(f"'{path}' is served by embshard already, and has no weights: name the others in `modules`")
     if isinstance(module, torch.nn.EmbeddingBag | torch.nn.Embedding):
         yield path, module, [], None
         return

@@ -79,6 +79,8 @@ class TableModule(StandIn):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":
             AbsentWeight.refuse()
+        if name == "max_norm" and value is not None:
+            raise ValueError("embshard does not apply max_norm")
         super().__setattr__(name, value)
 
     def extra_repr(self) -> str:

@@ -59,6 +59,13 @@ class SwapTest(SwapCase):
         for name in "tags", "all":
             assert_close(ours[name](IDS, OFFSETS), theirs[name](IDS, OFFSETS))
 
+    def test_a_stand_in_is_not_swapped_again_and_takes_no_max_norm(self):
+        ours = self.swapped(two_tables(), modules=["words"])
+        with self.assertRaisesRegex(ValueError, "'words' is served by embshard already"):
+            self.swapped(ours)
+        with self.assertRaisesRegex(ValueError, "max_norm"):
+            ours.words.max_norm = 1
+
     def test_modules_limits_it(self):
         theirs = nn.ModuleDict(
             {"inner": two_tables(), "scaled": Scaled(9, 4), "capped": nn.Embedding(9, 4, max_norm=1)}

@@ -188,7 +188,8 @@ class live_table {
   }
 
   [[noreturn]] static void refuse_storage(std::string_view tier) {
-    fail(errc::invalid_argument, "updates to rows on the tier '", tier, "' need a directory in live_options");
+    fail(errc::invalid_argument, "updates to rows on the tier '", tier,
+         "' need a directory to be kept in, which the model was not given");
   }
 
   void switch_to_incoming() noexcept { loaded_.shards = std::move(incoming); }

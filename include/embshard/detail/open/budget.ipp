@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "embshard/detail/load/virtual_index.hpp"
@@ -41,6 +42,9 @@ inline table_spec spec_of_table(const table_config& table, const row_format& for
 EMBSHARD_INLINE model_spec spec_for(const catalog& built, const std::vector<table_config>& tables,
                                     const open_options& options) {
   const auto capacity = [](std::uint64_t bytes) { return std::min(bytes, no_capacity_limit); };
+  std::error_code unseen;
+  if (const auto status = std::filesystem::status(options.ssd, unseen); exists(status) && !is_directory(status))
+    fail(errc::io, "'", options.ssd, "' is a file, and rows need a directory");
   model_spec spec;
   spec.may_cache_in_hbm = options.hbm.bytes() != 0;
   if (spec.may_cache_in_hbm)
@@ -95,10 +99,22 @@ EMBSHARD_INLINE std::vector<std::string> heed_requests(model_spec& spec, found_t
   return said;
 }
 
+/// The planner sizes rows on a drive as a table file holds them, with padding and checksums.
+inline void count_rows_in_place(const table_spec& table, table_plan& cut, model_plan& planned) {
+  for (std::size_t i = 0; i < cut.layout.shards.size() && table.buckets == 0; ++i) {
+    const shard& piece = cut.layout.shards[i];
+    if (planned.devices[piece.tier].name != "files") continue;
+    const std::uint64_t bytes = piece.rows.size() * table.format.size(table.dim).total();
+    planned.loads[piece.tier].bytes -= std::exchange(cut.shard_bytes[i], bytes) - bytes;
+  }
+}
+
 EMBSHARD_INLINE model_plan plan_within_budget(const model_spec& spec, const option_names& names) {
   id_map_loads(spec);  // No drive helps if these do not fit.
   try {
     model_plan planned = plan_model(spec);
+    for (std::size_t i = 0; i < planned.tables.size(); ++i)
+      count_rows_in_place(spec.tables[i], planned.tables[i], planned);
     for (std::size_t i = 0; i < planned.devices.size(); ++i) {
       if (planned.devices[i].tier == "ssd") planned.devices[i].capacity = planned.loads[i].bytes;
     }
@@ -106,8 +122,9 @@ EMBSHARD_INLINE model_plan plan_within_budget(const model_spec& spec, const opti
   } catch (const error& cause) {
     if (cause.code() != errc::bad_plan) throw;
     fail(cause.code(), cause.what(),
-         ". Its rows are not to be read in place, as after a change of precision, so give more ", names.ram,
-         " or a directory as ", names.ssd);
+         ". Rows can be read in place only if their file holds them as they are served, which it does not after a "
+         "change of precision or for a float64, int8, transposed or big-endian array. So give more ",
+         names.ram, " or a directory as ", names.ssd);
   }
 }
 
