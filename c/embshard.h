@@ -37,7 +37,12 @@ enum {
   ES_BUSY = 11,             ///< Another writer has the directory, or an executor refused a job.
   ES_TIMED_OUT = 12,        ///< The time ran out before rows were read, or before readers made room.
   ES_OUT_OF_MEMORY = 13,    ///< An allocation failed.
-  ES_DEVICE = 14            ///< There is no GPU, or a CUDA call failed.
+  ES_DEVICE = 14,           ///< There is no GPU, or a CUDA call failed.
+  // Why a delta is not the next one for a model.
+  ES_ALREADY_APPLIED = 100,  ///< The model is at its version or past it, so go on to the next delta.
+  ES_GAP = 101,              ///< An earlier delta is missing.
+  ES_OTHER_MODEL = 102,      ///< It is for another model.
+  ES_DIVERGED = 103          ///< The model has taken an update of its own, or another publisher's delta.
 };
 
 /// Returns the message of the last call that failed on this thread, or "". It lasts until the next one fails.
@@ -346,6 +351,9 @@ void es_update_free(es_update* update);
 /// Writes the current version of a live model to `folder`, while lookups and updates go on. The version goes to `saved`
 /// unless that is NULL, and a live model that is opened from the folder starts at it.
 es_status es_save(const es_model* model, const char* folder, uint64_t* saved);
+/// Applies a delta file to a live model as one update, whose version goes to `applied` unless that is NULL. A delta
+/// that is not the next one fails with `ES_ALREADY_APPLIED`, `ES_GAP`, `ES_OTHER_MODEL` or `ES_DIVERGED`.
+es_status es_apply_delta(const es_model* model, const char* path, uint64_t* applied);
 
 // Statistics
 

@@ -245,6 +245,7 @@ endif
 
 if has_tool
   test('tool', find_program('python3'), args: ['-B', files('tool/cli_test.py'), tool], suite: 'cpu', timeout: 120)
+  test('tool deltas', find_program('python3'), args: ['-B', files('tool/deltas_test.py'), tool], suite: 'cpu', timeout: 120)
   test('tool sizing', find_program('python3'), args: ['-B', files('tool/sizing_test.py'), tool], suite: 'cpu', timeout: 120)
   test('tool on checkpoints', find_program('python3'), args: ['-B', files('tool/checkpoints_test.py'), tool], suite: 'cpu', timeout: 120)
 endif

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "arguments.hpp"
+#include "embshard/live/delta_error.hpp"
 
 namespace embshard::c_api {
 namespace {
@@ -11,7 +12,9 @@ namespace {
 thread_local char last_message[4096];
 
 constexpr es_status status_of(errc code) { return static_cast<es_status>(code) + 1; }
+constexpr es_status status_of(delta_refusal reason) { return ES_ALREADY_APPLIED + static_cast<es_status>(reason); }
 
+static_assert(status_of(delta_refusal::diverged) == ES_DIVERGED);
 static_assert(status_of(errc::device) == ES_DEVICE && detail::errc_count == ES_DEVICE, "embshard.h needs every errc");
 
 void keep_message(const char* message) {
@@ -26,6 +29,9 @@ void keep_message(const char* message) {
 es_status current_status() noexcept {
   try {
     throw;
+  } catch (const delta_error& cause) {
+    keep_message(cause.what());
+    return status_of(cause.reason());
   } catch (const std::bad_alloc&) {
     keep_message("there is not enough memory");
   } catch (const std::exception& cause) {
@@ -41,8 +47,10 @@ es_status current_status() noexcept {
 const char* es_last_error() { return embshard::c_api::last_message; }
 
 const char* es_status_name(es_status status) {
-  if (status < ES_OK || status > ES_DEVICE) return "unknown";
   // The names are literals, so they end in a NUL.
+  if (status >= ES_ALREADY_APPLIED && status <= ES_DIVERGED)
+    return name_of(static_cast<embshard::delta_refusal>(status - ES_ALREADY_APPLIED)).data();
+  if (status < ES_OK || status > ES_DEVICE) return "unknown";
   return status == ES_OK ? "ok" : name_of(static_cast<embshard::errc>(status - 1)).data();
 }
 

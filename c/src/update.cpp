@@ -41,3 +41,13 @@ es_status es_save(const es_model* model, const char* folder, uint64_t* saved) {
     answer = save_collection(shared->model.live(), path);
   });
 }
+
+es_status es_apply_delta(const es_model* model, const char* path, uint64_t* applied) {
+  return guarded([&] {
+    const auto& shared = checked(model, "model").shared;
+    const std::string file = &checked(path, "path");
+    std::uint64_t unwanted = 0;
+    std::uint64_t& answer = applied == nullptr ? unwanted : checked(applied, "applied");
+    answer = apply_delta(shared->model.live(), file);
+  });
+}

@@ -6,6 +6,7 @@
 
 #include "embshard/detail/open/catalog.hpp"
 #include "embshard/embshard.hpp"
+#include "embshard/io/delta_file.hpp"
 #include "embshard/io/live_collection_file.hpp"
 #include "embshard/open/model.hpp"
 #include "embshard/open/open_options.hpp"

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embshard/detail/base/readable_text.hpp"
+#include "embshard/detail/live/journal.hpp"
 #include "embshard/detail/load/virtual_index.hpp"
 #include "embshard/detail/open/budget.hpp"
 #include "embshard/detail/open/opened_model.hpp"
@@ -54,7 +55,10 @@ EMBSHARD_INLINE embshard::model open_with(const catalog& built, const std::strin
            found.tables.size(), " tables: name those in `tensors`");
     }
   }
-  const std::vector<table_config> tables = with_plan(std::move(found.tables), planned);
+  std::vector<table_config> tables = with_plan(std::move(found.tables), planned);
+  // A directory keeps the revision, so a restart need not read all rows for it.
+  if (options.live && (options.live->directory.empty() || !system::exists(journal_path(options.live->directory))))
+    tables = identified(std::move(tables));
   const std::vector<place> where = built.places_on(planned.devices);
 
   auto made = std::make_shared<opened_model>();

@@ -8,20 +8,38 @@
 
 from ._core import Prefetched, has_cuda
 from ._core import version as __version__
-from ._errors import ArgumentError, BadIdError, Error, FileError, NotFoundError, OutOfMemoryError, TimedOutError
+from ._errors import (
+    AlreadyAppliedError,
+    ArgumentError,
+    BadIdError,
+    DeltaError,
+    DivergedError,
+    Error,
+    FileError,
+    GapError,
+    NotFoundError,
+    OtherModelError,
+    OutOfMemoryError,
+    TimedOutError,
+)
 from ._jagged import PrefetchedBatch
 from ._lookups import Features, Table
 from ._model import Model, open
 from ._operations import combine, combine_backward, save_table
 
 __all__ = [
+    "AlreadyAppliedError",
     "ArgumentError",
     "BadIdError",
+    "DeltaError",
+    "DivergedError",
     "Error",
     "Features",
     "FileError",
+    "GapError",
     "Model",
     "NotFoundError",
+    "OtherModelError",
     "OutOfMemoryError",
     "Prefetched",
     "PrefetchedBatch",

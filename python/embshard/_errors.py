@@ -33,6 +33,26 @@ class TimedOutError(Error, TimeoutError):
     """An update has waited too long for lookups of older versions to end."""
 
 
+class DeltaError(Error, ValueError):
+    """A delta is not the next one for the model. Its class says why, and so does its `code`, such as "gap"."""
+
+
+class AlreadyAppliedError(DeltaError):
+    """The model is at the delta's version or past it, so go on to the next delta."""
+
+
+class GapError(DeltaError):
+    """An earlier delta is missing."""
+
+
+class OtherModelError(DeltaError):
+    """The delta is for another model."""
+
+
+class DivergedError(DeltaError):
+    """The model has taken an update of its own, or another publisher's delta."""
+
+
 _CLASS_OF_CODE = {
     "invalid_argument": ArgumentError,
     "bad_id": BadIdError,
@@ -46,6 +66,10 @@ _CLASS_OF_CODE = {
     "busy": FileError,
     "timed_out": TimedOutError,
     "out_of_memory": OutOfMemoryError,
+    "already_applied": AlreadyAppliedError,
+    "gap": GapError,
+    "other_model": OtherModelError,
+    "diverged": DivergedError,
 }
 
 

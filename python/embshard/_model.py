@@ -66,6 +66,13 @@ class Model(ProcessLocal, Mapping[str, Table]):
         """Copies a KeyedJaggedTensor, starts reading its rows for a later `lookup`, and returns."""
         return _jagged.prefetch(self.features(outputs), batch)
 
+    def apply(self, delta: Path) -> int:
+        """Applies a delta file to a live model as one update, and returns the version that it makes.
+
+        A delta that is not the next one raises a `DeltaError`. Whatever it raises, nothing of the delta is applied.
+        """
+        return self._core.apply(encoded_path(delta))
+
     def update(self, tables: Mapping[str, tuple[Array, Array]], *, version: int | None = None) -> int:
         """Gives ids new rows, from `{table: (ids, rows)}`, in a model that was opened with `live=True`.
 

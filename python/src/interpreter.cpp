@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "arrays.hpp"
+#include "embshard/live/delta_error.hpp"
 #include "interpreter.hpp"
 
 namespace embshard::python {
@@ -36,8 +37,9 @@ void raise_in_python(const std::exception_ptr& thrown, void* exception_for) {
   try {
     std::rethrow_exception(thrown);
   } catch (const error& cause) {
-    const nb::object raised = call(static_cast<PyObject*>(exception_for),
-                                   {text_of(name_of(cause.code())).ptr(), nb::bytes(cause.what()).ptr()});
+    const auto* refusal = dynamic_cast<const delta_error*>(&cause);
+    const nb::object code = text_of(refusal != nullptr ? name_of(refusal->reason()) : name_of(cause.code()));
+    const nb::object raised = call(static_cast<PyObject*>(exception_for), {code.ptr(), nb::bytes(cause.what()).ptr()});
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }

@@ -66,6 +66,12 @@ std::uint64_t save(const model_handle& handle, nb::handle given_folder) {
   return save_collection(handle.served->opened->live(), folder);
 }
 
+std::uint64_t apply_file(const model_handle& handle, nb::handle given_path) {
+  const std::string path = bytes_of(given_path);
+  const released_gil released;
+  return apply_delta(handle.served->opened->live(), path);
+}
+
 statistics_report report_of(const model_handle& handle) {
   if (!handle.served->counts)
     fail(errc::unsupported, "lookups are counted only in a model that was opened with statistics=True");
@@ -128,6 +134,7 @@ void bind_model(nb::module_& module) {
       .def("names", names_of)
       .def("warnings", warnings_of)
       .def("describe", [](const model_handle& handle) { return nb::bytes(to_string(*handle.served->opened).c_str()); })
+      .def("apply", apply_file)
       .def("update", update, nb::arg(), nb::arg().none())
       .def("save", save)
       .def("version", version_of)

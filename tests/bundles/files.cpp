@@ -7,6 +7,7 @@
 #include "io/checkpoint_scales_test.cpp"
 #include "io/checkpoint_test.cpp"
 #include "io/collection_file_test.cpp"
+#include "io/delta_file_test.cpp"
 #include "io/managed_test.cpp"
 #include "io/plan_file_test.cpp"
 #include "io/safetensors_test.cpp"

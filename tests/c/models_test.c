@@ -191,6 +191,51 @@ static void takes_updates(void) {
   es_model_free(model);
 }
 
+/// The delta sets one row of "history", and its marks are its versions.
+static es_status apply_step(const es_model* model, const char* model_id, int follows, uint64_t* version) {
+  const struct {
+    int64_t id;
+    float row[HISTORY_DIM];
+  } data = {3, {1, 2, 3, (float)follows}};
+  char header[512];
+  snprintf(header, sizeof header,
+           "{\"__metadata__\":{\"embshard.delta\":\"1\",\"embshard.model_id\":\"%s\","
+           "\"embshard.follows_version\":\"%d\",\"embshard.follows_mark\":\"%016d\","
+           "\"embshard.version\":\"%d\",\"embshard.mark\":\"%016d\"},"
+           "\"history/ids\":{\"dtype\":\"I64\",\"shape\":[1],\"data_offsets\":[0,8]},"
+           "\"history/values\":{\"dtype\":\"F32\",\"shape\":[1,4],\"data_offsets\":[8,24]}}",
+           model_id, follows, follows, follows + 1, follows + 1);
+  write_safetensors("next.delta", header, &data, sizeof data);
+  return es_apply_delta(model, "next.delta", version);
+}
+
+static void follows_deltas(void) {
+  float out[4 * HISTORY_DIM] = {0};
+  write_safetensors("export",
+                    "{\"__metadata__\":{\"embshard\":\"{\\\"tables\\\":[{\\\"name\\\":\\\"history\\\"}]}\","
+                    "\"embshard.model_id\":\"run\",\"embshard.version\":\"1\",\"embshard.mark\":\"0000000000000001\"},"
+                    "\"embedding_bags.history.weight\":{\"dtype\":\"F32\",\"shape\":[4,4],\"data_offsets\":[0,64]}}",
+                    out, sizeof out);
+  uint64_t version = 0;
+  es_model* model;
+  es_update* update;
+  OK(open_with("export", (es_open_options){.is_live = 1}, &model));
+  OK(apply_step(model, "run", 1, NULL));
+  FAILS(apply_step(model, "run", 1, &version), ES_ALREADY_APPLIED, "next.delta");
+  FAILS(apply_step(model, "run", 3, &version), ES_GAP, "gap");
+  FAILS(apply_step(model, "other", 2, &version), ES_OTHER_MODEL, "'other'");
+  FAILS(es_apply_delta(model, "export", &version), ES_BAD_FILE, "no delta");
+  FAILS(es_apply_delta(model, NULL, &version), ES_INVALID_ARGUMENT, "'path' is NULL");
+  OK(apply_step(model, "run", 2, &version));
+  read_row(model, "history", 3, out, HISTORY_DIM);
+  CHECK(version == 3 && out[0] == 1 && out[3] == 2);
+  OK(es_update_begin(model, &update));
+  OK(es_update_apply(update, 0, NULL));
+  FAILS(apply_step(model, "run", 3, &version), ES_DIVERGED, "diverged");
+  CHECK(strcmp(es_status_name(ES_GAP), "gap") == 0 && strcmp(es_status_name(ES_DIVERGED + 1), "unknown") == 0);
+  es_update_free(update), es_model_free(model);
+}
+
 static void counts_its_work(void) {
   enum { IDS = 500 };
   static float out[IDS * ITEM_DIM];
@@ -244,6 +289,7 @@ int main(void) {
   takes_its_options();
   fills_absent_rows();
   takes_updates();
+  follows_deltas();
   counts_its_work();
   return 0;
 }

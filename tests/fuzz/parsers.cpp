@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/placement.hpp"
 #include "embshard/detail/io/checkpoint_index.hpp"
+#include "embshard/detail/io/delta_reader.hpp"
 #include "embshard/io/checkpoint.hpp"
 #include "embshard/io/gguf.hpp"
 #include "embshard/io/npy.hpp"
@@ -96,6 +97,18 @@ void table(std::string_view input) {
   read_last_row(file.matrix());
 }
 
+/// For the tables of tests/data/version1.delta.
+void delta(std::string_view input) {
+  using kind = es::detail::table_kind;
+  const es::detail::erased_precision rows = es::detail::erase_precision<es::int4>();
+  const es::detail::encoder_set encoders = rows.encoders(es::cpu_options{}.instructions);
+  const es::detail::model_schema tables = {{"plain", 2, rows.format, encoders, 4, kind::plain, 4},
+                                           {"t", 2, rows.format, encoders, es::detail::every_id, kind::growing, 4},
+                                           {"managed", 2, rows.format, encoders, 99, kind::managed, 4}};
+  es::row_update update(std::make_shared<es::detail::model_schema>(tables));
+  es::detail::delta_reader(as_file(input)).stage(update, tables, 1 << 20);
+}
+
 void placement(std::string_view input) {
   try {
     static_cast<void>(es::tools::placement(input).cut({1000, 10, 2, 3}, 9, input.size() % 2 == 0));
@@ -120,6 +133,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
           {"index", [](std::string_view input) { es::detail::read_index(as_file(input)); }},
           {"npy", [](std::string_view input) { read_last_row(es::npy_matrix(as_file(input))); }},
           {"table", table},
+          {"delta", delta},
           {"model", [](std::string_view input) { es::to_json(es::plan_model(es::read_model(as_file(input)))); }},
           {"plan", [](std::string_view input) { to_string(es::read_plan(as_file(input))); }},
           {"rocksdb_header", rocksdb_header},

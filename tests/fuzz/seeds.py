@@ -68,6 +68,7 @@ SEEDS = {
     "index": [b'{"metadata": {"total_size": 8}, "weight_map": {"a.0": "one.safetensors", "b": "x/two"}}'],
     "npy": [npy(1, "<f4", False), npy(2, ">f8", True), npy(3, "<f2", False)],
     "table": [(Path(__file__).parents[1] / "data/version1.embshard").read_bytes()[:1160]],
+    "delta": [(Path(__file__).parents[1] / "data/version1.delta").read_bytes()],
     "model": [(Path(__file__).parents[2] / "examples/model.json").read_bytes()],
     "plan": [(Path(__file__).parents[1] / f"data/plan_version{number}.json").read_bytes() for number in (1, 2)],
     "rocksdb_header": [struct.pack("<9Q", 1, 4, 2, 0, 4, 0, 2, 8, 0) + b"fp32\0items"],

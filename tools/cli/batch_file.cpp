@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cli/batch_file.hpp"
+#include "cli/files.hpp"
 #include "embshard/io/safetensors.hpp"
 
 namespace embshard::tools {
@@ -69,13 +70,8 @@ batch_file read_batch(const std::string& path, bool is_pooled) {
 }
 
 void write_output(detail::atomic_file& file, std::span<const float> values, std::size_t dim) {
-  std::string header = detail::concat(R"({"output":{"dtype":"F32","shape":[)", values.size() / dim, ",", dim,
-                                      R"(],"data_offsets":[0,)", values.size_bytes(), "]}}");
-  header.resize(detail::round_up(header.size(), 8), ' ');
-  const std::uint64_t header_bytes = header.size();
-
-  file.append(std::as_bytes(std::span(&header_bytes, 1)));
-  file.append(std::as_bytes(std::span(header)));
+  write_safetensors_header(file, detail::concat(R"({"output":{"dtype":"F32","shape":[)", values.size() / dim, ",", dim,
+                                                R"(],"data_offsets":[0,)", values.size_bytes(), "]}}"));
   file.append(std::as_bytes(values));
   file.publish();
 }

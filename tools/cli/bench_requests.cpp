@@ -14,8 +14,8 @@ constexpr std::uint64_t most_generated_ids = std::uint64_t{1} << 27;
 std::vector<std::int64_t> ids_with_rows(const table_config& table) {
   std::vector<std::int64_t> ids;
   if (table.source.ids != nullptr) {
-    ids.resize(table.source.rows);
-    table.source.ids->read(0, ids);
+    table.source.ids->for_each({0, table.source.rows},
+                               [&](std::int64_t id, std::uint64_t /*row*/) { ids.push_back(id); });
   } else {
     table.use.rules.pruning.for_each([&](std::int64_t id, std::int64_t row) {
       if (row >= 0) ids.push_back(id);
@@ -34,8 +34,7 @@ zipf_ids::zipf_ids(const std::vector<const table_config*>& tables, double skew) 
   for (const table_config* table : tables) {
     const matrix_source& source = table->source;
     const id_rules& rules = table->use.rules;
-    const std::uint64_t ids =
-        source.ids != nullptr ? source.ids->buckets.id_count : rules.pruning.id_count(source.rows);
+    const std::uint64_t ids = rules.pruning.id_count(detail::id_count_of(source));
     count_ = std::min(count_, ids);
     if (rules.padding_idx) padding_.push_back(detail::padding_id(*rules.padding_idx, ids));
     if (source.ids == nullptr && rules.pruning.is_identity()) continue;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "embshard/detail/open/wrong_call.hpp"
 #include "embshard/open/open_options.hpp"
@@ -82,6 +83,19 @@ struct bench_arguments {
   bool as_json = false;
 };
 
+struct diff_arguments {
+  std::string old_path, new_path, out;
+  std::string previous;  ///< The delta that made `old_path`, or empty.
+  open_options options;
+};
+
+struct fold_arguments {
+  std::vector<std::string> paths;  ///< The model, the deltas, and the folder to write.
+  open_options options;
+};
+
+void run_diff(const diff_arguments& arguments);
+void run_fold(const fold_arguments& arguments);
 void run_plan(const plan_arguments& arguments);
 void run_bench(const bench_arguments& arguments);
 void run_lookup(const lookup_arguments& arguments);

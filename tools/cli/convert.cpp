@@ -14,6 +14,7 @@
 #include "common/any_table.hpp"
 #include "embshard/detail/base/readable_text.hpp"
 #include "embshard/detail/io/checkpoint_index.hpp"
+#include "embshard/detail/io/model_hash.hpp"
 #include "embshard/detail/io/servable.hpp"
 #include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/embshard.hpp"
@@ -184,16 +185,20 @@ void run_convert(const convert_arguments& arguments) {
   state_dict model = tables_to_convert(arguments);
   std::vector<table_config>& tables = model.tables;
   thread_pool threads(input.threads);
+  // It is of the rows before they are encoded, so that the deltas between checkpoints apply to the collection.
+  detail::model_hash hash(tables);
   std::deque<conversion> conversions;
   {
     const deferred_signals signals;
     const new_folders folders(arguments.destination);
     progress_bar progress;
-    for (table_config& table : tables)
-      table.source = progress.following(
-          conversions.emplace_back(interruptible(table.source), precision_for(input, table.source), threads).encoded());
+    for (std::size_t i = 0; i < tables.size(); ++i) {
+      const matrix_source source = interruptible(hash.tapped(i));
+      tables[i].source =
+          progress.following(conversions.emplace_back(source, precision_for(input, source), threads).encoded());
+    }
     if (arguments.takes_all) {
-      save_collection(tables, arguments.destination);
+      detail::save_tables(tables, arguments.destination, [&] { return hash.revision(); });
     } else {
       const matrix_source& encoded = tables[0].source;
       detail::naming_table(encoded.name,

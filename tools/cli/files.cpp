@@ -44,6 +44,13 @@ std::string nearest_existing(const std::string& path) {
   return folder.string();
 }
 
+void write_safetensors_header(detail::atomic_file& file, std::string json) {
+  json.resize(detail::round_up(json.size(), 8), ' ');
+  const std::uint64_t bytes = json.size();
+  file.append(std::as_bytes(std::span(&bytes, 1)));
+  file.append(std::as_bytes(std::span(json)));
+}
+
 void print_warnings(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) std::cerr << "embshard: " << printable(warning) << '\n';
 }

@@ -44,6 +44,9 @@ void check_not_an_input(const std::string& output, const std::string& input);
 /// `path` if it exists, or else the nearest folder above it that does, which is on the drive that it would be made on.
 std::string nearest_existing(const std::string& path);
 
+/// Begins a safetensors file, whose tensors are then to be appended.
+void write_safetensors_header(detail::atomic_file& file, std::string json);
+
 /// Prints each on standard error.
 void print_warnings(const std::vector<std::string>& warnings);
 

@@ -154,6 +154,13 @@ void add_verify(CLI::App& app, verify_arguments& arguments) {
   command.callback([&] { run_verify(arguments); });
 }
 
+void add_table_choice(CLI::App& command, open_options& options) {
+  command.add_option("--tensor", options.tensors,
+                     "The tables to use, given after the paths; by default all but dense layers");
+  command.add_option("--config", options.config, "JSON that lists the tables of a state dict");
+  add_layout_options(command, options.scale, options.packed);
+}
+
 /// The options of `open`.
 void add_model_options(CLI::App& command, model_arguments& model) {
   open_options& options = model.options;
@@ -167,10 +174,7 @@ void add_model_options(CLI::App& command, model_arguments& model) {
                      "Real requests: safetensors with KEY.values and KEY.lengths for each feature, or an npy of ids");
   add_count(command, "--batch-size", model.batch_size, "Samples in a batch", 1, 1 << 24)->capture_default_str();
   add_precision_option(command, options.precision, detail::names_of(known_precisions{}));
-  command.add_option("--tensor", options.tensors,
-                     "The tables to use, given after MODEL; by default all but dense layers");
-  command.add_option("--config", options.config, "JSON that lists the tables of a state dict");
-  add_layout_options(command, options.scale, options.packed);
+  add_table_choice(command, options);
 }
 
 void add_plan(CLI::App& app, plan_arguments& arguments) {
@@ -223,6 +227,28 @@ void add_bench(CLI::App& app, bench_arguments& arguments) {
   command.callback([&] { run_bench(arguments); });
 }
 
+void add_diff(CLI::App& app, diff_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("diff", "Make the delta that leads from one checkpoint to another");
+  command.add_option("OLD", arguments.old_path, file_help)->required();
+  command.add_option("NEW", arguments.new_path, "The same tables, later")->required();
+  command.add_option("OUT", arguments.out, "The delta to write")->required();
+  command.add_option("--after", arguments.previous, "The delta that led to OLD, which this one is to follow");
+  add_table_choice(command, arguments.options);
+  command.footer(
+      "Examples:\n  embshard diff monday.safetensors tuesday.safetensors 1.delta\n"
+      "  embshard diff tuesday.safetensors wednesday.safetensors 2.delta --after 1.delta");
+  command.callback([&] { run_diff(arguments); });
+}
+
+void add_fold(CLI::App& app, fold_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("fold", "Apply deltas to a model, and save it as a collection");
+  command.add_option("PATHS", arguments.paths, "The model, its deltas in order, and the folder to write")->required();
+  add_size(command, "--ram", arguments.options.ram, "Memory for rows; by default half of what is available");
+  add_table_choice(command, arguments.options);
+  command.footer("Example:\n  embshard fold monday.safetensors 1.delta 2.delta wednesday");
+  command.callback([&] { run_fold(arguments); });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Embedding tables across HBM, host memory and SSD", "embshard");
   app.set_version_flag("--version", EMBSHARD_VERSION);
@@ -238,6 +264,10 @@ int run(int argc, char** argv) {
 
   convert_arguments convert;
   add_convert(app, convert);
+  diff_arguments diff;
+  add_diff(app, diff);
+  fold_arguments fold;
+  add_fold(app, fold);
 
   std::string file;
   bool as_json = false;
@@ -258,7 +288,7 @@ int run(int argc, char** argv) {
     throw usage_error(cause.what());
   }
   if (app.get_subcommands().empty())
-    throw usage_error("name a command: lookup, convert, inspect, verify, plan or bench");
+    throw usage_error("name a command: lookup, convert, inspect, verify, plan, bench, diff or fold");
   if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
   return 0;
 }

@@ -16,6 +16,10 @@ namespace detail {
 std::vector<table_config> open_saved_tables(const std::string& folder,
                                             function_ref<matrix_source(const table_file&)> source_of);
 
+/// As `save_collection`, with a revision that is asked for once the tables are written.
+void save_tables(const std::vector<table_config>& model, const std::string& folder,
+                 function_ref<model_revision()> last_revision);
+
 }  // namespace detail
 
 /// Writes tables as their sources are encoded, a few MiB at a time, and what the model does with them, but no sharding.

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "embshard/detail/io/collection_entries.hpp"
+#include "embshard/detail/io/revision_text.hpp"
 #include "embshard/detail/io/servable.hpp"
 #include "embshard/detail/load/encode_stream.hpp"
 #include "embshard/io/collection_file.hpp"
@@ -28,7 +29,8 @@ EMBSHARD_INLINE std::vector<table_config> open_saved_tables(const std::string& f
       const json_field top(json, path);
       top.expect_version(newest_manifest);
       const model_revision revision{top.has("model_id") ? top["model_id"].text() : "",
-                                    top.has("model_version") ? top["model_version"].count() : 0};
+                                    top.has("model_version") ? top["model_version"].count() : 0,
+                                    top.has("model_mark") ? mark_from(top["model_mark"].text(), path) : 0};
       return top["tables"].each([&](const json_field& entry) {
         table_config table = open_entry(entry, folder, source_of);
         table.revision = revision;
@@ -45,6 +47,11 @@ EMBSHARD_INLINE std::vector<table_config> open_saved_tables(const std::string& f
 }  // namespace detail
 
 EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, const std::string& folder) {
+  detail::save_tables(model, folder, [&] { return detail::revision_of(model); });
+}
+
+EMBSHARD_INLINE void detail::save_tables(const std::vector<table_config>& model, const std::string& folder,
+                                         function_ref<model_revision()> last_revision) {
   detail::check_servable(model);
   detail::system::make_directories(folder);
   std::error_code failure;
@@ -66,9 +73,10 @@ EMBSHARD_INLINE void save_collection(const std::vector<table_config>& model, con
     std::uint64_t version = 1;
     for (const table_config& entry : model) version = std::max(version, detail::manifest_version_for(entry));
     nlohmann::ordered_json top = {{"version", version}};
-    const model_revision revision = detail::revision_of(model);
+    const model_revision revision = last_revision();
     if (!revision.model_id.empty()) top["model_id"] = revision.model_id;
     if (revision.version != 0) top["model_version"] = revision.version;
+    if (revision.mark != 0) top["model_mark"] = detail::mark_text(revision.mark);
     top["tables"] = std::move(tables);
     const std::string text = detail::json_text(top);
     manifest.append(std::as_bytes(std::span(text)));

@@ -22,6 +22,7 @@ namespace embshard {
 namespace detail {
 
 struct stored_tensor;
+class delta_reader;
 
 }  // namespace detail
 
@@ -83,6 +84,7 @@ class safetensors_file {
 
  private:
   friend class checkpoint;
+  friend class detail::delta_reader;
   class contents;
 
   /// Without looking at the other files of its folder.

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "embshard/detail/base/function_ref.hpp"
+#include "embshard/live/delta_error.hpp"
 #include "embshard/live/live_options.hpp"
 #include "embshard/live/row_update.hpp"
 #include "embshard/live/saved_model.hpp"
@@ -26,6 +27,12 @@ namespace detail {
 /// `folder` would take the place of files that a restart needs.
 std::uint64_t read_for_save(const live_model& model, const std::string& folder,
                             function_ref<void(const std::vector<table_config>&)> read);
+
+/// Fills an update for these tables, which can have so many bytes of rows.
+using update_filler = function_ref<void(row_update&, const model_schema&, std::size_t)>;
+
+/// Applies the update of `fill` as `step`, and returns its version. Throws `delta_error` unless `step` is the next.
+std::uint64_t take_step(live_model& model, const revision_step& step, update_filler fill);
 
 }  // namespace detail
 
@@ -102,6 +109,8 @@ class live_model {
  private:
   friend std::uint64_t detail::read_for_save(const live_model& model, const std::string& folder,
                                              detail::function_ref<void(const std::vector<table_config>&)> read);
+  friend std::uint64_t detail::take_step(live_model& model, const detail::revision_step& step,
+                                         detail::update_filler fill);
 
   struct state;
 
@@ -148,7 +157,7 @@ class live_collection : public live_model {
   /// version, which it returns. Updates to the old one end with it, and the directory is from then on that of `tag`.
   /// If it throws, the old model stays in service.
   ///
-  /// Tables whose `revision` has a later version keep it, and so do those with the current `model_id` and version.
+  /// Tables whose `revision` has a later version keep it, and so do those with the current one.
   /// Any others lose their `model_id`, since they are not at the version that it goes with.
   template <class... Tiers>
   std::uint64_t replace(const std::vector<table_config>& tables, const places<Tiers...>& where,

@@ -86,8 +86,25 @@ EMBSHARD_INLINE std::uint64_t live_model::version() const {
 
 EMBSHARD_INLINE model_revision live_model::revision() const {
   detail::version_pin pin(state_->model.versions().registry());
-  const detail::model_version& current = pin.hold();
-  return {current.model_id, current.number};
+  return detail::revision_of(pin.hold());
+}
+
+EMBSHARD_INLINE std::uint64_t detail::take_step(live_model& model, const revision_step& step, update_filler fill) {
+  // Other updates go on while the rows are read and encoded, so the check that counts is the second.
+  step.check(model.revision());
+  updater& state = model.state_->model;
+  const std::shared_ptr<const model_schema> tables = [&] {
+    const auto lock = model.state_->locked(model.state_->updating);
+    return state.schema();
+  }();
+  row_update update(tables);
+  fill(update, *tables, state.options().max_pending_bytes);
+
+  const auto lock = model.state_->locked(model.state_->updating);
+  step.check(revision_of(state.current()));
+  updater::prepared ready = state.prepare(update, step.makes.version, step.makes.mark);
+  state.record(ready);
+  return state.commit(std::move(ready));
 }
 
 EMBSHARD_INLINE std::uint64_t detail::read_for_save(const live_model& model, const std::string& folder,

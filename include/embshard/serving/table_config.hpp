@@ -36,6 +36,9 @@ class any_sharding {
 struct model_revision {
   std::string model_id = {};  ///< The same for all versions of one model, or empty if it is not known.
   std::uint64_t version = 0;
+  /// Tells these rows from others with the same id and version, or is 0. A delta gives a new one, and any other update
+  /// clears it.
+  std::uint64_t mark = 0;
 
   bool operator==(const model_revision&) const = default;
 };

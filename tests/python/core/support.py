@@ -16,10 +16,11 @@ CONFIG = [
 SHAPES = {"users": (100, 8), "words": (50, 5), "items": (4000, 16)}
 
 
-def save_safetensors(path, tensors):
-    header, end = {}, 0
+def save_safetensors(path, tensors, metadata=None):
+    header, end = {"__metadata__": metadata} if metadata else {}, 0
     for name, values in tensors.items():
-        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": [end, end + values.nbytes]}
+        dtype = "I64" if values.dtype == np.int64 else "F32"
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [end, end + values.nbytes]}
         end += values.nbytes
     text = json.dumps(header).encode()
     Path(path).write_bytes(len(text).to_bytes(8, "little") + text + b"".join(v.tobytes() for v in tensors.values()))

@@ -31,6 +31,7 @@ struct model_version {
   std::shared_ptr<const model> whole;  ///< The same tables, with their features.
   std::uint64_t serial = 0;            ///< Counts all that are published, since a move keeps the number.
   std::string model_id = {};
+  std::uint64_t mark = 0;
 };
 
 /// One reader's place, which holds the version that it uses: a hazard pointer.

@@ -16,6 +16,7 @@
 #include "embshard/detail/io/json_fields.hpp"
 #include "embshard/detail/io/managed_tensors.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/revision_text.hpp"
 #include "embshard/detail/io/run_time_rotations.hpp"
 #include "embshard/detail/io/state_dict_keys.hpp"
 #include "embshard/detail/io/tensor_rows.hpp"
@@ -31,8 +32,10 @@ class state_dict_reader {
     for (const auto& [key, file] : files_.tensors()) {
       if (const std::optional<std::string> name = table_in_key(key)) keys_by_table_.emplace(*name, key);
       const auto& metadata = files_.file_of(key).metadata();
-      if (const auto found = metadata.find("embshard"); found != metadata.end())
-        exports_.try_emplace(file, found->second);
+      if (const auto found = metadata.find("embshard"); found != metadata.end() && !exports_.contains(file)) {
+        revision_ = exports_.empty() ? revision_of_export(metadata, file) : model_revision();
+        exports_.emplace(file, found->second);
+      }
     }
   }
 
@@ -63,6 +66,7 @@ class state_dict_reader {
       for (const std::string& key : keys) tables.push_back({{"name", table_in_key(key).value_or("")}});
       found.tables = configured({{"tables", tables}}, path_);
     }
+    for (table_config& table : found.tables) table.revision = revision_;
     if (!summed_sequences_.empty()) {
       found.warnings.push_back(concat("the rows of ", first_few(summed_sequences_), " of '", path_,
                                       "' are summed, though such a key is of an EmbeddingCollection, which gives the ",
@@ -444,6 +448,7 @@ class state_dict_reader {
   std::string path_;
   checkpoint files_;
   packed_layout packed_;
+  model_revision revision_;  ///< Of the export, if there is just one.
   std::multimap<std::string, std::string> keys_by_table_;
   std::map<std::string, std::string> exports_;             ///< The configuration that the export script left, by file.
   std::set<std::string> accounted_;                        ///< The tensors that were used, or are to be ignored.

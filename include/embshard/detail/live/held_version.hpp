@@ -11,6 +11,7 @@
 
 #include "embshard/detail/engine/listed_ids.hpp"
 #include "embshard/detail/engine/staged_batch.hpp"
+#include "embshard/detail/live/version_keeper.hpp"
 #include "embshard/detail/load/model.hpp"
 #include "embshard/serving/table_config.hpp"
 
@@ -33,7 +34,7 @@ class held_version {
     return all;
   }
 
-  [[nodiscard]] model_revision revision() const { return {version_.model_id, version_.number}; }
+  [[nodiscard]] model_revision revision() const { return revision_of(version_); }
 
  private:
   [[nodiscard]] matrix_source source_of(const table_version& held) {

@@ -55,7 +55,8 @@ struct model_print {
 };
 
 /// The first record of a journal.
-inline record_writer base_record(const model_print& print, std::uint64_t version, std::uint64_t newest_segment) {
+inline record_writer base_record(const model_print& print, std::uint64_t version, std::uint64_t mark,
+                                 std::uint64_t newest_segment) {
   record_writer base(version);
   base.text(print.tag);
   base.number(print.tables.size());
@@ -66,18 +67,23 @@ inline record_writer base_record(const model_print& print, std::uint64_t version
   base.number(newest_segment);
   if (print.opened_at != 0 || !print.model_id.empty()) base.number(static_cast<std::uint64_t>(print.opened_at));
   if (!print.model_id.empty()) base.text(print.model_id);
+  if (!print.model_id.empty() && mark != 0) base.number(mark);
   return base;
 }
 
-/// The print, and the number of the newest segment.
-inline std::pair<model_print, std::uint64_t> read_base(record_reader& base) {
+struct base_fields {
+  model_print print;
+  std::uint64_t newest_segment = 0, mark = 0;
+};
+
+inline base_fields read_base(record_reader& base) {
   model_print print{base.text(), {}};
   for (std::uint64_t left = base.number(); left != 0; --left)
     print.tables.push_back({base.text(), base.number(), base.number(), base.number(), base.number()});
   const std::uint64_t newest_segment = base.number();
   if (base.has_more()) print.opened_at = static_cast<std::int64_t>(base.number());
   if (base.has_more()) print.model_id = base.text();
-  return {std::move(print), newest_segment};
+  return {std::move(print), newest_segment, base.has_more() ? base.number() : 0};
 }
 
 inline std::uint64_t hash_of_rows(const matrix_source& source, index_range rows) {

@@ -63,9 +63,9 @@ void keep_last(std::vector<Entry>& entries) {
   entries = std::move(kept);
 }
 
-/// A record of the journal. Of several entries for a row, it has the last.
+/// A record of the journal. Of several entries for a row, it has the last. `mark` is as in `model_revision`.
 inline record_writer update_record(std::uint64_t version, record_draft<const std::byte*> draft,
-                                   const table_patches& tables) {
+                                   const table_patches& tables, std::uint64_t mark = 0) {
   for (auto& [table, entries] : draft) keep_last(entries.keys), keep_last(entries.rows);
   record_writer record(version);
   std::byte* slot = record.room(write_entries(record, draft, tables));
@@ -77,6 +77,7 @@ inline record_writer update_record(std::uint64_t version, record_draft<const std
       slot += patch.slot_bytes();
     }
   }
+  if (mark != 0) record.number(mark);
   return record;
 }
 
@@ -95,8 +96,12 @@ class record_entries {
       slot_bytes += added.rows.size() * tables[table]->slot_bytes();
     }
     slots_ = {record.offset() + 8, record.offset() + 8 + slot_bytes};
-    record.require((has_slots ? record.bytes().size() : record.number()) == slot_bytes && !record.has_more());
+    record.require((has_slots ? record.bytes().size() : record.number()) == slot_bytes);
+    if (has_slots && record.has_more()) mark_ = record.number();
+    record.require(!record.has_more());
   }
+
+  [[nodiscard]] std::uint64_t mark() const { return mark_; }
 
   /// Where the slots are in the file.
   [[nodiscard]] index_range slots() const { return slots_; }
@@ -133,6 +138,7 @@ class record_entries {
   const table_patches& tables_;
   std::vector<part> parts_;
   index_range slots_;
+  std::uint64_t mark_ = 0;
 };
 
 }  // namespace embshard::detail

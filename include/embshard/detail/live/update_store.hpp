@@ -32,6 +32,8 @@ class update_store {
   /// After `bind`.
   [[nodiscard]] std::int64_t opened_at() const { return print_.opened_at; }
   [[nodiscard]] const std::string& model_id() const { return print_.model_id; }
+  /// After `open`.
+  [[nodiscard]] std::uint64_t mark() const { return log_.mark; }
   [[nodiscard]] patch_site next_site() const { return {site_.directory, system::random_word(), site_.lock}; }
 
   /// Throws if the directory has the updates of other sources. False if it has no record of some to tell by. Only a
@@ -40,12 +42,12 @@ class update_store {
             const model_revision& first) {
     if (!is_durable() || !system::exists(path())) {
       if (is_durable()) print_ = print_taker().of(origins, tag, now);
-      print_.model_id = first.model_id, log_.version = first.version;
+      print_.model_id = first.model_id, log_.version = first.version, log_.mark = first.mark;
       return true;
     }
     journal_reader journal(path());
     record_reader base = journal.first();
-    const model_print saved = journal.header().format == 1 ? version1_directory(base).print() : read_base(base).first;
+    const model_print saved = journal.header().format == 1 ? version1_directory(base).print() : read_base(base).print;
     print_ = print_taker(site_.directory, saved).of(origins, tag, now);
     has_new_print_ = print_ != saved;
     return std::equal(saved.tables.begin(), saved.tables.end(), print_.tables.begin(),
@@ -58,7 +60,7 @@ class update_store {
     if (!is_durable()) return log_.version;
     check_is_ours();
     if (!system::exists(path())) {
-      start_empty(site_, std::move(tables), print_, log_.version);
+      start_empty(site_, std::move(tables), print_, log_.version, log_.mark);
       system::file::sync_name_of_directory(site_.directory);
       return log_.version;
     }
@@ -98,7 +100,7 @@ class update_store {
   /// One step towards having little but the latest entries. False if there was no need.
   bool compact() { return compact_once(measure().live + measure().live / 8); }
 
-  void append(std::uint64_t version, std::span<const table_delta> deltas) {
+  void append(std::uint64_t version, std::uint64_t mark, std::span<const table_delta> deltas) {
     if (!is_durable()) return;
     record_draft<const std::byte*> draft;
     for (const table_delta& delta : deltas) {
@@ -108,7 +110,7 @@ class update_store {
       const host_rows values = delta.rows->values();
       for (std::size_t i = 0; i < values.count; ++i) rows.push_back({delta.rows->rows()[i], values[i].codes});
     }
-    record_writer record = update_record(version, std::move(draft), segments_.tables());
+    record_writer record = update_record(version, std::move(draft), segments_.tables(), mark);
     journal_->append(record);
   }
 
@@ -126,17 +128,18 @@ class update_store {
       record_reader record = record_at(log_.exposed_end);
       log_.next_version = record.version();
       if (record.version() > oldest) return;
-      log_.version = record.version();
-      record_entries(record, segments_.tables(), true).place_in(*log_.file);
+      const record_entries entries(record, segments_.tables(), true);
+      log_.version = record.version(), log_.mark = entries.mark();
+      entries.place_in(*log_.file);
       log_.exposed_end = record.end();
     }
   }
 
   /// Makes the directory that of other tables, which are at `site`. If it throws, `make_room` puts the old back.
-  void switch_to(patch_site site, table_patches tables, model_print print, std::uint64_t version) {
+  void switch_to(patch_site site, table_patches tables, model_print print, const model_revision& first) {
     if (!is_durable()) return;
     check_is_ours();
-    start_empty(site, std::move(tables), print, version);
+    start_empty(site, std::move(tables), print, first.version, first.mark);
     site_ = std::move(site), print_ = std::move(print);
   }
 
@@ -158,6 +161,7 @@ class update_store {
     std::uint64_t first_end = 0;     ///< Its length when it was made.
     std::uint64_t version = 0;       ///< The last that was exposed.
     std::uint64_t next_version = 0;  ///< No record after that has an earlier one.
+    std::uint64_t mark = 0;          ///< That of `version`.
   };
 
   [[nodiscard]] bool is_durable() const { return !site_.directory.empty(); }
@@ -187,15 +191,18 @@ class update_store {
     if (journal.header().format == 1) {
       earlier.emplace(std::move(base));
     } else {
-      in_segments = segments_.load(read_base(base).second);
+      const base_fields fields = read_base(base);
+      in_segments = segments_.load(fields.newest_segment), log_.mark = fields.mark;
       log_.file = &segments_.add_file({std::make_shared<system::file>(system::file::open_for_update(path()))});
     }
     for (auto record = journal.next(); record && record->version() <= at_most; record = journal.next()) {
       log_.version = record->version(), log_.end = record->end();
-      if (earlier)
+      if (earlier) {
         earlier->replay(std::move(*record), segments_.tables());
-      else
-        record_entries(*record, segments_.tables(), true).place_in(*log_.file);
+      } else {
+        const record_entries entries(*record, segments_.tables(), true);
+        entries.place_in(*log_.file), log_.mark = entries.mark();
+      }
     }
     log_.exposed_end = log_.end;
     if (log_.version > at_most || log_.end < journal.header().committed_bytes)
@@ -224,15 +231,15 @@ class update_store {
     record_draft<const std::byte*> draft;
     for (std::uint64_t offset = log_.exposed_end; offset != log_.end;) {
       record_reader& record = merged.emplace_back(record_at(offset));
-      record_entries(record, segments_.tables(), true)
-          .for_each(
-              [&](std::size_t table, std::uint64_t row, std::uint64_t at) {
-                draft[table].rows.push_back({row, record.byte_at(at)});
-              },
-              [&](std::size_t table, const row_key& key, std::uint64_t /*at*/) { draft[table].keys.push_back(key); });
+      const record_entries entries(record, segments_.tables(), true);
+      entries.for_each(
+          [&](std::size_t table, std::uint64_t row, std::uint64_t at) {
+            draft[table].rows.push_back({row, record.byte_at(at)});
+          },
+          [&](std::size_t table, const row_key& key, std::uint64_t /*at*/) { draft[table].keys.push_back(key); });
       offset = record.end();
       if (offset != log_.end && !std::ranges::binary_search(held, record.version())) continue;
-      records.push_back(update_record(record.version(), std::exchange(draft, {}), segments_.tables()));
+      records.push_back(update_record(record.version(), std::exchange(draft, {}), segments_.tables(), entries.mark()));
       merged.clear();
     }
   }
@@ -247,26 +254,29 @@ class update_store {
       offset = record.end();
     }
     if (is_needed) step.finish(measure().goal());
-    std::vector records = {base_record(print_, log_.version, segments_.newest())};
+    std::vector records = {base_record(print_, log_.version, log_.mark, segments_.newest())};
     add_unexposed(records, held);
-    write_journal(site_, segments_, records);
+    write_journal(site_, segments_, records, log_.mark);
     segments_.drop_files([this](const row_file& file) { return file.segment == 0 && &file != log_.file; });
     remove_stale_files();
   }
 
-  void start_empty(const patch_site& site, table_patches tables, const model_print& print, std::uint64_t version) {
+  void start_empty(const patch_site& site, table_patches tables, const model_print& print, std::uint64_t version,
+                   std::uint64_t mark) {
     segment_set segments(site, std::move(tables), journal_bytes_);
     segments.share();
-    std::vector records = {base_record(print, version, 0)};
-    write_journal(site, segments, records);
+    std::vector records = {base_record(print, version, mark, 0)};
+    write_journal(site, segments, records, mark);
     segments_ = std::move(segments);
   }
 
-  void write_journal(const patch_site& site, segment_set& segments, std::span<record_writer> records) {
+  void write_journal(const patch_site& site, segment_set& segments, std::span<record_writer> records,
+                     std::uint64_t mark) {
     journal_.reset();
     journal_writer made = journal_writer::create(path(), site.generation, records);
     const std::uint64_t base_end = sizeof(journal_header) + records[0].bytes();
     log_ = {&segments.add_file({made.file()}), base_end, base_end, made.bytes(), made.bytes(), records[0].version()};
+    log_.mark = mark;
     journal_.emplace(std::move(made));
   }
 

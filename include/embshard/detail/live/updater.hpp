@@ -59,7 +59,7 @@ class updater {
     const std::uint64_t number = store_.open(patches_of(tables_), at_most, [this] {
       for (live_table& table : tables_) naming_table(table.name(), [&] { table.restore(); });
     });
-    version_keeper::draft first = version_of(tables_, {store_.model_id(), number});
+    version_keeper::draft first = version_of(tables_, {store_.model_id(), number, store_.mark()});
     versions_.publish(first);
   }
 
@@ -76,7 +76,7 @@ class updater {
   }
 
   /// All of an update that can fail, but for the write to the journal.
-  prepared prepare(const row_update& update, std::optional<std::uint64_t> version) {
+  prepared prepare(const row_update& update, std::optional<std::uint64_t> version, std::uint64_t mark = 0) {
     versions_.registry()->check_process();
     if (update.schema_ != schema_)
       fail(errc::invalid_argument, "the update was begun for another model, or for one that has since been replaced");
@@ -89,7 +89,7 @@ class updater {
     store_.make_room(versions_.numbers());
 
     prepared ready{std::move(deltas), versions_.copy_of_current()};
-    ready.next.front().number = number;
+    ready.next.front().number = number, ready.next.front().mark = mark;
     for (const table_delta& delta : ready.deltas) {
       live_table& table = tables_[delta.table];
       naming_table(table.name(), [&] { table.reserve(delta.keys); });
@@ -122,7 +122,9 @@ class updater {
     return {std::move(update), count};
   }
 
-  void record(const prepared& ready) { store_.append(ready.next.front().number, ready.deltas); }
+  void record(const prepared& ready) {
+    store_.append(ready.next.front().number, ready.next.front().mark, ready.deltas);
+  }
 
   std::uint64_t commit(prepared ready) noexcept {
     store_.acknowledge();
@@ -167,14 +169,13 @@ class updater {
   std::uint64_t switch_model(std::vector<live_table> tables, patch_site site, model_print print,
                              model_revision revision) {
     // Versions never go back. Under any other number than its own, it is not the model that its id stands for.
-    const bool is_current =
-        !revision.model_id.empty() && revision == model_revision{current().model_id, current().number};
+    const bool is_current = !revision.model_id.empty() && revision == revision_of(current());
     if (!is_current && revision.version <= current().number) revision = {{}, next_number({})};
     print.model_id = revision.model_id;
     version_keeper::draft next = version_of(tables, revision);
     auto schema = schema_of(tables);
     try {
-      store_.switch_to(std::move(site), patches_of(tables), std::move(print), next.front().number);
+      store_.switch_to(std::move(site), patches_of(tables), std::move(print), revision);
     } catch (...) {
       store_.make_room(versions_.numbers());
       throw;
@@ -266,7 +267,7 @@ class updater {
 
   [[nodiscard]] version_keeper::draft version_of(std::span<const live_table> tables,
                                                  const model_revision& revision) const {
-    model_version made{revision.version, {}, {}, 0, revision.model_id};
+    model_version made{revision.version, {}, {}, 0, revision.model_id, revision.mark};
     for (const live_table& table : tables) made.tables.push_back({table.loaded().shards, {{}, table.map()}});
     if (!has_pieces_) made.whole = model_of(tables, made.tables);
     return {std::move(made)};

@@ -14,8 +14,13 @@
 
 #include "embshard/detail/base/function_ref.hpp"
 #include "embshard/detail/engine/versions.hpp"
+#include "embshard/serving/table_config.hpp"
 
 namespace embshard::detail {
+
+inline model_revision revision_of(const model_version& version) {
+  return {version.model_id, version.number, version.mark};
+}
 
 /// Polls, since readers signal nothing. False if `patience` runs out first.
 inline bool wait_until(function_ref<bool()> is_ready, std::chrono::microseconds patience) {

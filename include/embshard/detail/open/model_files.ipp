@@ -12,6 +12,7 @@
 #include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/collection_entries.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/revision_text.hpp"
 #include "embshard/detail/open/lone_tensor.hpp"
 #include "embshard/detail/open/model_files.hpp"
 #include "embshard/io/collection_file.hpp"
@@ -70,6 +71,14 @@ EMBSHARD_INLINE void check_no_layout_is_given(const std::string& path, const fil
                           hints.names.packing));
 }
 
+/// Its changed rows would pass for a table.
+inline void check_has_no_delta(checkpoint& model) {
+  for (const auto& [name, file] : model.tensors()) {
+    if (name.ends_with("/values") && model.file_of(name).metadata().contains(delta_key))
+      fail(errc::unsupported, "'", file, "' is a delta, and no part of a model: apply it, or fold it into its model");
+  }
+}
+
 EMBSHARD_INLINE model_files::model_files(std::string path, file_hints hints)
     : path_(std::move(path)), hints_(std::move(hints)), is_saved_(is_saved_collection(path_)), kind_(kind_of(path_)) {
   const bool is_checkpoint = !is_saved_ && kind_ == file_kind::safetensors;
@@ -78,6 +87,7 @@ EMBSHARD_INLINE model_files::model_files(std::string path, file_hints hints)
         concat(hints_.names.config, " is for a state dict", is_saved_ ? ", and a saved collection has its own" : ""));
   if (is_checkpoint) {
     telling_keys_ = telling_keys(checkpoint_.emplace(path_).tensors());
+    check_has_no_delta(*checkpoint_);
   } else if (kind_ != file_kind::gguf) {
     check_no_layout_is_given(path_, hints_);
   } else if (hints_.describes_packing()) {

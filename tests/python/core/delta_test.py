@@ -1,0 +1,42 @@
+"""A model that follows delta files."""
+
+import json
+
+import embshard
+import numpy as np
+from support import CONFIG, WithModel, same, save_safetensors
+
+
+class Deltas(WithModel):
+    def delta(self, follows, model_id="run"):
+        path, steps = self.folder / f"{model_id}-{follows}.delta", {"follows_": follows, "": follows + 1}
+        metadata = {"embshard.delta": "1", "embshard.model_id": model_id}
+        for prefix, version in steps.items():
+            metadata |= {f"embshard.{prefix}version": str(version), f"embshard.{prefix}mark": f"{version:016x}"}
+        rows = {"users/ids": np.array([follows], np.int64), "users/values": np.full((1, 8), follows, np.float32)}
+        save_safetensors(path, rows, metadata)
+        return path
+
+    def test_are_applied_in_turn_and_refused_by_class(self):
+        export, updates = self.folder / "export.safetensors", self.folder / "updates"
+        revision = {"embshard.model_id": "run", "embshard.version": "5", "embshard.mark": f"{5:016x}"}
+        tensors = {f"embedding_bags.{name}.weight": rows for name, rows in self.rows.items()}
+        save_safetensors(export, tensors, revision | {"embshard": json.dumps({"tables": CONFIG})})
+        self.assertEqual(embshard.open(export, updates=updates).apply(self.delta(5)), 6)
+
+        model = embshard.open(export, updates=updates)
+        for path, kind, code in (
+            (self.delta(5), embshard.AlreadyAppliedError, "already_applied"),
+            (self.delta(7), embshard.GapError, "gap"),
+            (self.delta(6, "other"), embshard.OtherModelError, "other_model"),
+        ):
+            with self.refuses(path.name, kind) as caught:
+                model.apply(path)
+            self.assertEqual((caught.exception.code, isinstance(caught.exception, embshard.DeltaError)), (code, True))
+        with self.refuses("no delta", embshard.FileError):
+            model.apply(export)
+        self.assertEqual(model.apply(str(self.delta(6))), 7)
+        same(model["users"].gather([5, 6, 7]), np.float32([[5] * 8, [6] * 8, self.user_rows[7]]))
+        model.update({})
+        with self.refuses("diverged", embshard.DivergedError):
+            model.apply(self.delta(7))
