@@ -57,6 +57,7 @@ class reloaded_model {
   std::array<std::vector<double>, 2> race(es::io_backend backend, const action& reload, int rounds) {
     es::collection_reader reader = model_.reader({{.io = {.backend = backend}}});
     std::vector<std::string> keys;
+    keys.reserve(count);
     for (const es::table_config& table : tables_) keys.push_back(table.source.name);
     std::vector<std::int64_t> ids(count * bags);
     const std::vector<std::int64_t> lengths(ids.size(), 1);
@@ -72,11 +73,11 @@ class reloaded_model {
         while (std::chrono::steady_clock::now() < end) turn % 2 != 0 ? reload() : std::this_thread::sleep_until(end);
       });
       while (other.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
-        times[turn % 2].push_back(nanoseconds_of([&] {
-                                    draw(), reader.pool(batch, out);
-                                    draw(), reader.pool(std::exchange(ahead, reader.prefetch(batch)), out);
-                                  }) /
-                                  1000);
+        times[turn % 2 != 0 ? 1 : 0].push_back(nanoseconds_of([&] {
+                                                 draw(), reader.pool(batch, out);
+                                                 draw(), reader.pool(std::exchange(ahead, reader.prefetch(batch)), out);
+                                               }) /
+                                               1000);
       }
       other.get();
     }

@@ -101,7 +101,8 @@ BOOST_FIXTURE_TEST_CASE(killing_a_save_at_each_write, updated_model) {
     if (child == 0) {
       int left = -1;
       const intercepted system([&](system_call& call) {
-        return writes(call) && left >= 0 && left-- == 0 ? long{std::raise(SIGKILL)} : without_syncing(call);
+        if (!writes(call) || left < 0) return without_syncing(call);
+        return left-- == 0 ? long{std::raise(SIGKILL)} : without_syncing(call);
       });
       live tables = open();
       advance(tables), es::save_collection(tables, saved), advance(tables);

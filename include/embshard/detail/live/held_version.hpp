@@ -26,6 +26,7 @@ class held_version {
   /// Their sources are good for as long as this object is.
   [[nodiscard]] std::vector<table_config> tables() {
     std::vector<table_config> all;
+    all.reserve(version_.tables.size());
     for (std::size_t index = 0; index < version_.tables.size(); ++index) {
       all.push_back({.source = source_of(version_.tables[index]),
                      .use = version_.whole->tables[index].use,
