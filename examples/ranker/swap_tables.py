@@ -14,6 +14,10 @@ from train import Ranker, Ratings, keyed, train
 RAM = 1 << 20
 
 
+def bytes_of_tables(model: Ranker) -> int:
+    return sum(rows.nbytes for name, rows in model.named_parameters() if ".embedding" in name)
+
+
 def main(ratings: str, folder: str) -> None:
     random.seed(0)
     torch.manual_seed(0)
@@ -21,7 +25,7 @@ def main(ratings: str, folder: str) -> None:
     data = Ratings(ratings)
     model = Ranker(data.users, data.movies)
     train(model, torch.optim.Adagrad(model.parameters(), 0.05), data, 20)
-    table_bytes = sum(rows.nbytes for rows in model.tables().values())
+    table_bytes = bytes_of_tables(model)
     users = range(data.users)
     batch = keyed([data.bags(user, len(data.by_user[user]), random.randrange(data.movies)) for user in users])
     (pooled, history), scores = model.embed(batch), model(batch)
@@ -29,7 +33,7 @@ def main(ratings: str, folder: str) -> None:
     embshard.torch.swap(model, folder, ram=RAM)
 
     our_pooled, our_history = model.embed(batch)
-    assert table_bytes > RAM and not model.tables()
+    assert table_bytes > RAM and bytes_of_tables(model) == 0
     assert our_history.values().equal(history.values()) and our_history.lengths().equal(history.lengths())
     torch.testing.assert_close(our_pooled, pooled)
     torch.testing.assert_close(model(batch), scores)

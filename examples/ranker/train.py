@@ -1,9 +1,10 @@
-"""Trains a MovieLens ranker with TorchRec, and writes what serve.cpp needs.
+"""Trains a MovieLens ranker with TorchRec, and publishes its tables while it goes on training.
 
-Usage: train.py RATINGS FOLDER. RATINGS is the ratings.csv of MovieLens, by GroupLens (Harper and Konstan, 2015).
+Usage: train.py RATINGS FOLDER | serve_ranker. RATINGS is the ratings.csv of MovieLens, by GroupLens (Harper and
+Konstan, 2015).
 
-It exports the model, and then trains on. `traffic.safetensors` gets the rows that each later version changes, some
-requests, and what TorchRec gives for each request at each version.
+It prints the path of the model, and then that of each delta. So that the server can check itself, FOLDER also gets some
+requests, and TorchRec's answers to them at each version.
 """
 
 import csv
@@ -14,12 +15,15 @@ from pathlib import Path
 
 import torch
 import torchrec
-from embshard.export import export
+from embshard.export import Publisher
 from safetensors.torch import save_file
 from torchrec.modules.feature_processor_ import PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
+from torchrec.modules.mc_modules import LRU_EvictionPolicy, ManagedCollisionCollection, MCHManagedCollisionModule
 
-DIM, HISTORY, VERSIONS = 32, 20, 5
+DIM, HISTORY, DELTAS = 32, 20, 5
+MOVIE_ROWS = 3000  # Far fewer than there are movies, so that they compete for rows.
 CANDIDATES = [1, 2, 7, 30, 120, 500]
 # The user's features, which all candidates of a request share, and then the candidate's. serve.cpp has the same keys.
 USER_KEYS, MOVIE_KEYS = ["user", "liked", "rated", "recent", "history"], ["movie", "fans"]
@@ -40,6 +44,7 @@ class Ratings:
             if float(row["rating"]) >= 4:
                 self.fans[movie].append(user)
         self.users, self.movies = len(users), len(movies)
+        self.raw_ids = [int(movie) for movie in movies]
 
     def bags(self, user: int, seen: int, movie: int) -> dict[str, Bag]:
         """The features of a candidate, for a user who has given `seen` ratings."""
@@ -47,10 +52,10 @@ class Ratings:
         watched = [each for each, _ in past]
         ids = {
             "user": [user],
-            "liked": [each for each, rating in past if rating >= 4],
+            "liked": [self.raw_ids[each] for each, rating in past if rating >= 4],
             "recent": watched,
             "history": watched,
-            "movie": [movie],
+            "movie": [self.raw_ids[movie]],
             "fans": [fan for fan in self.fans[movie][: HISTORY + 1] if fan != user][:HISTORY],
         }
         weighted = {"rated": (watched, [(rating - 3) / HISTORY for _, rating in past])}
@@ -71,15 +76,22 @@ def keyed(samples: list[dict[str, Bag]]) -> torchrec.KeyedJaggedTensor:
     return torchrec.KeyedJaggedTensor(keys, **jagged({key: [sample[key] for sample in samples] for key in keys}))
 
 
+def only(batch: torchrec.KeyedJaggedTensor, *keys: str) -> torchrec.KeyedJaggedTensor:
+    return batch.permute([batch.keys().index(key) for key in keys])
+
+
 class Ranker(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, users: int, movies: int) -> None:
         super().__init__()
         bag, mean = torchrec.EmbeddingBagConfig, torchrec.PoolingType.MEAN
         self.plain = torchrec.EmbeddingBagCollection(
-            [
-                bag(users, DIM, "users", feature_names=["user", "fans"], pooling=mean),
-                bag(movies, DIM, "movies", feature_names=["movie", "liked"], pooling=mean),
-            ]
+            [bag(users, DIM, "users", feature_names=["user", "fans"], pooling=mean)]
+        )
+        # This table takes MovieLens's own ids. Every other step, it gives the rows of idle movies to new ones.
+        by_raw_id = [bag(MOVIE_ROWS, DIM, "movies", feature_names=["movie", "liked"], pooling=mean)]
+        id_map = MCHManagedCollisionModule(MOVIE_ROWS, torch.device("cpu"), LRU_EvictionPolicy(), eviction_interval=2)
+        self.managed = ManagedCollisionEmbeddingBagCollection(
+            torchrec.EmbeddingBagCollection(by_raw_id), ManagedCollisionCollection({"movies": id_map}, by_raw_id)
         )
         self.weighted = torchrec.EmbeddingBagCollection([bag(movies, DIM, "ratings", feature_names=["rated"])], True)
         self.by_position = FeatureProcessedEmbeddingBagCollection(
@@ -93,9 +105,13 @@ class Ranker(torch.nn.Module):  # type: ignore[misc]
 
     def embed(self, batch: torchrec.KeyedJaggedTensor) -> tuple[torch.Tensor, torchrec.JaggedTensor]:
         """The part that embshard serves."""
-        recent = batch.permute([batch.keys().index("recent")])
-        pooled = [self.plain(batch).values(), self.weighted(batch).values(), self.by_position(recent).values()]
-        return torch.cat(pooled, 1), self.sequences(batch)["history"]
+        pooled = [
+            self.plain(batch),
+            self.managed(only(batch, "movie", "liked"))[0],
+            self.weighted(batch),
+            self.by_position(only(batch, "recent")),
+        ]
+        return torch.cat([each.values() for each in pooled], 1), self.sequences(batch)["history"]
 
     def forward(self, batch: torchrec.KeyedJaggedTensor) -> torch.Tensor:
         pooled, history = self.embed(batch)
@@ -104,16 +120,16 @@ class Ranker(torch.nn.Module):  # type: ignore[misc]
         scores: torch.Tensor = self.dense(torch.cat([pooled, attended], 1)).squeeze(1)
         return scores
 
-    def tables(self) -> dict[str, torch.Tensor]:
-        state = self.state_dict()
-        return {
-            key.split(".")[-2]: state[key].clone() for key in state if ".embedding" in key and key.endswith(".weight")
-        }
+    def admitted(self) -> set[int]:
+        """The movies that have a row of their own. All others share one."""
+        (ids,) = (ids for name, ids in self.state_dict().items() if name.endswith("_mch_sorted_raw_ids"))
+        return set(ids.tolist())
 
 
 def train(model: Ranker, optimizer: torch.optim.Optimizer, data: Ratings, steps: int) -> float:
     """Learns whether a user will give a movie 4 stars or more, and returns the mean loss."""
     total = 0.0
+    model.train()
     for _ in range(steps):
         events = [
             (user, random.randrange(len(data.by_user[user]))) for user in random.choices(range(data.users), k=256)
@@ -125,47 +141,67 @@ def train(model: Ranker, optimizer: torch.optim.Optimizer, data: Ratings, steps:
         torch.autograd.backward(loss)
         optimizer.step()
         total += loss.item()
+    model.eval()  # Lookups now admit no ids, as in the server.
     return total / steps
+
+
+def save(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    save_file({name: values.detach().flatten().clone() for name, values in tensors.items()}, path)
+
+
+def make_requests(data: Ratings, path: Path) -> list[torchrec.KeyedJaggedTensor]:
+    """Each is one user with some candidates. The server's copy has the user's features only once."""
+    requests, saved = [], {}
+    for number, count in enumerate(CANDIDATES):
+        user = random.randrange(data.users)
+        movies = random.choices(range(data.movies), k=count)
+        samples = [data.bags(user, len(data.by_user[user]), movie) for movie in movies]
+        requests.append(keyed(samples))
+        once = {key: [each[key] for each in (samples[:1] if key in USER_KEYS else samples)] for key in samples[0]}
+        saved |= {f"{number}.{name}": values for name, values in jagged(once).items()}
+    save(saved, path)
+    return requests
+
+
+def save_answers(model: Ranker, requests: list[torchrec.KeyedJaggedTensor], path: Path) -> None:
+    answers = {}
+    for number, request in enumerate(requests):
+        pooled, history = model.embed(request)
+        answers |= {f"{number}.pooled": pooled, f"{number}.sequences": history.values()[: history.lengths()[0]]}
+    save(answers, path)
 
 
 def main(ratings: str, folder: Path) -> None:
     random.seed(0)
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # The model is too small to gain from more.
     data = Ratings(ratings)
     model = Ranker(data.users, data.movies)
     optimizer = torch.optim.Adagrad(model.parameters(), 0.05)
-    print("Loss:", *(f"{train(model, optimizer, data, 50):.3f}" for _ in range(4)))
-    folder.mkdir(parents=True, exist_ok=True)
-    export(model, str(folder / "model.safetensors"))
-
-    traffic: dict[str, torch.Tensor] = {}
-    requests = []
-    for number, count in enumerate(CANDIDATES):
-        user = random.randrange(data.users)
-        samples = [
-            data.bags(user, len(data.by_user[user]), movie) for movie in random.choices(range(data.movies), k=count)
-        ]
-        requests.append(samples)
-        once = {key: [samples[0][key]] for key in USER_KEYS} | {
-            key: [each[key] for each in samples] for key in MOVIE_KEYS
-        }
-        traffic |= {f"request.{number}.{name}": values for name, values in jagged(once).items()}
-
-    # An update carries rows, so the position weights stay as they were exported.
+    print("Loss:", *(f"{train(model, optimizer, data, 25):.3f}" for _ in range(4)), file=sys.stderr)
+    # A delta carries rows, so the position weights must stay as they are exported.
     for name, parameter in model.named_parameters():
         parameter.requires_grad_("position_weights" not in name)
-    for version in range(VERSIONS):
-        if version != 0:
-            before = model.tables()
-            train(model, optimizer, data, 2)
-            for table, rows in model.tables().items():
-                changed = (rows != before[table]).any(1).nonzero().flatten()
-                traffic |= {f"update.{version}.{table}.ids": changed, f"update.{version}.{table}.rows": rows[changed]}
-        for number, samples in enumerate(requests):
-            pooled, history = model.embed(keyed(samples))
-            traffic[f"expected.{version}.{number}.pooled"] = pooled.detach()
-            traffic[f"expected.{version}.{number}.sequences"] = history.values()[: history.lengths()[0]].detach()
-    save_file({name: values.flatten().clone() for name, values in traffic.items()}, folder / "traffic.safetensors")
+
+    publisher = Publisher(model, folder)
+    requests = make_requests(data, folder / "requests.safetensors")
+    asked = {movie for request in requests for key in ("movie", "liked") for movie in request[key].values().tolist()}
+    save_answers(model, requests, folder / f"answers-{publisher.revision.version}.safetensors")
+    print(publisher.path, flush=True)
+
+    for _ in range(DELTAS):
+        before = asked & model.admitted()
+        train(model, optimizer, data, 4)
+        publisher.publish()
+        save_answers(model, requests, folder / f"answers-{publisher.revision.version}.safetensors")
+        print(publisher.path, flush=True)
+
+        now = asked & model.admitted()
+        missed, evicted, admitted = len(asked - now), len(before - now), len(now - before)
+        print(
+            f"Of the requests' movies, {missed} have no row, {evicted} lost theirs, {admitted} got one", file=sys.stderr
+        )
+        assert missed and evicted and admitted
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Saves embedding tables as a safetensors file that embshard reads."""
+"""Saves embedding tables, and deltas to them, as safetensors files that embshard reads."""
 
 # embshard-export loads this folder without the rest of the package, so all imports within it are relative.
 # PyTorch is imported only by the calls that need it.
@@ -7,10 +7,23 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+from ._delta import Changes, Revision, metadata_of, write_delta
+from ._publisher import Publisher
+
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["ModuleTables", "convert", "export", "list_tables", "main"]
+__all__ = [
+    "Changes",
+    "ModuleTables",
+    "Publisher",
+    "Revision",
+    "convert",
+    "export",
+    "list_tables",
+    "main",
+    "write_delta",
+]
 
 
 class ModuleTables(NamedTuple):
@@ -38,12 +51,17 @@ def list_tables(
 
 
 def export(
-    model: "torch.nn.Module", path: str | os.PathLike[str], *, modules: "Iterable[torch.nn.Module | str] | None" = None
+    model: "torch.nn.Module",
+    path: str | os.PathLike[str],
+    *,
+    modules: "Iterable[torch.nn.Module | str] | None" = None,
+    revision: Revision | None = None,
 ) -> list[str]:
     """Saves a model's tables with their features and pooling, 16 MiB at a time, and returns the tables' names.
 
     `modules` limits it to the tables within those parts of the model, which are modules or their names in
-    `named_modules()`. Raises ValueError for what embshard cannot serve.
+    `named_modules()`. With a `revision`, the model takes the deltas of `write_delta` that follow it. Raises ValueError
+    for what embshard cannot serve.
     """
     from ._describe import configuration_of, describe_model, warn_of_weights
     from ._tensors import plain, write
@@ -54,7 +72,7 @@ def export(
         raise ValueError("the model has no embedding table")
     warn_of_weights(model, tables)
     unwrapped = {name: plain(name, tensor) for name, tensor in tensors.items()}
-    write(unwrapped, configuration_of(tables), os.fspath(path))
+    write(unwrapped, configuration_of(tables), os.fspath(path), metadata_of(revision) if revision else None)
     return [table["name"] for table in tables]
 
 

@@ -65,21 +65,30 @@ def describe_inner(path: str, module: Any, config: Any, state: dict[str, Any]) -
     return settings
 
 
-def local_shards(value: Any) -> list[tuple[list[int], Any]]:
+def local_shards(value: Any, spans_ranks: bool = False) -> list[tuple[list[int], Any]]:
+    """With `spans_ranks`, it also lists those of other ranks, as tensors on the meta device."""
     if hasattr(value, "to_local"):
         if value.to_local().shape != value.shape:
             raise ValueError("a table is a DTensor over several ranks: gather the model on one first")
         value = value.to_local()
     if not hasattr(value, "local_shards"):
         return [([0, 0], value)]
-    if len(value.local_shards()) != len(value.metadata().shards_metadata):
-        raise ValueError("a table has shards on other ranks: gather the model on one first")
-    return sorted(
-        ((list(shard.metadata.shard_offsets), shard.tensor) for shard in value.local_shards()), key=lambda s: s[0]
-    )
+    shards = [(list(shard.metadata.shard_offsets), shard.tensor) for shard in value.local_shards()]
+    if len(shards) != len(value.metadata().shards_metadata):
+        if not spans_ranks:
+            raise ValueError("a table has shards on other ranks: gather the model on one first, or use a Publisher")
+        here = [offsets for offsets, _ in shards]
+        shards += [
+            (list(shard.shard_offsets), torch.empty(shard.shard_sizes, device="meta"))
+            for shard in value.metadata().shards_metadata
+            if list(shard.shard_offsets) not in here
+        ]
+    return sorted(shards, key=lambda shard: shard[0])
 
 
-def describe_torchrec(path: str, config: Any, state: dict[str, Any], tensors: dict[str, Any]) -> Table:
+def describe_torchrec(
+    path: str, config: Any, state: dict[str, Any], tensors: dict[str, Any], spans_ranks: bool = False
+) -> Table:
     key = key_of(config, state) or config.name
     table: Table = {
         name: getattr(config, name, None)
@@ -92,7 +101,7 @@ def describe_torchrec(path: str, config: Any, state: dict[str, Any], tensors: di
     }
     if table["use_virtual_table"]:
         table["total_num_buckets"] = config.total_num_buckets
-    for number, (offsets, weight) in enumerate(local_shards(state[key])):
+    for number, (offsets, weight) in enumerate(local_shards(state[key], spans_ranks)):
         name = f"{path}.{key}".lstrip(".") + (f".{number}" if hasattr(state[key], "local_shards") else "")
         tensors[name] = weight
         table["shards"].append({"tensor": name, "shard_offsets": offsets})
@@ -185,7 +194,9 @@ def chosen_modules(model: Any, modules: Iterable[Any] | None) -> set[Any] | None
     return chosen
 
 
-def describe_model(model: Any, modules: Iterable[Any] | None, tensors: dict[str, Any]) -> list[Holder]:
+def describe_model(
+    model: Any, modules: Iterable[Any] | None, tensors: dict[str, Any], spans_ranks: bool = False
+) -> list[Holder]:
     """Each module that holds tables, with its path and its tables. It adds their tensors to `tensors`."""
     if not isinstance(model, torch.nn.Module):
         raise ValueError(f"it takes a module, not a {type(model).__name__}: load a state dict into its model first")
@@ -196,7 +207,7 @@ def describe_model(model: Any, modules: Iterable[Any] | None, tensors: dict[str,
         state = rows.state_dict()
         settings = [describe_inner(path, rows, config, state) for config in configs]
         found = [
-            describe_torchrec(path, config, state, tensors)
+            describe_torchrec(path, config, state, tensors, spans_ranks)
             | inner
             | describe_weights(path, rows, config, processors, tensors)
             for config, inner in zip(configs, settings, strict=True)

@@ -99,7 +99,8 @@ def describe_collisions(path: str, collection: Any, tables: list[dict[str, Any]]
             )
         if table.get("padding_idx") is not None:
             raise ValueError(f"the managed table '{table['name']}' has a padding_idx, which is a row and not an id")
-        if module.output_size() != table["num_embeddings"]:
+        is_spread = is_sharded(collection) and len(table["shards"]) > 1  # Then this is one rank's module.
+        if module.output_size() != table["num_embeddings"] and not is_spread:
             raise ValueError(
                 f"TorchRec gives the table '{table['name']}' of {table['num_embeddings']} rows a managed-collision "
                 f"module of {module.output_size()}: list the modules in the order of the tables"

@@ -31,11 +31,14 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             os.remove(draft)
 
 
-def write_tensors(file: BinaryIO, tensors: dict[str, Stored], config: Any = None) -> None:
+def write_tensors(
+    file: BinaryIO, tensors: dict[str, Stored], config: Any = None, metadata: dict[str, str] | None = None
+) -> None:
     if "__metadata__" in tensors:
         raise ValueError("a safetensors file cannot hold a tensor called '__metadata__'")
     # transformers opens only a file that says its format.
     header: dict[str, Any] = {"__metadata__": {"format": "pt"} if config is None else {"embshard": json.dumps(config)}}
+    header["__metadata__"] |= metadata or {}
     end = 0
     for name, tensor in tensors.items():
         start, end = end, end + tensor.size

@@ -40,6 +40,8 @@ def plain(name: str, tensor: Any) -> torch.Tensor:
     return unwrapped
 
 
-def write(tensors: dict[str, torch.Tensor], config: dict[str, Any], path: str) -> None:
+def write(
+    tensors: dict[str, torch.Tensor], config: dict[str, Any], path: str, metadata: dict[str, str] | None = None
+) -> None:
     with replacing(path) as file:
-        write_tensors(file, {name: in_memory(tensor) for name, tensor in tensors.items()}, config)
+        write_tensors(file, {name: in_memory(tensor) for name, tensor in tensors.items()}, config, metadata)

@@ -1,0 +1,57 @@
+"""Reads TorchRec's `ModelDeltaTrackerTrec`, and says for which tables that is enough."""
+
+from typing import Any
+
+import torch
+
+from ._search import is_a
+
+
+class Tracker:
+    """It reads the tracker's store, since `get_unique_ids` forgets the ids before they are safely in a file, and
+    raises if a table has had no lookup since the last call."""
+
+    def __init__(self, tracker: Any, consumer: str | None) -> None:
+        if not is_a(tracker, "ModelDeltaTrackerTrec"):
+            raise ValueError(f"the tracker must be a ModelDeltaTrackerTrec, not a {type(tracker).__name__}")
+        self.tracker, self.consumer = tracker, consumer or tracker.DEFAULT_CONSUMER
+        if self.consumer not in tracker.per_consumer_batch_idx:
+            raise ValueError(f"the tracker has no consumer '{self.consumer}', only {[*tracker.per_consumer_batch_idx]}")
+        self.position: int | None = None
+
+    def follows(self, collection: Any, name: str) -> bool:
+        """Whether training changes only those rows of a table that the tracker hears of on this rank.
+
+        That holds for FBGEMM's fused optimizers. Any other may decay all rows, or apply other ranks' gradients.
+        """
+        is_heard = getattr(collection, "post_lookup_tracker_fn", None) == self.tracker.record_lookup
+        if not is_heard or is_a(collection._env, "2D"):
+            return False
+        kernels = [
+            kernel._emb_module
+            for lookup in collection._lookups
+            for kernel in getattr(lookup, "_emb_modules", ())
+            if any(table.name == name for table in kernel._config.embedding_tables)
+        ]
+        return bool(kernels) and all(
+            is_a(kernel, "SplitTableBatched") and kernel.optimizer.name != "NONE" for kernel in kernels
+        )
+
+    def has_all_lookups(self) -> bool:
+        """It has not if something else has read as our consumer, or before our first file."""
+        return bool(self.tracker.per_consumer_batch_idx[self.consumer] == self.position)
+
+    def ids_of(self, features: list[str], device: torch.device) -> torch.Tensor:
+        """The ids since `advance`, which are local to a shard. Tables that share a feature get each other's too."""
+        lookups = self.tracker.store.get_indexed_lookups(self.position or 0, self.tracker.curr_batch_idx + 1)
+        places = {self.tracker.feature_to_fqn.get(feature) for feature in features}
+        ids = [lookup.ids.to(device, torch.int64) for place in places for lookup in lookups.get(place, ())]
+        distinct: torch.Tensor = torch.cat([torch.empty(0, dtype=torch.int64, device=device), *ids]).unique()
+        return distinct
+
+    def advance(self) -> None:
+        # A lookup that does not pass through DistributedModelParallel.forward would count as already read.
+        self.tracker.step()
+        self.position = self.tracker.per_consumer_batch_idx[self.consumer] = self.tracker.curr_batch_idx
+        if self.tracker._delete_on_read:
+            self.tracker.store.delete(min(self.tracker.per_consumer_batch_idx.values()))
