@@ -81,7 +81,7 @@ class Publisher:
         return self.path
 
     def export(self) -> Path:
-        """Writes the whole model as the next version, and returns its path. No delta leads there, so servers open it."""
+        """Writes the whole model as the next version, and returns its path. Servers must open it anew."""
         revision = Revision(self._revision.model_id, self._revision.version + 1, new_mark())
         self._lead(lambda ask: self._export(ask, revision))
         return self.path

@@ -52,7 +52,7 @@ class Shard:
 
 
 class Record:
-    """The first rank calls these methods on all ranks. Only `restore`, `replay` and `commit` change what is recorded."""
+    """The first rank calls these methods on all ranks. Only `restore`, `replay` and `commit` change the record."""
 
     def __init__(self, model: Any, modules: Any, tracker: Tracker | None, rank: int) -> None:
         self.model, self.modules, self.tracker, self.rank = model, modules, tracker, rank

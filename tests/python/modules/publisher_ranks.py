@@ -173,4 +173,4 @@ if __name__ == "__main__":
     warnings.filterwarnings("error", ".*without a tracked lookup")
     patience = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{FOLDER}/store", patience, world_size=2, rank=RANK)
-    unittest.main(argv=sys.argv[:1], failfast=True, warnings=False)
+    unittest.main(argv=sys.argv[:1], failfast=False, warnings=False)
