@@ -91,6 +91,8 @@ class Publisher:
         return {"revision": list(self._revision), **copy.deepcopy(self._record.served)}
 
     def _lead(self, work: "Callable[[Ask], Revision]") -> None:
+        import torch
+
         from ._ranks import lead
 
         def work_and_report(ask: "Ask") -> tuple[Revision, str, list[str]]:
@@ -98,7 +100,8 @@ class Publisher:
             kind = "model" if self._path("model", revision.version).exists() else "delta"
             return revision, kind, sorted({name for names in ask("scanned") for name in names})
 
-        self._revision, self._kind, self._scanned = lead(self._group, self._record, work_and_report)
+        with torch.inference_mode(False), torch.no_grad():  # Tensors of inference mode could not be updated later.
+            self._revision, self._kind, self._scanned = lead(self._group, self._record, work_and_report)
 
     def _path(self, kind: str, version: int) -> Path:
         return self._folder / f"{kind}-{version}.safetensors"

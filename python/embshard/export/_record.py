@@ -40,6 +40,11 @@ def shards_of(table: Table) -> list[dict[str, Any]]:
     return shards
 
 
+def parameter_of(collection: Any, name: str) -> Any:
+    """It shares its memory with the tensor in the state dict, but counts writes by itself."""
+    return (collection.embedding_bags if hasattr(collection, "embedding_bags") else collection.embeddings)[name].weight
+
+
 @dataclass
 class Shard:
     table: Table
@@ -48,7 +53,8 @@ class Shard:
     weight: torch.Tensor
     id_map: Any
     """Its managed-collision module, or None."""
-    is_tracked: bool
+    writes: int | None
+    """How often PyTorch has written to it in place, which a fused optimizer does not. None if it is not tracked."""
 
 
 class Record:
@@ -64,7 +70,7 @@ class Record:
         self.next: dict[str, dict[str, Any]] = {}
         self.next_hashes: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         self.last_lookups: dict[str, torch.Tensor] = {}
-        self.writes: dict[str, int] = {}
+        self.writes: dict[str, int | None] = {}
         self.must_scan = False
         self.state: dict[str, Any] | None = None
 
@@ -101,7 +107,8 @@ class Record:
                     if not (weight := found[shard["tensor"]]).is_meta:
                         row, column = shard["shard_offsets"]
                         id_map = maps[own_name] if maps else None
-                        self.shards[shard["tensor"]] = Shard(table, row, column, weight.detach(), id_map, is_tracked)
+                        writes = weight._version + parameter_of(collection, own_name)._version if is_tracked else None
+                        self.shards[shard["tensor"]] = Shard(table, row, column, weight.detach(), id_map, writes)
         self.tensors = {name: plain(name, tensor) for name, tensor in found.items() if not tensor.is_meta}
         return self.tables, {name: (in_memory(each).dtype, tuple(each.shape)) for name, each in self.tensors.items()}
 
@@ -165,7 +172,7 @@ class Record:
 
     def lookups_of(self, name: str, shard: Shard) -> torch.Tensor | None:
         """The rows that were looked up since the last file, or for it: their backward pass may have come after it."""
-        if self.tracker is None or not shard.is_tracked:
+        if self.tracker is None or shard.writes is None:
             return None
         ids = self.tracker.ids_of(shard.table["feature_names"], shard.weight.device).cpu()
         # FBGEMM trains row 0 for an id that is out of range.
@@ -180,8 +187,7 @@ class Record:
         rows = self.lookups_of(name, shard)
         if self.must_scan or rows is None or self.tracker is None or not self.tracker.has_all_lookups():
             return None
-        # PyTorch counts writes in place, such as those of load_state_dict, and not those of a fused optimizer.
-        if shard.weight._version != self.writes.get(name):
+        if shard.writes != self.writes.get(name):  # As after load_state_dict.
             return None
         audited = torch.arange(min(version % AUDIT_STRIDE, len(shard.weight)), len(shard.weight), AUDIT_STRIDE)
         audited = audited[~torch.isin(audited, rows)]
@@ -218,12 +224,12 @@ class Record:
         self.must_scan = False
         for name, (rows, hashes) in self.next_hashes.items():
             self.served["hashes"][name][rows] = hashes
-        self.writes = {name: shard.weight._version for name, shard in self.shards.items()}
+        self.writes = {name: shard.writes for name, shard in self.shards.items()}
         if self.tracker is not None:
             self.tracker.advance()
 
     def scanned(self) -> list[str]:
-        return [shard.table["name"] for shard in self.shards.values() if not shard.is_tracked]
+        return [shard.table["name"] for shard in self.shards.values() if shard.writes is None]
 
     def replay(self, lists: dict[str, NDArray[np.int64]]) -> None:
         """Takes note of a delta that the servers got after this record was saved."""

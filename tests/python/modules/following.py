@@ -52,7 +52,8 @@ def batch_of(keys, ids):
 
 
 def loss_of(model, ids):
-    return sum(value.sin().sum() for value in model.train()(ids).values())
+    dense = sum(value.sum() for name, value in model.named_parameters() if name.endswith("bias"))
+    return dense + sum(value.sin().sum() for value in model.train()(ids).values())
 
 
 def step(model, optimizer, ids=None):

@@ -68,9 +68,11 @@ class RanksTest(FollowingCase):
         )
         fused = [weight for name, weight in model.named_parameters() if "copied" not in name]
         _apply_optimizer_in_backward(torch.optim.SGD, fused, {"lr": 0.1})
+        model.bias = torch.nn.Parameter(torch.zeros(1))  # TorchRec's tracker needs a model with a dense part.
         self.model = sharded(model, plans)
         dense = [weight for name, weight in self.model.named_parameters() if "copied" in name]
         self.optimizer = torch.optim.SGD(dense, 0.1, weight_decay=0.1)
+        step(self.model, self.optimizer)
         self.tracker = self.model.init_torchrec_delta_tracker(DeltaTrackerConfig(fqns_to_skip=["skipped"]))
         self.publisher = Publisher(self.model, self.folder, tracker=self.tracker)
         self.serve(self.publisher.path)
@@ -119,6 +121,10 @@ class RanksTest(FollowingCase):
         self.assertEqual(self.publish_and_check()["by_columns/ids"].tolist(), [30])
         self.model.load_state_dict(state)
         self.assertEqual(self.publish_and_check()["by_columns/ids"].tolist(), [30])
+
+        with torch.no_grad():
+            self.model.module["plain"].embedding_bags["by_rows"].weight[50] = 1
+        self.assertEqual(self.publish_and_check()["by_rows/ids"].tolist(), [50, 150])
 
         local_weight(self.model, "by_rows").data[40] = 1
         self.assertEqual(self.publish_and_check(scan=True)["by_rows/ids"].tolist(), [40, 140])
@@ -173,4 +179,4 @@ if __name__ == "__main__":
     warnings.filterwarnings("error", ".*without a tracked lookup")
     patience = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{FOLDER}/store", patience, world_size=2, rank=RANK)
-    unittest.main(argv=sys.argv[:1], failfast=False, warnings=False)
+    unittest.main(argv=sys.argv[:1], failfast=True, warnings=False)

@@ -80,7 +80,9 @@ class PublisherTest(Case):
     def start(self, **settings):
         self.model = Model(plain=(bags("a", "b"), ["a", "b"]), managed=(managed("raw"), ["raw"]))
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.1, **settings)
-        self.publisher = Publisher(self.model, self.folder)
+        step(self.model, self.optimizer)  # The first step sets how many ids a managed table considers at each.
+        with torch.inference_mode():
+            self.publisher = Publisher(self.model, self.folder)
         self.serve(self.publisher.path)
 
     def train_and_follow(self, ids=None):
