@@ -151,7 +151,8 @@ def save(tensors: dict[str, torch.Tensor], path: Path) -> None:
 
 def make_requests(data: Ratings, path: Path) -> list[torchrec.KeyedJaggedTensor]:
     """Each is one user with some candidates. The server's copy has the user's features only once."""
-    requests, saved = [], {}
+    requests = []
+    saved: dict[str, torch.Tensor] = {}
     for number, count in enumerate(CANDIDATES):
         user = random.randrange(data.users)
         movies = random.choices(range(data.movies), k=count)
@@ -164,7 +165,7 @@ def make_requests(data: Ratings, path: Path) -> list[torchrec.KeyedJaggedTensor]
 
 
 def save_answers(model: Ranker, requests: list[torchrec.KeyedJaggedTensor], path: Path) -> None:
-    answers = {}
+    answers: dict[str, torch.Tensor] = {}
     for number, request in enumerate(requests):
         pooled, history = model.embed(request)
         answers |= {f"{number}.pooled": pooled, f"{number}.sequences": history.values()[: history.lengths()[0]]}

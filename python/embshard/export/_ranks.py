@@ -11,7 +11,7 @@ Ask: TypeAlias = Callable[..., list[Any]]
 
 
 def is_spread(group: Any) -> bool:
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) != 1
+    return bool(dist.is_available() and dist.is_initialized() and dist.get_world_size(group) != 1)
 
 
 def rank_in(group: Any) -> int:
