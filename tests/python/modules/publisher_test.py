@@ -44,7 +44,7 @@ class WriteDeltaTest(Case):
         ):
             revision = write_delta(path, {"a/b": Changes(ids=ids, values=values)}, revision)
             self.assertEqual((self.server.apply(path), Revision.of(path)), (revision.version, revision))
-            self.assertEqual(self.server["a/b"].gather(np.array(ids, np.int64)).tolist(), values.tolist())
+            self.assertEqual(self.server["a/b"].gather(np.int64([*map(int, ids)])).tolist(), values.tolist())
         write_delta(path, {}, revision, version=70)
         self.assertEqual(self.server.apply(path), 70)
 
