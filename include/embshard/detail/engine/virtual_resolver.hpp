@@ -53,7 +53,13 @@ class virtual_resolver {
   void resolve(index_span given, std::int64_t* rows) const {
     std::int64_t ids[id_index::most_at_once];
     const std::size_t count = given.size();
-    for (std::size_t i = 0; i < count; ++i) ids[i] = id_at(given, i);
+    if (given.is_wide()) {
+      given.copy_to(ids);
+    } else if (given.entry_bytes() == 4 && !given.is_unsigned()) {
+      for (std::size_t i = 0; i < count; ++i) ids[i] = load_unaligned<std::int32_t>(given.at(i));
+    } else {
+      for (std::size_t i = 0; i < count; ++i) ids[i] = given[i];
+    }
     map_.find_all({ids, count}, rows);
     for (std::size_t i = 0; changes_ != nullptr && i < count; ++i) rows[i] = changes_->row_of(ids[i]).value_or(rows[i]);
     for (std::size_t i = 0; i < count; ++i) {

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "embshard/core/memory.hpp"
 #include "embshard/detail/base/hash.hpp"
@@ -44,26 +45,27 @@ class id_index {
 
   /// The same for many. Ids that need another bucket wait for the next round, so that no search waits for memory.
   void find_all(std::span<const std::int64_t> ids, std::int64_t* rows) const {
-    constexpr std::size_t lookahead = 24;
     std::uint64_t hashes[most_at_once];
+    const bucket* tried[most_at_once];
     std::uint16_t left[most_at_once];
-    std::size_t count = ids.size();
-    for (std::size_t i = 0; i < count; ++i) hashes[i] = hash_of(ids[i]), left[i] = static_cast<std::uint16_t>(i);
-    for (std::size_t tries = load(most_tries_); tries != 0 && count != 0; --tries) {
-      for (std::size_t i = 0; i < std::min(lookahead, count); ++i) __builtin_prefetch(&bucket_at(hashes[i]));
-      std::size_t kept = 0;
-      for (std::size_t i = 0; i < count; ++i) {
-        if (i + lookahead < count) __builtin_prefetch(&bucket_at(hashes[i + lookahead]));
-        const std::uint64_t hash = hashes[i];
-        const std::uint16_t position = left[i];
-        const bucket& tried = bucket_at(hash);
-        const std::uint32_t entry = tried.entry_of(ids[position]);
-        rows[position] = std::int64_t{entry} - 1;
-        hashes[kept] = next(hash), left[kept] = position;
-        kept +=
-            static_cast<std::size_t>(entry == 0) & static_cast<std::size_t>(load(tried.passed[class_of(hash)]) != 0);
-      }
-      count = kept;
+    std::size_t count = 0;
+    const auto aim = [&, first = buckets_.data(), size = buckets_.size()](std::size_t i, std::uint64_t hash) {
+      hashes[i] = hash, tried[i] = first + place_of(hash, size);
+      __builtin_prefetch(tried[i]);
+    };
+    const auto search = [&](std::size_t i) __attribute__((always_inline)) {
+      const std::uint32_t entry = tried[i]->entry_of(ids[i]);
+      rows[i] = std::int64_t{entry} - 1;
+      left[count] = static_cast<std::uint16_t>(i), count += entry == 0 ? 1 : 0;
+    };
+    for (std::size_t i = 0; i < ids.size(); ++i) aim(i, hash_of(ids[i]));
+    for (std::size_t i = 0; i < ids.size(); ++i) search(i);
+    for (std::size_t tries = load(most_tries_); tries > 1 && count != 0; --tries) {
+      std::size_t going_on = 0;
+      for (const std::uint16_t i : std::span(left, std::exchange(count, 0)))
+        left[going_on] = i, going_on += load(tried[i]->passed[class_of(hashes[i])]) != 0 ? 1U : 0U;
+      for (const std::uint16_t i : std::span(left, going_on)) aim(i, next(hashes[i]));
+      for (const std::uint16_t i : std::span(left, going_on)) search(i);
     }
   }
 
@@ -124,15 +126,16 @@ class id_index {
     std::uint32_t entries[bucket_entries];  ///< A row plus one, or 0.
     std::uint8_t passed[4];                 ///< By `class_of` their hashes. A count that reaches 255 stays.
 
-    /// An entry is read before its id, so the row of a newcomer never goes with the id that was there before.
-    [[nodiscard]] std::uint32_t entry_of(std::int64_t id) const {
-      std::uint32_t found = 0;
-      const auto look_at = [&, this](std::size_t i) {
-        const std::uint32_t entry = __atomic_load_n(&entries[i], __ATOMIC_ACQUIRE);
-        found |= entry & (0U - static_cast<std::uint32_t>(load(ids[i]) == id));
-      };
-      look_at(0), look_at(1), look_at(2), look_at(3), look_at(4);
-      return found;
+    /// An erased entry keeps its id. But an id is added at the first free place, so no such copy comes before it.
+    [[nodiscard]] EMBSHARD_ALWAYS_INLINE std::uint32_t entry_of(std::int64_t id) const {
+      // The place is unpredictable, so it is found without branches. GCC would make one of a fourth choice.
+      std::size_t place = load(ids[3]) == id ? 3 : 4;
+      place = load(ids[2]) == id ? 2 : place;
+      place = load(ids[1]) == id ? 1 : place;
+      place &= std::size_t{load(ids[0]) == id} - 1;
+      // The entry is read before the id, so the row of a newcomer never goes with the id that was there before.
+      const std::uint32_t entry = __atomic_load_n(&entries[place], __ATOMIC_ACQUIRE);
+      return entry & (0U - std::uint32_t{load(ids[place]) == id});
     }
 
     void count_passing(std::uint64_t hash, int change) {
@@ -145,7 +148,8 @@ class id_index {
   /// Goes through all 64-bit values, and so comes to every bucket.
   static std::uint64_t next(std::uint64_t hash) { return hash * 0xd1342543de82ef95 + 1; }
   static std::size_t class_of(std::uint64_t hash) { return hash >> 30 & 3; }
-  [[nodiscard]] bucket& bucket_at(std::uint64_t hash) const { return buckets_[(hash >> 32) * buckets_.size() >> 32]; }
+  static std::size_t place_of(std::uint64_t hash, std::size_t buckets) { return (hash >> 32) * buckets >> 32; }
+  [[nodiscard]] bucket& bucket_at(std::uint64_t hash) const { return buckets_[place_of(hash, buckets_.size())]; }
 
   buffer<bucket> buckets_;
   std::size_t most_tries_ = 1;  ///< That any id has needed. It ends a search among buckets that have all been passed.
