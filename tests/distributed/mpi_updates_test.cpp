@@ -62,7 +62,7 @@ BOOST_FIXTURE_TEST_CASE(the_ranks_start_at_the_version_of_their_tables, trained_
 BOOST_FIXTURE_TEST_CASE(an_erase_reaches_the_owner_and_outlasts_a_restart, trained_world) {
   const std::vector<std::string> key = {"virtual"};
   for (int opening = 0; opening < 2; ++opening) {
-    live tables(MPI_COMM_WORLD, model.tables(es::row_wise()), a_drive_each(), options);
+    live tables(MPI_COMM_WORLD, model.tables(es::row_wise()), a_drive_each(), options, {.outputs = key});
     es::mpi_update update = tables.begin_update();
     CHECK_FAILS(update.erase("dense", ids{1}), unsupported, "not virtual");
     CHECK_FAILS(update.erase("virtual", ids{2, 120}), bad_id, "id 120");

@@ -162,8 +162,13 @@ class mpi_model {
     reader_options serving = options.reader;
     serving.stats = nullptr;  // A rank counts its own batches.
     servers_queue_.state.defers_queue = true;
-    for (auto& [number, served] : served_)
-      served.server.emplace(locals[served.local].table, served.first_id, served.columns, serving, servers_queue_);
+    for (auto& [number, served] : served_) {
+      const std::shared_ptr<const snapshot>& table = locals[served.local].table;
+      // Without buckets, the other ranks ask by row, even of a whole copy that has the map.
+      const bool is_asked_by_row = table->ids != nullptr && !table->ids->space.buckets;
+      served.server.emplace(is_asked_by_row ? by_row(*table) : table, served.first_id, served.columns, serving,
+                            servers_queue_);
+    }
     if (servers_queue_.state.make_queue != nullptr) servers_queue_.state.make_queue(servers_queue_);
     std::vector<collection_table> read;
     read.reserve(views_.size());
