@@ -13,6 +13,7 @@
 #include <random>
 #include <thread>
 
+#include "churn.hpp"
 #include "common/temporary_directory.hpp"
 #include "embshard/live/live_collection.hpp"
 #include "embshard/storage/direct_file.hpp"
@@ -177,6 +178,8 @@ nlohmann::json measure_updates(const es::tools::temporary_directory& folder, int
   std::puts("Room on the drive, beside the journal");
   results["space"].push_back(measure_space(folder / "few", 50'000, std::size_t{1} << 20));
   results["space"].push_back(measure_space(folder / "many", 2'000'000, es::live_options().journal_bytes));
+  std::puts("Ids that come and go");
+  results["churn"] = measure_churn(folder / "churn");
   return results;
 }
 
