@@ -74,6 +74,16 @@ BOOST_FIXTURE_TEST_CASE(a_stored_delta_of_version_1_has_every_kind_of_change, wi
   CHECK_BITS(read(model, "managed", {10, 11, 12, 13, 18}), {7, 70, 4, 40, 2, 20, 4, 40, 7, 70});
 }
 
+BOOST_FIXTURE_TEST_CASE(a_directory_does_not_override_another_export_of_the_same_rows, with_deltas) {
+  {
+    live model(tables(), options);
+    BOOST_TEST(outcome(model, delta(0, 1)) == "1");
+  }
+  CHECK_FAILS(live(tables({"rerun", 0, 1}), options), invalid_argument, "'rerun'", "'run'", "empty directory");
+  CHECK_FAILS(live(tables({"run", 2, 3}), options), invalid_argument, "version 2", "end at 1");
+  BOOST_TEST(live(tables(), options).version() == 1U);
+}
+
 BOOST_FIXTURE_TEST_CASE(a_follower_agrees_with_a_map_across_restarts_and_saves, with_deltas) {
   dice random(21);
   const ids pool = scattered_ids(40, random);

@@ -64,7 +64,7 @@ struct bare_store {
   void commit(const std::vector<detail::table_delta>& deltas, std::vector<std::uint64_t> held = {}) {
     held.push_back(version);
     store->make_room(held);
-    store->append(++version, deltas);
+    store->append(++version, 0, deltas);
     store->acknowledge();
     store->expose(held.size() > 1 ? held[0] : version);
     store->keep_within_limit();

@@ -49,7 +49,7 @@ struct model_print {
   std::string tag;
   std::vector<table_print> tables;
   std::int64_t opened_at = 0;  ///< If it has a virtual table: when the directory first had it, in milliseconds.
-  std::string model_id = {};  ///< As in `model_revision`. It is only kept, and never compared with that of the sources.
+  std::string model_id = {};   ///< As in `model_revision`.
 
   bool operator==(const model_print&) const = default;
 };

@@ -49,6 +49,10 @@ class update_store {
     record_reader base = journal.first();
     const model_print saved = journal.header().format == 1 ? version1_directory(base).print() : read_base(base).print;
     print_ = print_taker(site_.directory, saved).of(origins, tag, now);
+    // A trainer that starts again from one checkpoint exports the same rows, but not as what these updates follow.
+    if (!first.model_id.empty() && !saved.model_id.empty() && first.model_id != saved.model_id)
+      refuse_sources("they are of the model '", first.model_id, "', and its updates of '", saved.model_id, "'");
+    first_version_ = first.version;
     has_new_print_ = print_ != saved;
     return std::equal(saved.tables.begin(), saved.tables.end(), print_.tables.begin(),
                       [](const table_print& a, const table_print& b) { return a.contents == b.contents; });
@@ -66,6 +70,8 @@ class update_store {
     }
     segments_ = {site_, std::move(tables), journal_bytes_};
     load(at_most);
+    if (log_.version < first_version_)
+      refuse_sources("they are at version ", first_version_, ", and its updates end at ", log_.version);
     restore();
     segments_.share();
     try {
@@ -182,6 +188,12 @@ class update_store {
            "', or its lock or journal, was removed or replaced while in use, so it cannot keep updates");
   }
 
+  template <class... Parts>
+  [[noreturn]] void refuse_sources(const Parts&... difference) const {
+    fail(errc::invalid_argument, "'", site_.directory, "' was not made for these sources: ", difference...,
+         ". Use an empty directory");
+  }
+
   void load(std::uint64_t at_most) {
     journal_reader journal(path());
     record_reader base = journal.first();
@@ -283,7 +295,8 @@ class update_store {
   patch_site site_;
   std::size_t journal_bytes_;
   model_print print_;
-  bool has_new_print_ = false;  ///< Whether `bind` has learned more about the sources than the journal has.
+  bool has_new_print_ = false;       ///< Whether `bind` has learned more about the sources than the journal has.
+  std::uint64_t first_version_ = 0;  ///< That of the sources.
   segment_set segments_;
   journal_log log_;
   std::optional<journal_writer> journal_;  ///< None if it must start anew before it takes a record.
