@@ -132,7 +132,7 @@ class Deltas(ToolCase):
         self.chain(4, 1)
         for step in "01":
             self.run_tool("convert", step, f"bytes{step}", "--all", "--precision", "int8")
-        self.run_tool("diff", "bytes0", "bytes1", "encoded")
+        self.run_tool("diff", "bytes0", "bytes1", "encoded", warnings=["has int8 rows"])
         self.assertEqual(self.read("encoded")[0]["embshard.precision/a/virtual"], "int8")
         for delta in "encoded", "d1":
             self.run_tool("fold", "bytes0", delta, "folded")

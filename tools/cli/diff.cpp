@@ -1,6 +1,7 @@
 // embshard diff: the delta that leads from one checkpoint to another.
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "cli/commands.hpp"
 #include "cli/files.hpp"
@@ -75,6 +76,7 @@ void run_diff(const diff_arguments& arguments) {
   nlohmann::json header = {{"__metadata__", metadata_of(step)}};
   std::vector<delta_tensor> tensors;
   std::map<std::string, std::uint64_t> counts;
+  std::set<std::string> rounded;
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < after.size(); ++i) {
     const matrix_source& table = after[i].source;
@@ -84,6 +86,10 @@ void run_diff(const diff_arguments& arguments) {
     for (delta_tensor& tensor : detail::naming_table(table.name, compare)) {
       header[table.name + "/" + tensor.part] = {
           {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {bytes, bytes + tensor.bytes}}};
+      // A conversion keeps its checkpoint's revision, so a server of that would take these rows too.
+      if (tensor.part == "values" && tensor.shape[0] != 0 && tensor.dtype != "F32" &&
+          is_saved_collection(arguments.new_path))
+        rounded.insert(table.format.name);
       if (tensor.dtype == "U8")
         header["__metadata__"][detail::concat(detail::delta_reader::precision_prefix, table.name)] = table.format.name;
       bytes += tensor.bytes, counts[tensor.part] += tensor.shape[0];
@@ -97,6 +103,11 @@ void run_diff(const diff_arguments& arguments) {
     detail::check_not_rewritten(after[i].source, "delta");
   }
   file.publish();
+  for (const std::string& precision : rounded) {
+    print_warnings(
+        {detail::concat("the delta has ", precision, " rows, so a server in another precision would get them ",
+                        "rounded. For such a server, compare the checkpoints that were converted")});
+  }
   std::cout << "version " << step.follows.version << " to " << step.makes.version << " of model "
             << printable(step.makes.model_id) << ": " << counts["values"] << " rows set, " << counts["assigned_ids"]
             << " ids assigned and " << counts["erased"] << " erased, in " << detail::bytes_text(bytes) << '\n';
