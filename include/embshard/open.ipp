@@ -75,6 +75,7 @@ EMBSHARD_INLINE embshard::model open_with(const catalog& built, const std::strin
   if (options.live) {
     live_options live = *options.live;
     live.loading = options.loading;
+    live.grows_on_drive = live.grows_on_drive || options.ram.has_value();
     made->live = std::make_unique<opened_live_model>(tables, built.precisions, where, live);
   } else {
     made->fixed.emplace(load_tables(tables, built.precisions, where, options.loading));

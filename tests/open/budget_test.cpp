@@ -122,6 +122,21 @@ BOOST_FIXTURE_TEST_CASE(a_live_model_keeps_its_updates_under_another_budget, two
   large.check(reader, {6});
 }
 
+BOOST_AUTO_TEST_CASE(added_rows_do_not_pass_the_budget) {
+  const es::tools::temporary_directory folder;
+  const numbered values{256};
+  es::save_collection({{es::virtual_matrix(values.source(2), ids{0, 1})}}, folder / "saved");
+  const es::open_options options{.ram = "1MiB", .live = es::live_options{.directory = folder / "updates"}};
+  const ids added = run_of(2, 4000);
+  for (const bool is_restart : {false, true}) {
+    const es::model opened = es::open(folder / "saved", options);
+    if (!is_restart) opened.live().apply(opened.live().begin_update().set("t", added, values.rows(added)));
+    BOOST_TEST(opened.ledger().snapshot().bytes(es::memory_kind::host) < 1U << 20);
+    es::reader reader = opened.table().reader();
+    values.check(reader, {1, 2, 4001});
+  }
+}
+
 BOOST_AUTO_TEST_CASE(any_saved_model_is_the_same_under_any_budget) {
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
     BOOST_TEST_INFO_SCOPE("seed " << seed);

@@ -43,6 +43,9 @@ struct live_options {
   /// If given, it tells the time of each update and of `expire`, in place of the system's clock. Any thread may call
   /// it.
   std::function<std::chrono::system_clock::time_point()> clock = {};
+  /// Whether the rows that a virtual table adds stay in the directory, even if its plan has no shard on a drive. `open`
+  /// sets it if it is given `ram`.
+  bool grows_on_drive = false;
 };
 
 /// Bounds on loading new shards beside those in service.

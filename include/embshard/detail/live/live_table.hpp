@@ -18,17 +18,19 @@
 #include "embshard/detail/live/patched_shard.hpp"
 #include "embshard/detail/live/row_marks.hpp"
 #include "embshard/detail/memory/memory_accounts.hpp"
+#include "embshard/live/live_options.hpp"
 
 namespace embshard::detail {
 
 class live_table {
  public:
   /// Without a directory, `site` gives it no patch.
-  live_table(loaded_table loaded, std::size_t index, std::size_t max_new_ids, const patch_site& site)
+  live_table(loaded_table loaded, std::size_t index, const live_options& options, const patch_site& site)
       : loaded_(std::move(loaded)),
         index_(index),
         stored_rows_(loaded_.shards->rows),
-        max_new_ids_(max_new_ids),
+        max_new_ids_(options.max_new_ids),
+        grows_on_drive_(options.grows_on_drive),
         lasting_(std::make_shared<lasting>(loaded_.shards->ledger, name())) {
     if (loaded_.shards->ids != nullptr) {
       ids_ = std::make_unique<live_ids>(*loaded_.shards);
@@ -163,7 +165,8 @@ class live_table {
   /// The same shards, with the patch over their storages, and followed by the added rows. Those are in the patch if the
   /// plan has a storage, and otherwise in host memory. Any that a move must bring there are noted in `touched`.
   [[nodiscard]] std::shared_ptr<const snapshot> made_live(const snapshot& fixed, memory_limits limits = {}) const {
-    if (!can_grow() || (fixed.plans_storage && patch() != nullptr)) return with_chunks(fixed, nullptr);
+    if (!can_grow() || ((fixed.plans_storage || grows_on_drive_) && patch() != nullptr))
+      return with_chunks(fixed, nullptr);
     if (const auto kept = chunks_of(*loaded_.shards)) return with_chunks(fixed, kept);
     const auto chunks = std::make_shared<row_chunks>(size(), fixed.ledger, name());
     if (added_rows() != 0)
@@ -258,6 +261,7 @@ class live_table {
   std::size_t index_;
   std::uint64_t stored_rows_;
   std::size_t max_new_ids_;
+  bool grows_on_drive_;
   std::shared_ptr<lasting> lasting_;
   std::unique_ptr<live_ids> ids_;
 };

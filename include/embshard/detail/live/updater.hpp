@@ -159,7 +159,7 @@ class updater {
     std::vector<live_table> tables;
     tables.reserve(loaded.size());
     for (loaded_table& table : loaded) {
-      const live_table& made = tables.emplace_back(std::move(table), tables.size(), options_.max_new_ids, site);
+      const live_table& made = tables.emplace_back(std::move(table), tables.size(), options_, site);
       if (time_to_live(made)) made.ids().keep_times(opened_at);
     }
     return tables;
