@@ -149,13 +149,14 @@ typedef struct es_open_options {
   size_t packed_dim;             ///< The columns in a row of such a tensor.
   int packed_position;           ///< `ES_SCALE_IN_FRONT` or `ES_SCALE_AT_BACK`.
 
-  int is_live;               ///< Whether the model takes updates. `updates` implies it, and the next four need it.
+  int is_live;               ///< Whether the model takes updates. `updates` implies it, and the next six need it.
   const char* updates;       ///< The directory that keeps updates. Without it they end with the process.
   const char* tag;           ///< Names the model, so that the directory's updates are applied to no other.
-  size_t max_new_ids;        ///< How many ids each virtual table can gain. By default, 65,536.
+  size_t max_new_ids;        ///< How many ids each virtual table can gain. By default, any number.
   size_t max_pending_bytes;  ///< The most bytes of updates that wait for older lookups. By default, 256 MiB.
-  size_t journal_bytes;      ///< The size at which the journal starts anew. By default, 64 MiB.
+  size_t journal_bytes;      ///< The size at which the journal starts anew. By default, 16 MiB.
   uint64_t patience_ms;      ///< How long an update waits for older lookups. By default, ten seconds.
+  size_t max_growth_bytes;   ///< The most that all virtual tables add to their sources. By default, 4 GiB.
 
   int keeps_statistics;       ///< Whether readers count their work, for `es_statistics` and `es_metrics`.
   int is_quiet;               ///< Whether the warnings of `es_describe` are kept off standard error.
@@ -343,6 +344,8 @@ typedef struct es_update es_update;
 es_status es_update_begin(const es_model* model, es_update** update);
 /// Gives each id the next row of `values`, which are `ES_F32`, `ES_F16` or `ES_BF16`. The last row for an id wins.
 es_status es_update_set(es_update* update, const char* table, es_array ids, es_array values);
+/// Takes ids out of a virtual or managed-collision table. An id that it lacks is passed over.
+es_status es_update_erase(es_update* update, const char* table, es_array ids);
 /// Makes the update the model's `version`, or for 0 its next, which goes to `applied` unless that is NULL. With a
 /// directory of updates it is durable on return. If it fails, no lookup sees any of it, and it can be applied again.
 es_status es_update_apply(const es_update* update, uint64_t version, uint64_t* applied);

@@ -9,8 +9,8 @@ namespace {
 
 std::optional<live_options> live_options_of(const es_open_options& given) {
   if (given.is_live == 0 && given.updates == nullptr) {
-    if (given.tag != nullptr ||
-        (given.max_new_ids | given.max_pending_bytes | given.journal_bytes | given.patience_ms) != 0)
+    if (given.tag != nullptr || (given.max_new_ids | given.max_pending_bytes | given.journal_bytes | given.patience_ms |
+                                 given.max_growth_bytes) != 0)
       fail(errc::invalid_argument, "the options have a setting for updates, but neither is_live nor updates");
     return {};
   }
@@ -18,6 +18,7 @@ std::optional<live_options> live_options_of(const es_open_options& given) {
   if (given.max_new_ids != 0) options.max_new_ids = given.max_new_ids;
   if (given.max_pending_bytes != 0) options.max_pending_bytes = given.max_pending_bytes;
   if (given.journal_bytes != 0) options.journal_bytes = given.journal_bytes;
+  if (given.max_growth_bytes != 0) options.max_growth_bytes = given.max_growth_bytes;
   // Over thirty years is for ever, and more could overflow the clock.
   if (given.patience_ms != 0)
     options.patience = std::chrono::milliseconds(std::min(given.patience_ms, std::uint64_t{1} << 40));

@@ -21,6 +21,13 @@ es_status es_update_set(es_update* update, const char* table, es_array ids, es_a
   });
 }
 
+es_status es_update_erase(es_update* update, const char* table, es_array ids) {
+  return guarded([&] {
+    const model_table found = checked(update, "update").shared->table(table);
+    update->rows.erase(found.name(), indices_of(ids, "ids"));
+  });
+}
+
 es_status es_update_apply(const es_update* update, uint64_t version, uint64_t* applied) {
   return guarded([&] {
     live_model& live = checked(update, "update").shared->model.live();

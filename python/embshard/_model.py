@@ -73,15 +73,23 @@ class Model(ProcessLocal, Mapping[str, Table]):
         """
         return self._core.apply(encoded_path(delta))
 
-    def update(self, tables: Mapping[str, tuple[Array, Array]], *, version: int | None = None) -> int:
+    def update(
+        self,
+        tables: Mapping[str, tuple[Array, Array]],
+        *,
+        erase: Mapping[str, Array] | None = None,
+        version: int | None = None,
+    ) -> int:
         """Gives ids new rows, from `{table: (ids, rows)}`, in a model that was opened with `live=True`.
 
-        A lookup sees all of them or none. Returns the new version, which is by default the next.
+        `erase` has ids to take out of virtual tables first.
+        A lookup sees all of it or none. Returns the new version, which is by default the next.
         """
         for name, pair in tables.items():
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ArgumentError(f"the update of {name!r} must be a pair of ids and rows")
-        return self._core.update(dict(tables), None if version is None else _count("version", version, 1 << 64))
+        number = None if version is None else _count("version", version, 1 << 64)
+        return self._core.update(dict(tables), dict(erase or {}), number)
 
     def save(self, folder: Path) -> int:
         """Writes the current version of a live model to a folder, while lookups and updates go on, and returns it.
@@ -124,6 +132,7 @@ def open(
     reads_in_place: bool = True,
     live: bool = False,
     updates: Path | None = None,
+    max_growth: int | float | str | None = None,
     threads: int = 1,
     statistics: bool = False,
 ) -> Model:
@@ -142,6 +151,7 @@ def open(
         reads_in_place: If False, rows that do not fit in memory are always copied to `ssd`.
         live: Whether the model takes updates.
         updates: A directory in which updates outlast the process. It implies `live`.
+        max_growth: The most bytes that a live model's virtual tables add to their sources. By default it is 4 GiB.
         threads: How many threads load the model and share a large lookup.
         statistics: Whether lookups are counted and timed, for `Model.statistics` and `Model.metrics`.
     """
@@ -150,6 +160,7 @@ def open(
         **{name: None if given is None else encoded_path(given) for name, given in paths.items()},
         "ram": _size("ram", ram),
         "hbm": _size("hbm", hbm),
+        "max_growth": _size("max_growth", max_growth),
         "gpu": _count("gpu", gpu, 1 << 31),
         "precision": precision,
         "tensors": () if tensors is None else _names("tensors", tensors),

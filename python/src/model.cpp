@@ -27,6 +27,7 @@ open_options options_from(const nb::dict& given) {
   for (const nb::handle name : given["tensors"]) options.tensors.push_back(bytes_of(name));
   options.reads_in_place = nb::cast<bool>(given["reads_in_place"]);
   if (nb::cast<bool>(given["live"])) options.live = {.directory = text("updates")};
+  if (options.live && !given["max_growth"].is_none()) options.live->max_growth_bytes = size("max_growth").bytes();
   return options;
 }
 
@@ -46,9 +47,14 @@ model_handle open_model(nb::handle given_path, const nb::dict& given, std::size_
   return {std::move(served)};
 }
 
-std::uint64_t update(const model_handle& handle, const nb::dict& tables, std::optional<std::uint64_t> version) {
+std::uint64_t update(const model_handle& handle, const nb::dict& tables, const nb::dict& erased,
+                     std::optional<std::uint64_t> version) {
   const model& opened = *handle.served->opened;
   row_update changes = opened.live().begin_update();
+  for (const auto& [name, listed] : erased) {
+    const array ids = input_on_host(listed, "ids", role::indices);
+    changes.erase(opened[bytes_of(name)].name(), ids.indices());
+  }
   for (const auto& [name, pair] : tables) {
     const model_table table = opened[bytes_of(name)];
     const array ids = input_on_host(pair[0], "ids", role::indices), rows = input_on_host(pair[1], "rows", role::rows);
@@ -135,7 +141,7 @@ void bind_model(nb::module_& module) {
       .def("warnings", warnings_of)
       .def("describe", [](const model_handle& handle) { return nb::bytes(to_string(*handle.served->opened).c_str()); })
       .def("apply", apply_file)
-      .def("update", update, nb::arg(), nb::arg().none())
+      .def("update", update, nb::arg(), nb::arg(), nb::arg().none())
       .def("save", save)
       .def("version", version_of)
       .def("statistics", statistics_of)

@@ -138,6 +138,21 @@ static void fills_absent_rows(void) {
   call.refuses_absent = 1;
   FAILS(es_gather(reader, es_i64(ids, 2), es_f32_output(out, 4), &call), ES_NOT_FOUND, "");
   es_reader_free(reader), es_model_free(model);
+
+  es_update* update;
+  OK(open_with("virtual.safetensors", (es_open_options){.config = "config.json", .is_live = 1, .max_growth_bytes = 1},
+               &model));
+  OK(es_update_begin(model, &update));
+  OK(es_update_set(update, "v", es_i64(ids + 1, 1), es_f32(usual, 2)));
+  FAILS(es_update_apply(update, 0, NULL), ES_OUT_OF_MEMORY, "max_growth_bytes");
+  es_update_free(update);
+  OK(es_update_begin(model, &update));
+  OK(es_update_erase(update, "v", es_i64(ids, 1)));
+  OK(es_update_apply(update, 0, NULL));
+  OK(es_table_reader(model, NULL, NULL, &reader));
+  OK(es_gather(reader, es_i64(ids, 1), es_f32_output(out, 2), NULL));
+  CHECK(out[0] == 0 && out[1] == 0);
+  es_update_free(update), es_reader_free(reader), es_model_free(model);
 }
 
 static void takes_updates(void) {

@@ -40,3 +40,14 @@ class Deltas(WithModel):
         model.update({})
         with self.refuses("diverged", embshard.DivergedError):
             model.apply(self.delta(7))
+
+    def test_ids_come_and_go_within_a_limit(self):
+        path, rows = self.folder / "virtual.safetensors", np.float32([[1, 2], [3, 4]])
+        config = {"tables": [{"name": "v", "num_embeddings": 1000, "total_num_buckets": 1}]}
+        tensors = {"embedding_bags.v.weight": rows, "embedding_bags.v.weight_id": np.array([5, 900], np.int64)}
+        save_safetensors(path, tensors, {"embshard": json.dumps(config)})
+        model = embshard.open(path, live=True, max_growth=100)
+        model.update({"v": ([6], rows[:1] * 7)}, erase={"v": [5]})
+        same(model["v"].gather([5, 6, 900]), np.float32([[0, 0], [7, 14], [3, 4]]))
+        with self.refuses("max_growth_bytes", MemoryError):
+            model.update({"v": (np.arange(10, 30), np.ones((20, 2), np.float32))})
