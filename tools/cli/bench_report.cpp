@@ -23,7 +23,7 @@ struct table_figures {
   }
 };
 
-std::uint64_t over_tiers(const table_statistics& table, std::uint64_t tier_statistics::*count) {
+std::uint64_t over_tiers(const table_statistics& table, std::uint64_t tier_statistics::* count) {
   std::uint64_t total = 0;
   for (const auto& [name, tier] : table.tiers) total += tier.*count;
   return total;

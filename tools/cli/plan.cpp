@@ -78,8 +78,7 @@ std::string speeds_text(const device_spec& device) {
 }
 
 bool is_on_the_same_drive(const std::string& one, const std::string& other) {
-  struct stat first {
-  }, second{};
+  struct stat first{}, second{};
   return ::stat(one.c_str(), &first) == 0 && ::stat(other.c_str(), &second) == 0 && first.st_dev == second.st_dev;
 }
 

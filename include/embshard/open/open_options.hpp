@@ -20,7 +20,8 @@ class byte_size {
  public:
   /// Throws `errc::invalid_argument` for a negative number.
   template <class Number>
-  requires std::is_arithmetic_v<Number> byte_size(Number bytes) {
+    requires std::is_arithmetic_v<Number>
+  byte_size(Number bytes) {
     if (!(static_cast<double>(bytes) >= 0)) detail::fail(errc::invalid_argument, "a size cannot be negative");
     bytes_ = static_cast<double>(bytes) < 0x1p63 ? static_cast<std::uint64_t>(bytes) : std::uint64_t{1} << 63;
   }
