@@ -69,6 +69,17 @@ def _name_in(source: Source, candidates: list[str], names: Mapping[str, str]) ->
     raise ValueError(f"no table is called '{chosen[0]}', among {list(source.tables)}: say which it is in `names`")
 
 
+def _check_ties(by_path: list[list[str]], source: Source, names: Mapping[str, str]) -> None:
+    """A model that is built from its configuration may tie weights that were trained and saved apart."""
+    known = [each for each in by_path if any(name in names or name in source.tables for name in each)]
+    tables = {_name_in(source, each, names): each[0] for each in known}
+    if len(tables) > 1:
+        raise ValueError(
+            f"the modules {list(tables.values())} share a weight, but have the tables {list(tables)}: "
+            "untie them first, or give them one table in `names`"
+        )
+
+
 def _check_table(table: embshard.Table, wanted: Table, module: Any) -> None:
     """Whether a table of a model that the user has opened is served as the module would use it."""
     settings: dict[str, tuple[Any, Any]] = {"is_managed": (table.is_managed, "managed_collision" in wanted)}
@@ -186,8 +197,9 @@ def _match(
         own = []
         for table in described:
             if _is_plain(holder):
-                paths = [path for module in group for path in found[module]]
-                candidates = [name for path in paths for name in (path, f"{path}.weight".lstrip("."))]
+                by_path = [[path, f"{path}.weight".lstrip(".")] for module in group for path in found[module]]
+                _check_ties(by_path, source, names)
+                candidates = [name for each in by_path for name in each]
             else:
                 candidates = [f"{prefix}.{table['name']}", table["name"]]
             known.update(candidates)

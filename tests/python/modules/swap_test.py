@@ -129,6 +129,15 @@ class SwapTest(SwapCase):
         self.assert_serves(swap(ours, opened), theirs)
         self.assertRaisesRegex(RuntimeError, "give swap a folder", pickle.dumps, ours)
 
+    def test_tied_modules_do_not_hide_tables_that_were_saved_apart(self):
+        theirs, ours = (nn.ModuleDict({"a": nn.Embedding(100, 4), "b": nn.Embedding(100, 4)}) for _ in range(2))
+        ours.b.weight = ours.a.weight
+        save_file(theirs.state_dict(), self.folder / "apart.safetensors")
+        opened = embshard.open(self.folder / "apart.safetensors")
+        self.assert_refused("share a weight", ours, opened)
+        self.assert_refused("share a weight", ours, opened, names={"b": "b.weight"})
+        self.assert_same(swap(ours, opened, names={"a": "b.weight"}).a(IDS), theirs.b(IDS))
+
     def test_tables_of_a_checkpoint_are_matched_by_name(self):
         theirs, ours = two_tables(), two_tables()
         save_file({"words.weight": theirs.words.weight, "other": theirs.tags.weight}, self.folder / "c.safetensors")
