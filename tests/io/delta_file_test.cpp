@@ -9,7 +9,7 @@
 #include "live/live_folder.hpp"
 #include "support/any_ids.hpp"
 
-BOOST_AUTO_TEST_SUITE(delta_files)
+BOOST_AUTO_TEST_SUITE(io_delta_file)
 using namespace testing;
 using checkpoints::f32;
 using checkpoints::tensor;

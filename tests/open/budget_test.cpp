@@ -144,8 +144,11 @@ BOOST_AUTO_TEST_CASE(any_saved_model_is_the_same_under_any_budget) {
     dice random(seed + 2000);
     const random_model model(random, 1);
     es::save_collection(with_model_precisions<es::collection>(model.tables()), folder.path());
-    for (const int budget : {0, 3000, 20'000, 1 << 30}) {
-      es::collection_reader reader = es::open(folder.path(), {.ram = budget}).reader();
+    std::uint64_t for_ids = 0;
+    for (const es::table_config& table : model.tables()) for_ids += table.source.ids ? 24 * table.source.rows + 64 : 0;
+    if (for_ids != 0) CHECK_FAILS(es::open(folder.path(), {.ram = 0}), bad_plan, "id maps");
+    for (const unsigned budget : {0U, 3000U, 20'000U, 1U << 30}) {
+      es::collection_reader reader = es::open(folder.path(), {.ram = for_ids + budget}).reader();
       model.check(model.batch(random), on_collection(reader));
     }
   }

@@ -182,7 +182,7 @@ class BenchTest(SizingCase):
         tensors |= {"positions": ("F32", [2], [1, 2]), "virtual.bucket": i64([4], 1, 1)}
         tensors["virtual.weight_id"] = i64([3, 70, 2**30, 2**39], 4, 1)
         self.save("kinds", {"embshard": json.dumps({"version": 2, "tables": listed})}, **tensors)
-        options = ["kinds", "--ram", "0B", "--warm-up", "0"]
+        options = ["kinds", "--ram", "128B", "--warm-up", "0"]  # The map of the virtual table takes all of it.
         found = self.bench(*options, "--batches", "1", "--batch-size", "100", "--ids-per-bag", "3", "--skew", "0")
         self.assertIn("'placed' were shorter", self.notes)
         expected = dict.fromkeys(["weighted", "sequence", "virtual"], (300, 4)) | {"placed": (200, 4), "wide": (300, 3)}
