@@ -166,6 +166,17 @@ class FilesTest(ConvertCase):
         self.assert_refused("two saves", "hf")
         os.remove("hf/pytorch_model.bin.index.json")
         self.assert_same(self.converted("hf"), parts[first])
+        Path("hf/model.safetensors").touch()
+        self.assert_refused("two saves", "hf")
+
+    def test_scales_beside_the_model_are_warned_of(self):
+        state = {"emb.weight": codes()}
+        torch.save({"state_dict": state, "scales": {"emb.weight": torch.ones(1)}}, "in.pt")
+        with self.assertWarnsRegex(UserWarning, "'scales' is outside 'state_dict'"):
+            convert("in.pt", "warned.safetensors", key="state_dict")
+        torch.save({"model": state, "config": {"scale": 0.02}}, "in.pt")
+        with self.assertWarnsRegex(UserWarning, "'config.scale'"):
+            convert("in.pt", "warned.safetensors")
 
     def test_one_file_of_tensor_parallel_ranks_is_refused(self):
         for number, name in enumerate(

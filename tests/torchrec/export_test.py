@@ -352,6 +352,13 @@ class ExportTest(unittest.TestCase):
         self.convert()
         torch.testing.assert_close(self.look_up("weight"), bag(IDS, LENGTHS.cumsum(0) - LENGTHS).detach())
 
+    def test_a_quantizer_as_modelopt_adds_is_refused(self):
+        words = torch.nn.Embedding(ROWS, 4)
+        words.weight_quantizer = torch.nn.Identity()
+        words.weight_quantizer.is_enabled = True
+        with self.assertRaisesRegex(ValueError, "weight_quantizer"):
+            export(words, self.path)
+
     def test_an_adapter_of_any_kind_must_be_merged(self):
         words, dense = (
             torch.nn.ModuleDict({"base_layer": base, "oft_embedding_R": torch.nn.Linear(4, 4)})

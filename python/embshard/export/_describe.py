@@ -28,6 +28,10 @@ def settings_of(path: str, module: Any) -> Table:
         raise ValueError(f"'{path}' has a max_norm, which rescales rows at each lookup")
     if any(getattr(getattr(module, "weight_fake_quant", None), "fake_quant_enabled", ())):
         raise ValueError(f"'{path}' rounds its weights at each lookup: apply disable_fake_quant to export the floats")
+    if getattr(getattr(module, "weight_quantizer", None), "is_enabled", False):
+        raise ValueError(
+            f"'{path}' rounds its weights at each lookup: disable its weight_quantizer to export the floats"
+        )
     has_own_forward = type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward)
     update_weights(module)
     if has_own_forward or is_patched(module):

@@ -91,6 +91,8 @@ def add_indexed(source: Source, index: str, scratch: str, stack: ExitStack) -> N
 def add_folder(source: Source, folder: str, scratch: str, stack: ExitStack) -> None:
     names = sorted(os.listdir(folder))
     saves = [name for name in (".metadata", INDEX, SINGLE) if name in names]
+    if saves:  # transformers leaves an older pickle beside the safetensors that it saves.
+        saves += [name for name in ("model.safetensors", "model.safetensors.index.json") if name in names]
     if any(re.fullmatch(r"__\d+\.metadata", name) for name in names):
         raise ValueError(f"each rank saved its own metadata in '{folder}': save it without use_collectives=False")
     if len(saves) > 1:

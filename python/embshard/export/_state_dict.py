@@ -12,6 +12,7 @@ from ._stored import Entry, Key, Stored, Unusable, of_array
 
 MODEL = re.compile(r"(model|module|net|network)(_state(_dict)?|_sd)?|state(_dict)?|params|app", re.IGNORECASE)
 OPTIMIZER = re.compile(r"optim(izer)?s?(_.*)?")
+SETTINGS = re.compile(r"(.*_)?(args|config|cfg|hparams|hyper_parameters)", re.IGNORECASE)
 TRAINING = re.compile(
     r"(.*_)?(optim|optimizers?|opt|schedulers?|scaler|rng|args|config|cfg|hparams|hyper_parameters|loops|callbacks"
     r"|dataloader|train_state|trainer)(_states?(_dict)?)?",
@@ -86,7 +87,23 @@ def warn_of_others(values: dict[Key, Any]) -> None:
             )
 
 
+def warn_of_neighbours(values: dict[Key, Any], key: str | None) -> None:
+    """Of scales and the like that are kept beside the model's dictionary, or among the settings of training."""
+    top = (key or "").split(".")[0]
+    # A setting that is called a scale matters only if there are codes to scale.
+    if any(isinstance(value, Stored) and value.dtype.startswith(("I8", "F8")) for value in values.values()):
+        settings = [steps for steps in values if steps[1:] and SETTINGS.fullmatch(steps[0])]
+        warn_of_others({steps: values[steps] for steps in settings if re.search("scale|zero", steps[-1])})
+    for name in dict.fromkeys(steps[0] for steps in values if key is not None and steps[0] not in (top, key)):
+        if may_change_rows(name) and not is_of_training(name):
+            warnings.warn(
+                f"'{name}' is outside '{key}', so it is left out: if it changes a table's rows, apply it yourself",
+                stacklevel=2,
+            )
+
+
 def entries_of(values: dict[Key, Any], key: str | None) -> dict[str, Entry]:
+    warn_of_neighbours(values, key)
     entries: dict[str, Entry] = {}
     others = {}
     for steps, value in (unwrapped(values) if key is None else chosen(values, key)).items():
