@@ -52,6 +52,7 @@ test_variant() {
     return 77
   fi
   { [[ -f $folder/build.ninja ]] || CXX="$(command -v ccache) $compiler" meson setup "$folder" "${options[@]}"; } &&
+    ninja -C "$folder" build.ninja && # Or Meson would not know targets that are newer than the folder.
     meson compile -C "$folder" "${targets[@]}" &&
     meson test -C "$folder" --no-rebuild --print-errorlogs "${suites[@]}"
 }
