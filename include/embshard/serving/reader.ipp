@@ -26,6 +26,7 @@ EMBSHARD_INLINE void reader::fall_back_on(const id_rules& rules, std::span<const
 
 template <class Rules>
 const Rules& reader::completed(const Rules& given) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it is used within the call that was given it.
   return fallbacks_ ? fallbacks_->complete(given) : given;
 }
 
@@ -41,17 +42,18 @@ EMBSHARD_INLINE lookup_result reader::gather(index_span ids, host_output out, co
 
 EMBSHARD_INLINE lookup_result reader::gather_encoded(index_span ids, std::span<std::byte> out, row_layout layout,
                                                      const id_rules& rules, const miss_rules& misses) {
-  return state_->at_current(
-      [&](detail::staged_batch& batch) { return batch.copy(ids, out, layout, completed(rules), completed(misses)); });
+  return state_->at_current([&, this](detail::staged_batch& batch) {
+    return batch.copy(ids, out, layout, completed(rules), completed(misses));
+  });
 }
 
 EMBSHARD_INLINE prefetched reader::prefetch(const bag_batch& bags, const id_rules& rules) {
   return prefetched(state_->prefetch(
-      [&](detail::staged_batch& batch) { batch.bind(bags, detail::reduction::sum, completed(rules)); }));
+      [&, this](detail::staged_batch& batch) { batch.bind(bags, detail::reduction::sum, completed(rules)); }));
 }
 
 EMBSHARD_INLINE prefetched reader::prefetch(index_span ids, const id_rules& rules) {
-  return prefetched(state_->prefetch([&](detail::staged_batch& batch) {
+  return prefetched(state_->prefetch([&, this](detail::staged_batch& batch) {
     batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, completed(rules));
   }));
 }
@@ -67,15 +69,15 @@ EMBSHARD_INLINE lookup_result reader::gather(prefetched batch, host_output out, 
 EMBSHARD_INLINE lookup_result reader::gather_encoded(prefetched batch, std::span<std::byte> out, row_layout layout,
                                                      const miss_rules& misses) {
   detail::staged_batch& staged = batch.ticket_.batch();
-  return state_->consume(staged, [&](detail::open_model& reducer, executor_ref threads) {
+  return state_->consume(staged, [&, this](detail::open_model& reducer, executor_ref threads) {
     staged.bound().change_op(detail::reduction::gather);
     return staged.copy(out, layout, completed(misses), reducer, threads);
   });
 }
 
 EMBSHARD_INLINE lookup_result reader::warm(index_span ids, const id_rules& rules) {
-  return state_->at_current([&](detail::staged_batch& batch) {
-    return batch.run(nullptr, [&] {
+  return state_->at_current([&, this](detail::staged_batch& batch) {
+    return batch.run(nullptr, [&, this] {
       batch.bind(bag_batch::fixed(ids, 1), detail::reduction::gather, completed(rules));
       return batch.warm(no_deadline);
     });
@@ -140,8 +142,9 @@ EMBSHARD_INLINE lookup_result reader::wait() { return state_->wait(); }
 
 EMBSHARD_INLINE lookup_result reader::run(const bag_batch& bags, detail::reduction op, const detail::output_matrix& out,
                                           const id_rules& rules, const miss_rules& misses) {
-  return state_->at_current(
-      [&](detail::staged_batch& batch) { return batch.look_up(bags, op, out, completed(rules), completed(misses)); });
+  return state_->at_current([&, this](detail::staged_batch& batch) {
+    return batch.look_up(bags, op, out, completed(rules), completed(misses));
+  });
 }
 
 EMBSHARD_INLINE lookup_result reader::run(const device_bag_batch& bags, detail::reduction op,
@@ -157,8 +160,8 @@ EMBSHARD_INLINE lookup_result reader::consume(prefetched batch, detail::reductio
 
 EMBSHARD_INLINE lookup_result reader::fetch(const bag_batch& bags, detail::reduction op, cuda_stream stream,
                                             const id_rules& rules) {
-  const auto fetch_into = [&](detail::staged_batch& batch) {
-    return batch.run(&batch.model(), [&] {
+  const auto fetch_into = [&, this](detail::staged_batch& batch) {
+    return batch.run(&batch.model(), [&, this] {
       batch.bind(bags, op, completed(rules));
       return batch.fetch(stream);
     });

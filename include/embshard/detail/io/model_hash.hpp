@@ -10,6 +10,7 @@
 
 #include "embshard/detail/io/revision_text.hpp"
 #include "embshard/detail/live/model_print.hpp"
+#include "embshard/detail/load/file_read.hpp"
 
 namespace embshard::detail {
 
