@@ -352,6 +352,21 @@ class ExportTest(unittest.TestCase):
         self.convert()
         torch.testing.assert_close(self.look_up("weight"), bag(IDS, LENGTHS.cumsum(0) - LENGTHS).detach())
 
+    def test_a_configuration_that_was_reused_is_refused(self):
+        config = torchrec.EmbeddingBagConfig(ROWS, 4, "t", feature_names=["a"])
+        query = torchrec.EmbeddingBagCollection([config])
+        config.feature_names = ["b"]
+        with self.assertRaisesRegex(ValueError, "changed after it was made"):
+            export(query, self.path)
+
+    def test_a_call_of_its_own_is_warned_of(self):
+        class Doubled(torch.nn.Embedding):
+            def __call__(self, ids):
+                return 2 * super().__call__(ids)
+
+        with self.assertWarnsRegex(UserWarning, "forward of its own"):
+            export(Doubled(ROWS, 4), self.path)
+
     def test_a_quantizer_as_modelopt_adds_is_refused(self):
         words = torch.nn.Embedding(ROWS, 4)
         words.weight_quantizer = torch.nn.Identity()

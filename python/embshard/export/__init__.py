@@ -1,17 +1,18 @@
 """Saves embedding tables, and deltas to them, as safetensors files that embshard reads."""
 
 # embshard-export loads this folder without the rest of the package, so all imports within it are relative.
-# PyTorch is imported only by the calls that need it.
+# PyTorch and NumPy are imported only by the calls that need it.
 
+import importlib
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
-
-from ._delta import Changes, Revision, metadata_of, write_delta
-from ._publisher import Publisher
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import torch
+
+    from ._delta import Changes, Revision, write_delta
+    from ._publisher import Publisher
 
 __all__ = [
     "Changes",
@@ -24,6 +25,12 @@ __all__ = [
     "main",
     "write_delta",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(importlib.import_module("._publisher" if name == "Publisher" else "._delta", __name__), name)
 
 
 class ModuleTables(NamedTuple):
@@ -55,7 +62,7 @@ def export(
     path: str | os.PathLike[str],
     *,
     modules: "Iterable[torch.nn.Module | str] | None" = None,
-    revision: Revision | None = None,
+    revision: "Revision | None" = None,
 ) -> list[str]:
     """Saves a model's tables with their features and pooling, 16 MiB at a time, and returns the tables' names.
 
@@ -63,6 +70,7 @@ def export(
     `named_modules()`. With a `revision`, the model takes the deltas of `write_delta` that follow it. Raises ValueError
     for what embshard cannot serve.
     """
+    from ._delta import metadata_of
     from ._describe import configuration_of, describe_model, warn_of_weights
     from ._tensors import plain, write
 

@@ -34,7 +34,7 @@ def settings_of(path: str, module: Any) -> Table:
         )
     has_own_forward = type(module).forward not in (torch.nn.EmbeddingBag.forward, torch.nn.Embedding.forward)
     update_weights(module)
-    if has_own_forward or is_patched(module):
+    if has_own_forward or type(module).__call__ is not torch.nn.Module.__call__ or is_patched(module):
         warnings.warn(f"'{path}' has a forward of its own or a hook, and only its weights are exported", stacklevel=4)
     return {"pooling": getattr(module, "mode", "none").upper(), "padding_idx": module.padding_idx}
 

@@ -71,6 +71,18 @@ def warn_if_changed(path: str, module: Any) -> None:
         warnings.warn(f"'{path}' has a forward of its own or a hook, and only its tables are exported", stacklevel=2)
 
 
+def check_features(path: str, module: Any, configs: list[Any]) -> None:
+    """A float collection keeps the lists of features that its configurations had when it was made."""
+    kept = getattr(module, "_feature_names", None)
+    if kind_of(module) not in ("EmbeddingBagCollection", "EmbeddingCollection") or not kept or isinstance(kept[0], str):
+        return
+    if kept != [config.feature_names for config in configs]:
+        raise ValueError(
+            f"the configurations of '{path}' were changed after it was made, and it reads the features {kept}: "
+            "give each collection configurations of its own"
+        )
+
+
 def embedding_modules(
     module: Any, path: str = "", processors: Any = None, only: set[Any] | None = None
 ) -> Iterator[tuple[str, Any, list[Any], Any]]:
@@ -134,6 +146,7 @@ def embedding_modules(
             continue
         if inner_of(module, configs[0]) or key_of(configs[0], module.state_dict()):
             warn_if_changed(path, module)
+            check_features(path, module, configs)
             yield path, module, configs, processors
             return
     if isinstance(module, torch.fx.GraphModule):
