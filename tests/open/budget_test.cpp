@@ -157,6 +157,7 @@ BOOST_AUTO_TEST_CASE(any_saved_model_is_the_same_under_any_budget) {
 BOOST_AUTO_TEST_CASE(a_thousand_tables_share_a_budget) {
   model_folder folder;
   std::vector<tensor> tensors;
+  tensors.reserve(1000);
   for (int i = 0; i < 1000; ++i)
     tensors.push_back(f32("t" + std::to_string(i), {256, 4}, numbered{4, static_cast<float>(i)}.rows(run_of(0, 256))));
   folder.save("model.safetensors", tensors);
