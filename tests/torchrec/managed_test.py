@@ -275,6 +275,12 @@ class ManagedTest(ConvertCase):
             def preprocess(self, features):
                 return features
 
+        class Salted(type(hashed_module())):
+            def _zero_collision_hash(self, input, **options):
+                return super()._zero_collision_hash(input=input ^ 5, **options)
+
+        salted = hashed_module()
+        salted.__class__ = Salted
         hooked, padded = sorted_module(), managed({"t": sorted_module()})
         hooked.register_forward_pre_hook(lambda *_: None)
         padded._embedding_module.embedding_bags["t"].padding_idx = 3
@@ -289,6 +295,7 @@ class ManagedTest(ConvertCase):
             "share the feature 'f'": managed({"a": sorted_module(), "b": sorted_module()}, features=["f"]),
             "order of the tables": managed({"b": sorted_module(9), "a": sorted_module()}, rows={"b": 9}),
             "a method of its own": managed({"t": shifted}),
+            "maps ids with": managed({"t": salted}),
             "or a hook": managed({"t": hooked}),
             "has a padding_idx": padded,
             "is a ManagedCollisionCollection": managed({"t": sorted_module()})._managed_collision_collection,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ._managed import describe_collisions
-from ._plans import check_plan, follow_use_of_weights
+from ._plans import check_plan, check_replicated, follow_use_of_weights
 from ._probe import probe
 from ._search import (
     PROCESSING,
@@ -201,6 +201,7 @@ def describe_holder(
         for config, inner in zip(configs, settings, strict=True)
     ]
     check_plan(prefix or kind_of(module), rows, configs, tables)
+    check_replicated(prefix or kind_of(module), rows, state)
     follow_use_of_weights(prefix or kind_of(module), module, tables)
     describe_collisions(prefix, module, tables, tensors)
     tables = tables or [describe_plain(prefix, module, tensors)]

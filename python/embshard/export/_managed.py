@@ -8,6 +8,7 @@ import torch
 from ._search import is_a, is_managed, is_patched, kind_of
 
 SORTED_TENSORS = "_mch_sorted_raw_ids", "_mch_remapped_ids_mapping"
+MAPPING_METHODS = "__call__", "forward", "preprocess", "remap", "_zero_collision_hash", "_get_values_sizes_offsets"
 
 
 def is_hashed(module: Any) -> bool:
@@ -32,9 +33,9 @@ def managed_modules(collection: Any) -> dict[str, Any]:
 
 def check_is_torchrecs(path: str, module: Any) -> None:
     """Another way to map ids would give other rows, which is more than a warning can cover."""
-    methods = (getattr(type(module), name, None) for name in ("forward", "preprocess", "remap"))
+    methods = (getattr(type(module), name, None) for name in MAPPING_METHODS)
     is_own = any(method and not method.__module__.startswith(("torchrec.", "torch.")) for method in methods)
-    if is_own or is_patched(module) or not vars(module).keys().isdisjoint(("preprocess", "remap")):
+    if is_own or is_patched(module) or not vars(module).keys().isdisjoint(MAPPING_METHODS):
         raise ValueError(f"'{path}' maps ids with a method of its own or a hook, which cannot be exported")
 
 

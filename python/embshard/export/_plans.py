@@ -53,6 +53,24 @@ def check_plan(path: str, module: Any, configs: list[Any], tables: list[dict[str
             )
 
 
+def check_replicated(path: str, module: Any, state: dict[str, Any]) -> None:
+    """The state dict has views of a data-parallel kernel's weights, until something replaces its tensors."""
+    if not is_a(module, "ShardedEmbedding"):
+        return
+    for lookup in module._lookups:
+        for kernel in getattr(getattr(lookup, "module", lookup), "_emb_modules", ()):
+            names = [table.name for table in kernel._config.embedding_tables]
+            if any(module.module_sharding_plan[name].sharding_type != "data_parallel" for name in names):
+                continue
+            for name, used in zip(names, kernel.split_embedding_weights(), strict=True):
+                saved = state.get(f"embedding_bags.{name}.weight", state.get(f"embeddings.{name}.weight"))
+                if not used.is_meta and not used.to(saved).allclose(saved, rtol=0, atol=0, equal_nan=True):
+                    raise ValueError(
+                        f"the data-parallel table '{name}' of '{path}' has other rows in its state dict than its "
+                        "lookups read, as after half(), to_empty() or a load with assign=True: do that before sharding"
+                    )
+
+
 def follow_use_of_weights(path: str, module: Any, tables: list[dict[str, Any]]) -> None:
     """A sharded float collection passes a batch's weights to its kernels, even if it is not `is_weighted`."""
     rows = rows_holder(module)

@@ -30,6 +30,7 @@ class Tracker:
             raise ValueError(f"the tracker has no consumer '{self.consumer}', only {[*tracker.per_consumer_batch_idx]}")
         self.position: int | None = None
         self.has_lost_lookups = False
+        self.is_passed_by: dict[Any, bool] = {}
         self.watch(tracker.store)
 
     def watch(self, store: Any) -> None:
@@ -46,13 +47,25 @@ class Tracker:
 
         store.delete, store.compact = watched_delete, watched_compact
 
+    def has_called_compute(self, collection: Any) -> bool:
+        """That call looks rows up without telling the tracker. It is watched from the first question on."""
+        if collection not in self.is_passed_by:
+            self.is_passed_by[collection], compute = False, collection.compute
+
+            def watched_compute(*arguments: Any, **options: Any) -> Any:
+                self.is_passed_by[collection] = True
+                return compute(*arguments, **options)
+
+            collection.compute = watched_compute
+        return self.is_passed_by[collection]
+
     def follows(self, collection: Any, name: str) -> bool:
         """Whether training changes only those rows of a table that the tracker hears of on this rank.
 
         That holds for FBGEMM's fused optimizers. Any other may decay all rows, or apply other ranks' gradients.
         """
         is_heard = getattr(collection, "post_lookup_tracker_fn", None) == self.tracker.record_lookup
-        if not is_heard or is_a(collection._env, "2D"):
+        if not is_heard or is_a(collection._env, "2D") or self.has_called_compute(collection):
             return False
         shards = [
             (table, kernel._emb_module)

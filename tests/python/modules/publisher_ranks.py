@@ -153,6 +153,8 @@ class RanksTest(FollowingCase):
     def test_a_collection_that_passes_the_tracker_by_is_scanned(self):
         self.start()
         plain = self.model.module["plain"]
+        step(self.model, self.optimizer, [4])
+        self.publish_and_check()
         with mock.patch.object(
             plain,
             "compute_and_output_dist",
@@ -161,6 +163,14 @@ class RanksTest(FollowingCase):
             for row in 5, 6:
                 step(self.model, self.optimizer, [row])
                 self.assertEqual(self.publish_and_check()["whole/ids"].tolist(), [row])
+        self.assertIn("whole", self.publisher.scanned)
+
+    def test_a_data_parallel_table_that_has_left_its_kernel_is_refused(self):
+        self.start()
+        table = self.model.module["plain"].embedding_bags["copied"]
+        table.weight.data = table.weight.data + 1
+        with self.assertRaisesRegex(ValueError, "'copied' of '.*plain' has other rows in its state dict"):
+            self.publisher.publish()
 
     def test_a_failure_on_one_rank_raises_on_all_and_loses_nothing(self):
         self.start()
