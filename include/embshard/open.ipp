@@ -30,11 +30,11 @@ inline void check_open_options(const catalog& built, const open_options& options
     fail(errc::device, "there is a budget for GPU ", options.gpu, ", but this machine has ", count, " GPUs");
 }
 
-inline opened_table opened_from(const catalog& built, const table_config& table) {
+inline opened_table opened_from(const catalog& built, const table_config& table, const found_tables& found) {
   const matrix_source& source = table.source;
-  opened_table made{source.name, id_count_of(source), source.dim, precision_of(table, built.precisions).format,
-                    table.use};
-  made.is_managed = collisions_of(source) != nullptr;
+  opened_table made{source.name, id_count_of(source),          source.dim, precision_of(table, built.precisions).format,
+                    table.use,   found.tensors.at(source.name)};
+  if (const collision_rule* rule = collisions_of(source)) made.collisions = *rule;
   if (made.use.features.empty()) made.use.features = {source.name};
   return made;
 }
@@ -86,7 +86,7 @@ EMBSHARD_INLINE embshard::model open_with(const catalog& built, const std::strin
   } else {
     made->fixed.emplace(load_tables(tables, built.precisions, where, options.loading));
   }
-  for (const table_config& table : tables) made->tables.push_back(opened_from(built, table));
+  for (const table_config& table : tables) made->tables.push_back(opened_from(built, table, found));
   return embshard::model(std::move(made));
 }
 

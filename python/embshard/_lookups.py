@@ -41,6 +41,8 @@ class Table(ProcessLocal):
     """Whether `Model.lookup` needs a batch's weights for it, or ignores them. If None, it uses any that there are."""
     position_weights: dict[str, list[float]]
     """For each feature that has them, the weight of each position in a bag, in place of the batch's weights."""
+    _tensor: str
+    _collisions: dict[str, Any]
 
     def __init__(self, core: _core.Table) -> None:
         self._core = core

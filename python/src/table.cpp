@@ -5,6 +5,7 @@
 
 #include <chrono>
 
+#include "embshard/detail/open/opened_model.hpp"
 #include "readers.hpp"
 
 namespace embshard::python {
@@ -70,6 +71,17 @@ class given_bags {
   std::vector<std::int64_t> with_end_;
 };
 
+/// By the names of an export's configuration. It is empty for a table without managed collision.
+nb::dict settings_of(const std::optional<detail::collision_rule>& rule) {
+  nb::dict settings;
+  if (!rule) return settings;
+  settings["is_hashed"] = rule->is_hashed, settings["output_segments"] = rule->starts;
+  settings["input_hash_size"] = rule->input_hash_size, settings["reserved_slots"] = rule->reserved_slots;
+  settings["disable_fallback"] = rule->drops_misses;
+  settings["inference_dispatch_div_train_world_size"] = rule->divides_keys;
+  return settings;
+}
+
 class table_handle {
  public:
   table_handle(const model_handle& owner, nb::handle name)
@@ -89,6 +101,8 @@ class table_handle {
     nb::dict position_weights;
     for (const auto& [key, weights] : use.position_weights) position_weights[text_of(key)] = weights;
     facts["is_weighted"] = use.is_weighted, facts["position_weights"] = position_weights;
+    const detail::opened_table& state = detail::state_of(table_);
+    facts["_tensor"] = text_of(state.tensor), facts["_collisions"] = settings_of(state.collisions);
     return facts;
   }
 

@@ -106,6 +106,12 @@ BOOST_FIXTURE_TEST_CASE(float_weights_that_are_fake_quantized_are_refused, model
     CHECK_BITS(values_of(only({table, f32(other, {2, 1}, {3, 4})}).matrix(table.name)), {1, 2});
 }
 
+BOOST_FIXTURE_TEST_CASE(a_norm_within_the_tables_module_is_refused, model_folder) {
+  const tensor table = f32("emb.weight", {1, 2}, {1, 2});
+  CHECK_FAILS(only({table, f32("emb.norm.weight", {2}, {1, 1})}).matrix(table.name), unsupported, "emb.norm.weight");
+  CHECK_BITS(values_of(only({table, f32("norm.weight", {2}, {1, 1})}).matrix(table.name)), {1, 2});
+}
+
 BOOST_FIXTURE_TEST_CASE(an_adapter_of_any_kind_is_refused, model_folder) {
   const tensor table = f32("embeddings.t.base_layer.weight", {2, 1}, {1, 2});
   for (const char* name :

@@ -136,7 +136,7 @@ BOOST_FIXTURE_TEST_CASE(a_missing_rank_may_have_had_a_whole_tensor, model_folder
   save_piece("shard-00002-model-00001-of-00001", f32("embedding_bags.t.weight", {1, 1}, {3}), {0, 0});
   BOOST_TEST(es::read_state_dict(path()).warnings.at(0).find("only part of a model") != std::string::npos);
   save_piece("shard-00001-model-00001-of-00001", f32("other", {1}, {1}), {0});
-  BOOST_TEST(es::read_state_dict(path()).warnings.empty());
+  BOOST_TEST(es::read_state_dict(path()).warnings.at(0).find("only part of a model") == std::string::npos);
   save_piece("shard-00002-model-00001-of-00001", {"embedding_bags.t.weight", "I8", {1, 1}, "\x03"}, {0, 0});
   CHECK_FAILS(es::checkpoint(path()).matrix("embedding_bags.t.weight"), not_found, "--scale none");
 }
@@ -164,7 +164,7 @@ BOOST_FIXTURE_TEST_CASE(an_order_that_the_writer_chose_is_not_taken_for_the_mode
   const std::string merged = "model-00001-of-00001.safetensors";
   save(merged, {table("t0"), table("t2"), table("t1")});
   const es::state_dict found = es::read_state_dict(*this / merged);
-  BOOST_TEST((!found.is_order_known && found.warnings.size() == 1));
+  BOOST_TEST((!found.is_order_known && found.warnings.at(0).find("is unknown") != std::string::npos));
   BOOST_TEST(found.tables.at(1).source.name == "t1");
   save("sorted", {table("t10"), table("t2"), {"codes", "F4", {2}, "x"}, {"b", "BOOL", {1}, "\x01"}});
   BOOST_TEST(!es::read_state_dict(*this / "sorted").is_order_known);

@@ -234,6 +234,10 @@ BOOST_FIXTURE_TEST_CASE(a_link_has_the_configuration_of_its_target, model_folder
   write_file(*this / "v3/config.json", R"({"quantization_config": {"weight_block_size": [3, 3]}})");
   std::filesystem::create_symlink("v3/model.safetensors", *this / "current.safetensors");
   CHECK_BITS(values_of(es::checkpoint(*this / "current.safetensors").matrix("w")), {1, 1, 1, 2});
+  save("v3/model.safetensors", {{"w", "I8", {1, 1}, "\3"}, {"w_scale", "BF16", {1, 1}, "\x81\x3f"}});
+  write_file(*this / "v3/config.json", R"({"quantization_config": {"quant_method": "compressed-tensors"}})");
+  // 3 * 129 / 128, rounded to BF16.
+  CHECK_BITS(values_of(es::checkpoint(*this / "current.safetensors").matrix("w")), {3.03125F});
 }
 
 BOOST_FIXTURE_TEST_CASE(codes_are_not_taken_for_values_beside_a_module_or_list_of_scales, model_folder) {

@@ -286,7 +286,8 @@ BOOST_FIXTURE_TEST_CASE(tables_come_in_the_order_of_their_file, state_file) {
   for (int table = 0; table < 12; ++table) add_table("t" + std::to_string(table));
   const es::state_dict found = read();
   BOOST_TEST(names_of(found) == "t0 t1 t2 t3 t4 t5 t6 t7 t8 t9 t10 t11");
-  BOOST_TEST((found.is_order_known && found.warnings.empty()));
+  BOOST_TEST((found.is_order_known && found.warnings.size() == 1));
+  BOOST_TEST(found.warnings.at(0).find("does not say how its bags are pooled") != std::string::npos);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_sequence_table_is_not_summed_in_silence, state_file) {
@@ -296,7 +297,7 @@ BOOST_FIXTURE_TEST_CASE(a_sequence_table_is_not_summed_in_silence, state_file) {
   for (const std::string& config :
        {std::string(), with(R"("name": "h")"), with(R"("name": "x", "tensor": "ec.embeddings.h.weight")")}) {
     const es::state_dict found = read(config);
-    BOOST_TEST((!found.tables.at(1).use.is_sequence && found.warnings.size() == 1));
+    BOOST_TEST((!found.tables.at(1).use.is_sequence && found.warnings.size() == (config.empty() ? 2U : 1U)));
     BOOST_TEST(found.warnings.at(0).starts_with("the rows of 'ec.embeddings.h.weight' of"));
   }
   for (const std::string pooling : {"SUM", "NONE"})

@@ -64,7 +64,8 @@ BOOST_FIXTURE_TEST_CASE(plain_matrices_have_no_known_order_until_they_are_named,
                                    table_names{"query.embedding_bags.a.weight", "item.embedding_bags.a.weight"}}) {
     save("model.safetensors", {four(names[0]), four(names[1])});
     BOOST_TEST(es::open(path(), {.prints_warnings = false}).warnings().at(0).find("order") != std::string::npos);
-    BOOST_TEST(es::open(path(), {.tensors = names}).warnings().empty());
+    const es::model named = es::open(path(), {.tensors = names, .prints_warnings = false});
+    BOOST_TEST(named.warnings().size() == (names[0].starts_with("query") ? 1U : 0U));  // Of their pooling.
   }
   save("model.safetensors", {four("wte.weight"), four("wpe.weight")});
   BOOST_TEST(es::open(path()).warnings().empty());
@@ -85,11 +86,21 @@ BOOST_FIXTURE_TEST_CASE(a_state_dict_has_its_tables_names_and_warnings, model_fo
   const es::model opened = es::open(path(), {.prints_warnings = false});
   BOOST_TEST(names_in(opened) == (table_names{"a", "b"}));
   BOOST_TEST(opened.warnings().at(0).find("order") != std::string::npos);
-  const es::model ordered = es::open(path(), {.tensors = {"b", "a"}});
-  BOOST_TEST(ordered.warnings().empty());
+  const es::model ordered = es::open(path(), {.tensors = {"b", "a"}, .prints_warnings = false});
+  BOOST_TEST((ordered.warnings().size() == 1U && ordered.warnings()[0].find("are summed") != std::string::npos));
   floats out(4);
   ordered.reader().pool({table_names{"a", "b"}, ids{0, 1, 2}, ids{1, 2}}, out);
   CHECK_BITS(out, {5, 50, 1, 10});
+}
+
+BOOST_FIXTURE_TEST_CASE(a_table_that_is_opened_by_its_key_is_not_summed_in_silence, model_folder) {
+  const table_names keys = {"ebc.embedding_bags.a.weight", "ec.embeddings.b.weight",
+                            "embeddings.word_embeddings.weight"};
+  save("model.safetensors", {four(keys[0]), four(keys[1]), four(keys[2])});
+  for (const std::string& key : keys) {
+    const es::model opened = es::open(path(), {.tensors = {key}, .prints_warnings = false});
+    BOOST_TEST(opened.warnings().size() == (key == keys[2] ? 0U : 1U));
+  }
 }
 
 BOOST_FIXTURE_TEST_CASE(the_rows_of_a_managed_collision_table_are_not_taken_for_its_ids, model_folder) {

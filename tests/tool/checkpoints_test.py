@@ -12,9 +12,11 @@ from tool_case import TABLE, ToolCase
 
 
 class CheckpointsTest(ToolCase):
-    def assert_warned_of(self, folder, words):
-        for command in "lookup {} --batch batch --out out", "convert {} table", "plan {}", "verify {}":
+    def assert_warned_of(self, folder, words, is_state_dict=False):
+        for command in "lookup {} --batch batch --out out", "convert {} table":
             self.run_tool(*command.format(folder).split(), warnings=[words])
+        for command in "plan", "verify":
+            self.run_tool(command, folder, warnings=[words, "summed"] if is_state_dict else [words])
 
     def test_fp8_is_served_and_converted_as_it_is(self):
         # The codes are 1, 2, -1 and 4.
@@ -65,10 +67,10 @@ class CheckpointsTest(ToolCase):
     def test_a_collection_in_its_checkpoints_folder_is_not_converted_in_its_place(self):
         (self.folder / "both").mkdir()
         self.save("both/model.safetensors", **{"embedding_bags.t.weight": ("F32", [4, 2], [9] * 8)})
-        self.run_tool("convert", "both", "both", "--all")
+        self.run_tool("convert", "both", "both", "--all", warnings=["summed"])
         self.save("both/model.safetensors", **{"embedding_bags.t.weight": TABLE})
         self.assertIn("both a saved collection", self.run_tool("convert", "both", "./both/", "--all", status=2))
-        self.run_tool("convert", "both/model.safetensors", "both", "--all")
+        self.run_tool("convert", "both/model.safetensors", "both", "--all", warnings=["summed"])
         (self.folder / "both/model.safetensors").unlink()
         self.run_tool("convert", "both", "both", "--all", "--precision", "fp16")
         self.assertEqual(self.lookup(file="both"), [3, 33, 1, 16])
@@ -92,7 +94,7 @@ class CheckpointsTest(ToolCase):
         (self.folder / "ranks/.metadata").write_text("__0_0.distcp")
         self.assertEqual(self.lookup(file="ranks"), [3, 33, 1, 16])
         os.utime(self.folder / "ranks/.metadata", (1, 1))
-        self.assert_warned_of("ranks", "mix two saves")
+        self.assert_warned_of("ranks", "mix two saves", is_state_dict=True)
 
     def test_a_save_that_another_in_its_folder_hides_is_warned_of(self):
         for folder in "indexed", "pickled", "converted":
@@ -103,12 +105,12 @@ class CheckpointsTest(ToolCase):
         for name in "indexed/shard-00001-model-00001-of-00001.safetensors", "pickled/pytorch_model.bin":
             self.save(name, **{"embedding_bags.t.weight": TABLE})
             os.utime(self.folder / name, (1, 1))
-        self.assert_warned_of("indexed", "00001.safetensors' is of another save")
+        self.assert_warned_of("indexed", "00001.safetensors' is of another save", is_state_dict=True)
         self.assertEqual(self.lookup(file="pickled"), [3, 33, 1, 16])
         os.utime(self.folder / "pickled/model.safetensors", (0, 0))
-        self.assert_warned_of("pickled", "pytorch_model.bin' is of another save")
+        self.assert_warned_of("pickled", "pytorch_model.bin' is of another save", is_state_dict=True)
         self.assertEqual(self.lookup(file="pickled/model.safetensors"), [3, 33, 1, 16])
-        self.run_tool("convert", "converted", "converted", "--all")
+        self.run_tool("convert", "converted", "converted", "--all", warnings=["summed"])
         self.assert_warned_of("converted", "model.safetensors' is of another save")
 
     def test_a_later_file_that_an_index_hides_is_warned_of(self):
@@ -139,12 +141,15 @@ class CheckpointsTest(ToolCase):
     def test_a_dense_layer_is_not_taken_for_a_table_of_three_axes(self):
         self.save("layers", **{"embed.weight": ("F32", [4, 1, 2], TABLE[2]), "proj.weight": TABLE})
         self.assertIn("name one with --tensor", self.refusal(file="layers"))
+        self.save("layers", ngram=("F32", [5, 2, 1], range(10)), proj=TABLE)
+        self.assertIn("name one with --tensor", self.refusal(file="layers"))
+        self.save("layers", conv=("F32", [2, 2, 1], range(4)), words=TABLE)
+        self.assertEqual(self.lookup(file="layers"), [3, 33, 1, 16])
 
     def test_an_adapter_beside_its_model_is_warned_of(self):
         (self.folder / "tuned").mkdir()
-        self.save("tuned/model.safetensors", **{"embedding_bags.t.weight": TABLE})
-        for name in "config.json", "adapter_config.json":
-            (self.folder / "tuned" / name).write_text("{}")
+        self.save("tuned/model.safetensors", weight=TABLE)
+        (self.folder / "tuned/adapter_config.json").write_text("{}")
         self.assert_warned_of("tuned", "adapter in 'tuned' is not applied")
 
     def test_a_lookup_says_that_it_sums_a_sequence(self):
@@ -155,7 +160,7 @@ class CheckpointsTest(ToolCase):
 
     def test_a_whole_model(self):
         self.save("state", **{"embedding_bags.a.weight": TABLE, "embedding_bags.b.weight": TABLE})
-        said = self.run_tool("convert", "state", "saved", "--all", "--precision", "int4", warnings=["order"])
+        said = self.run_tool("convert", "state", "saved", "--all", "--precision", "int4", warnings=["order", "summed"])
         self.assertIn("b: 4 x 2 as int4", said)
         self.assertIn("'a', 'b'", self.refusal(file="saved"))
         self.assertEqual(self.lookup("--tensor", "b", file="saved"), [3, 33, 1, 16])
@@ -167,7 +172,7 @@ class CheckpointsTest(ToolCase):
 
     def test_no_table_is_left_out_silently(self):
         self.save("state", **{"embedding_bags.b.weight": TABLE, "embedding_bags.a.weight": TABLE, "plain": TABLE})
-        said = json.loads(self.run_tool("convert", "state", "saved", "--all", "--json", warnings=["'plain'"]))
+        said = json.loads(self.run_tool("convert", "state", "saved", "--all", "--json", warnings=["'plain'", "summed"]))
         self.assertEqual([table["name"] for table in said["tables"]], ["b", "a"])
         self.assertEqual((said["left_out"], said["is_order_known"]), (["plain"], True))
 
@@ -262,7 +267,7 @@ class CheckpointsTest(ToolCase):
         self.assertIn("--packed", self.refusal("--dim", "4", file="back", status=2))
         self.assertIn("scale", self.refusal("--packed", "int8", "--dim", "4", file="back"))
         self.assertEqual(self.lookup("--packed", "int8", "--scale-bias-position", "BACK", file="back", dim=4), expected)
-        self.run_tool("convert", "front", "saved", "--all", "--packed", "int8_half", "--dim", "4")
+        self.run_tool("convert", "front", "saved", "--all", "--packed", "int8_half", "--dim", "4", warnings=["summed"])
         self.assertEqual(self.lookup(file="saved", dim=4), expected)
         self.assertIn("takes none", self.run_tool("verify", "saved", "--packed", "int4", status=2))
 

@@ -50,6 +50,8 @@ class CommandTest(ToolCase):
         self.save("batch", indices=ids, attention_mask=("I64", [2, 3], [1, 1, 1, 1, 1, 0]))
         self.assertIn("'attention_mask'", self.refusal())
         self.assertIn("--padding-idx", self.refusal("--pooling", "mean"))
+        self.save_batch([0, 3], [0, 2], weights=("F32", [2, 1], [1, 2]))
+        self.assertIn("'weights'", self.refusal())
         self.save("batch", indices=ids)
         self.assertEqual(self.lookup(), [3, 48, 6, 51])
         self.assertEqual(self.lookup("--pooling", "mean", "--padding-idx", "0"), [1.5, 16.5, 3, 18])

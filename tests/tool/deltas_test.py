@@ -149,7 +149,7 @@ class Deltas(ToolCase):
     def test_a_change_that_a_conversion_has_rounded_away_is_warned_of(self):
         for name, value in ("old", 1), ("new", 1.0001):
             self.save(name, **{"embedding_bags.t.weight": ("F32", [1, 2], [value, 2])})
-            self.run_tool("convert", name, f"{name}16", "--all", "--precision", "fp16")
+            self.run_tool("convert", name, f"{name}16", "--all", "--precision", "fp16", warnings=["summed"])
         self.assertIn(" 0 rows", self.run_tool("diff", "old16", "new16", "delta", warnings=["has fp16 rows"]))
 
     def test_exports_keep_their_revisions(self):
@@ -160,6 +160,8 @@ class Deltas(ToolCase):
         self.run_tool("fold", "first", "delta", "folded")
         saved = json.loads((self.folder / "folded/collection.json").read_text())
         self.assertEqual([saved[f"model_{key}"] for key in ("id", "version", "mark")], ['run "7"', 250, f"{0xBB:016x}"])
+        self.export("edited", first.trained(), ('run "7"', "100", "00000000000000aa"))
+        self.assertIn("state the same revision", self.run_tool("diff", "first", "edited", "delta", status=1))
         self.export("half", first, ("run", "100"))
         self.assertIn("embshard.mark", self.run_tool("diff", "half", "second", "delta", status=1))
 

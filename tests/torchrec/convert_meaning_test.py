@@ -139,8 +139,7 @@ class MeaningTest(ConvertCase):
     def test_an_adapter_beside_its_model_is_warned_of(self):
         os.mkdir("tuned")
         torch.save({"t.weight": table()}, "tuned/pytorch_model.bin")
-        for name in "config.json", "adapter_config.json":
-            Path("tuned", name).write_text("{}")
+        Path("tuned", "adapter_config.json").write_text("{}")
         with self.assertWarnsRegex(UserWarning, "adapter in 'tuned' is not applied"):
             self.converted("tuned")
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "cli/batch_file.hpp"
 #include "cli/files.hpp"
@@ -12,6 +14,10 @@ using tensor_shape = std::vector<std::uint64_t>;
 /// Whether there is only one order in which to read the values.
 bool is_flat(const tensor_shape& shape) {
   return std::ranges::count_if(shape, [](std::uint64_t length) { return length != 1; }) <= 1;
+}
+
+std::uint64_t count_of(const tensor_shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies<>());
 }
 
 std::vector<std::int64_t> read_offsets(const safetensors_file& file, const std::string& path) {
@@ -60,7 +66,7 @@ batch_file read_batch(const std::string& path, bool is_pooled) {
   }
   // A tokenizer's or TorchRec's output, saved as it is, would be pooled without them.
   for (const char* name : {"weights", "attention_mask"}) {
-    if (is_pooled && file.tensors().contains(name) && file.tensor(name).shape == file.tensor("indices").shape) {
+    if (is_pooled && file.tensors().contains(name) && count_of(file.tensor(name).shape) == batch.indices.size()) {
       detail::fail(errc::invalid_argument, "'", path, "' has '", name,
                    "', which would be ignored: save it as per_sample_weights, or leave it out. A mean also counts "
                    "the ids of weight 0, so skip padding with --padding-idx");

@@ -104,6 +104,11 @@ void run_diff(const diff_arguments& arguments) {
       tensors.push_back(std::move(tensor));
     }
   }
+  if (step.makes.mark == step.follows.mark && bytes != 0) {
+    detail::fail(errc::invalid_argument, "'", arguments.old_path, "' and '", arguments.new_path, "' state the same ",
+                 "revision, but differ, so a server could not tell them apart. Take embshard.model_id, ",
+                 "embshard.version and embshard.mark out of the metadata of the one that was edited");
+  }
   write_safetensors_header(file, header.dump());
   for (const delta_tensor& tensor : tensors) tensor.write(file);
   for (std::size_t i = 0; i < after.size(); ++i) {

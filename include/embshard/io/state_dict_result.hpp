@@ -1,6 +1,7 @@
 // What `read_state_dict` returns.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,10 +18,12 @@ struct state_dict {
   /// its files. The tables are then in the order of their keys, so the columns of a pooled output may not be in the
   /// model's order.
   bool is_order_known = true;
-  /// Sentences to show the user: that the order is unknown, that tensors which may be tables were left out, that those
-  /// of an `EmbeddingCollection` are summed by default, that a configuration omits what an export states, and that the
+  /// Sentences to show the user: that the order is unknown, that tensors which may be tables were left out, that rows
+  /// are summed because nothing gives their pooling, that a configuration omits what an export states, and that the
   /// folder has another save.
   std::vector<std::string> warnings = {};
+  /// For each table of a checkpoint, by its name, the tensor that has its first rows.
+  std::map<std::string, std::string> tensors = {};
 };
 
 }  // namespace embshard

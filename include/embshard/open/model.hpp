@@ -10,9 +10,15 @@
 #include "embshard/live/live_collection.hpp"
 
 namespace embshard {
+
+class model_table;
+
 namespace detail {
 
 struct opened_model;
+struct opened_table;
+
+const opened_table& state_of(const model_table& table);
 
 }  // namespace detail
 
@@ -40,6 +46,7 @@ class model_table {
 
  private:
   friend class model;
+  friend const detail::opened_table& detail::state_of(const model_table& table);
 
   model_table(std::shared_ptr<const detail::opened_model> owner, std::size_t index);
 

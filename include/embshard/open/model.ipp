@@ -19,9 +19,13 @@ namespace embshard {
 EMBSHARD_INLINE model_table::model_table(std::shared_ptr<const detail::opened_model> owner, std::size_t index)
     : model_(std::move(owner)), index_(index) {}
 
+EMBSHARD_INLINE const detail::opened_table& detail::state_of(const model_table& table) {
+  return table.model_->tables[table.index_];
+}
+
 EMBSHARD_INLINE const std::string& model_table::name() const { return model_->tables[index_].name; }
 EMBSHARD_INLINE std::uint64_t model_table::id_count() const { return model_->tables[index_].id_count; }
-EMBSHARD_INLINE bool model_table::is_managed() const { return model_->tables[index_].is_managed; }
+EMBSHARD_INLINE bool model_table::is_managed() const { return model_->tables[index_].collisions.has_value(); }
 EMBSHARD_INLINE std::size_t model_table::dim() const { return model_->tables[index_].dim; }
 EMBSHARD_INLINE const row_format& model_table::format() const { return model_->tables[index_].format; }
 EMBSHARD_INLINE const table_use& model_table::use() const { return model_->tables[index_].use; }

@@ -99,7 +99,8 @@ def add_folder(source: Source, folder: str, scratch: str, stack: ExitStack) -> N
         raise ValueError(f"each rank saved its own metadata in '{folder}': save it without use_collectives=False")
     if len(saves) > 1:
         raise ValueError(f"'{folder}' has two saves, {saves[0]} and {saves[1]}: name the one that you want")
-    if {"adapter_config.json", "config.json"} <= set(names):
+    has_base = any(re.fullmatch(r"(?!adapter_model|training_args).*\.(safetensors|bin|distcp)", name) for name in names)
+    if has_base and "adapter_config.json" in names:
         warnings.warn(
             f"the adapter in '{folder}' is not applied: if it changes a table, merge it into the model", stacklevel=2
         )

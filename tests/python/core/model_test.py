@@ -226,7 +226,8 @@ class ThreadsAndProcesses(WithModel):
         tables = {f"embedding_bags.t{i}.weight": np.full((300, 16), i, np.float32) for i in range(200)}
         save_safetensors(self.folder / "many.safetensors", tables)
         self.python("""
-import resource
+import resource, warnings
+warnings.filterwarnings("ignore", ".*how its bags are pooled")
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 model = embshard.open(path.replace("model.safetensors", "many.safetensors"), ram="100kB")
 for name, table in model.items():

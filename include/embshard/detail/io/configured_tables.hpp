@@ -114,6 +114,8 @@ class configured_tables {
          ": name its tensor in a configuration. It has ", names_like(like, names));
   }
 
+  /// The first tensor of each table that was read.
+  [[nodiscard]] const std::map<std::string, std::string>& first_tensors() const { return first_tensors_; }
   /// The tensors of an `EmbeddingCollection` that were given no pooling.
   [[nodiscard]] const std::vector<std::string>& summed_sequences() const { return summed_sequences_; }
   /// The warnings of managed tables.
@@ -180,6 +182,7 @@ class configured_tables {
     const std::vector<tensor_piece> pieces = pieces_of(entry);
     const tensor_rows rows = rows_of(entry, pieces[0].tensor);
     table_config table{rows.joined(entry["name"].text(), pieces)};
+    first_tensors_[table.source.name] = pieces[0].tensor;
     for (const tensor_piece& piece : pieces)
       accounts_.add_rows(table.source.name, piece.tensor, rows.applies_companions(piece.tensor));
     for (const std::string& companion : rows.companions_of(pieces, table.source.rows))
@@ -274,6 +277,7 @@ class configured_tables {
   std::multimap<std::string, std::string> keys_by_table_;
   std::map<std::string, std::shared_ptr<const nlohmann::json>> exported_;  ///< The shards of a table share its entry.
   bool replaces_export_ = false;
+  std::map<std::string, std::string> first_tensors_;
   std::vector<std::string> summed_sequences_, doubtful_settings_;
 };
 

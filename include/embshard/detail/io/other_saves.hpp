@@ -61,7 +61,9 @@ inline std::vector<std::string> warnings_of_other_saves(const std::string& path)
     if (const std::vector<std::string> others = files_of_other_saves(folder); !others.empty())
       return {concat("'", others[0], "' is of another save than the one that is read from its folder. If it is the ",
                      "later one, these rows are out of date: give each save a folder of its own")};
-    if (system::exists(folder + "adapter_config.json") && system::exists(folder + "config.json"))
+    const auto is_base = [](const std::string& file) { return !file_name_of(file).starts_with("adapter_model"); };
+    if (system::exists(folder + "adapter_config.json") &&
+        std::ranges::any_of(files_ending_in(folder, ".safetensors"), is_base))
       return {concat("the adapter in '", path, "' is not applied: if it changes a table, merge it into the model")};
   }
   // A save overwrites its `*.distcp` in place, and `.metadata` last.

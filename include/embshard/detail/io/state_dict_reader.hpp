@@ -66,6 +66,7 @@ class state_dict_reader {
       found.tables = tables_.read({{"tables", tables}}, path_);
     }
     for (table_config& table : found.tables) table.revision = revision_;
+    found.tensors = tables_.first_tensors();
     if (!tables_.summed_sequences().empty()) {
       found.warnings.push_back(concat("the rows of ", first_few(tables_.summed_sequences()), " of '", path_,
                                       "' are summed, though such a key is of an EmbeddingCollection, which gives the ",
@@ -86,6 +87,10 @@ class state_dict_reader {
                                       "'. A configuration can name such a tensor as a table, or as one to ignore"));
     }
     for (const std::string& warning : warnings_of_other_saves(path_)) found.warnings.push_back(warning);
+    if (is_guessed && tables_.summed_sequences().size() < found.tables.size()) {
+      found.warnings.push_back(concat("'", path_, "' does not say how its bags are pooled, so they are summed. Give ",
+                                      R"(each table's "pooling" in a configuration, or export the model)"));
+    }
     return found;
   }
 

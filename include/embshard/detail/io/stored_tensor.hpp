@@ -22,6 +22,15 @@
 
 namespace embshard::detail {
 
+/// Where the `config.json` of a file's model is, which for a link may be beside the target.
+inline std::string config_folder_of(const std::string& path) {
+  std::string own = system::directory_of(path);
+  if (system::exists(own + "config.json")) return own;
+  std::error_code missing;
+  const std::string other = system::directory_of(std::filesystem::canonical(path, missing).string());
+  return !missing && system::exists(other + "config.json") ? other : own;
+}
+
 /// A box of a tensor's elements, which lie one after another in a file.
 struct tensor_part {
   std::shared_ptr<const system::file> file;
@@ -58,14 +67,7 @@ struct stored_tensor {
   [[nodiscard]] bool is_flat() const { return !shape.empty() && columns() == 1; }
   [[nodiscard]] bool has_integers() const { return dtype.starts_with('I') || dtype.starts_with('U'); }
 
-  /// Where its model's `config.json` is, which for a link may be beside the target.
-  [[nodiscard]] std::string folder() const {
-    std::string own = system::directory_of(parts[0].file->path());
-    if (system::exists(own + "config.json")) return own;
-    std::error_code missing;
-    const std::string other = system::directory_of(std::filesystem::canonical(parts[0].file->path(), missing).string());
-    return !missing && system::exists(other + "config.json") ? other : own;
-  }
+  [[nodiscard]] std::string folder() const { return config_folder_of(parts[0].file->path()); }
   [[nodiscard]] std::string place() const { return concat("tensor '", name, "' of '", path, "'"); }
   [[nodiscard]] std::string described() const { return concat(place(), " is ", dtype, " ", shape_text(shape)); }
 };

@@ -94,7 +94,7 @@ class tensor_accounts {
       R"(. If you apply it yourself, list it or its module under "ignored_tensors" in a configuration)";
 
   void check_is_not_rotated(const std::string& tensor) {
-    const std::string folder = system::directory_of(files_.tensors().at(tensor));
+    const std::string folder = config_folder_of(files_.tensors().at(tensor));
     const std::optional<std::string> matrix =
         rotations_.try_emplace(folder, folder).first->second.matrix_of(module_of(tensor));
     if (matrix && !accounted_.contains(*matrix) && !accounted_.contains(module_name_of(*matrix)))

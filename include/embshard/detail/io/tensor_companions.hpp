@@ -63,6 +63,7 @@ class companion_search {
     if ((table_.dtype == "I8" || (has_codes(table_) && scale.empty())) && found_.scales.size() == 1)
       look_beside(found_.scales[0]);
     look_through_module(plain(name));
+    look_for_norm(name);
     return std::move(found_);
   }
 
@@ -145,6 +146,13 @@ class companion_search {
       look_under(name + separator, true);
       if (has_codes(table_) && tensors_.has(name + separator + "bias")) add(found_.others, name + separator + "bias");
     }
+  }
+
+  /// The `StableEmbedding` of bitsandbytes normalizes each row with a submodule.
+  void look_for_norm(const std::string& name) {
+    const std::string norm = module_of(name) + "norm.weight";
+    if (name.ends_with(".weight") && tensors_.has(norm) && tensors_.open(norm).rows() == table_.columns())
+      add(found_.others, norm);
   }
 
   /// ComfyUI marks its own layout.

@@ -132,8 +132,7 @@ inline matrix_source codes_in_place(const matrix_source& codes, const std::optio
 inline matrix_source signed_rows(const stored_tensor& tensor, const matrix_source& codes, const scale_grid& scales,
                                  const std::optional<scale_grid>& zero_points) {
   const element_type type = scales.divisor == 1 ? rounding_of(scales.entries.format.name) : element_type::f32;
-  const bool is_rounded =
-      type != element_type::f32 && is_of_compressed_tensors(system::directory_of(tensor.parts[0].file->path()));
+  const bool is_rounded = type != element_type::f32 && is_of_compressed_tensors(tensor.folder());
   if (zero_points || scales.entries.dim != 1 || codes.stored == nullptr)
     return widened(codes, scales, zero_points, is_rounded ? type : element_type::f32);
   const auto in_place = [&]<class Scale>(Scale /*scale*/, std::string_view dtype) {

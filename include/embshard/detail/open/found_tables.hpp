@@ -16,6 +16,7 @@ struct found_tables {
   std::vector<table_config> tables = {};  ///< Each names its precision, unless a plan file is to.
   std::vector<std::string> warnings = {};
   std::map<std::string, std::string> left_out = {};  ///< Why, for each matrix that is none of them.
+  std::map<std::string, std::string> tensors = {};   ///< As in `state_dict`.
   std::vector<std::string> paths = {};               ///< The files that they are in.
   std::optional<published_model> published = {};     ///< In place of files.
 };

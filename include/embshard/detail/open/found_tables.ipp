@@ -13,6 +13,7 @@
 
 #include "embshard/detail/io/companion_names.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/state_dict_keys.hpp"
 #include "embshard/detail/open/found_tables.hpp"
 
 namespace embshard::detail {
@@ -69,13 +70,24 @@ inline void take_likely_tables(model_files& files, found_tables& found) {
   found.tables = {files.table("")};
 }
 
+/// The tables of BERT and CLIP have keys like those of an `EmbeddingCollection`.
+inline bool is_of_torchrec(const std::string& key) {
+  return table_in_key(key) &&
+         !mentions(key, {".word_embeddings.", ".position_embedding", ".token_type_embeddings.", ".token_embedding."});
+}
+
 inline void take_named_tables(model_files& files, const std::vector<std::string>& names, found_tables& found) {
+  std::vector<std::string> summed;
   for (const std::string& name : names) {
     table_config table = files.table(name);
+    if (is_of_torchrec(name) && !files.is_listed(table.source.name)) summed.push_back(name);
     if (!name.empty()) table.source.name = name;  // It may be tied to a tensor of another name.
     found.tables.push_back(std::move(table));
   }
   found.warnings = files.warnings();
+  if (summed.empty()) return;
+  found.warnings.push_back(concat("nothing says how the rows of ", first_few(summed), " are pooled, so they are ",
+                                  R"(summed. Give each table's "pooling" in a configuration, or export the model)"));
 }
 
 EMBSHARD_INLINE found_tables find_tables(const catalog& built, const std::string& path, const open_options& options,
@@ -99,6 +111,7 @@ EMBSHARD_INLINE found_tables find_tables(const catalog& built, const std::string
     for (const std::string& warning : files.warnings()) found.warnings.push_back(warning);
   }
   for (table_config& table : found.tables) {
+    found.tensors[table.source.name] = files.tensor_of(table.source.name);
     if (!options.plan.empty() && options.precision.empty()) continue;
     table.precision = precision_for(built, table.source, options.precision, names);
   }

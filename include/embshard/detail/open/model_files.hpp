@@ -57,6 +57,14 @@ class model_files {
   /// By its own name or its tensor's. Without a name, the obvious one.
   table_config table(const std::string& name);
 
+  /// Whether a table that was taken is one of `whole`, and not a tensor by itself.
+  [[nodiscard]] bool is_listed(const std::string& table) const {
+    return is_saved_ || (whole_ && whole_->tensors.contains(table));
+  }
+
+  /// The tensor of a table that was taken, or empty if it is from no checkpoint.
+  [[nodiscard]] std::string tensor_of(const std::string& table) const;
+
   /// Every table of a state dict or a saved collection.
   const state_dict& whole();
 

@@ -44,8 +44,12 @@ EMBSHARD_INLINE std::string obvious_tensor(checkpoint& model) {
   const auto is_embedding = [](const std::string& name) { return name.find("emb") != std::string::npos; };
   const bool has_embedding = std::any_of(names.begin(), names.end(), is_embedding);
   if (names.size() > 1) {
-    std::erase_if(names, [&](const std::string& name) { return model.file_of(name).tensor(name).shape.size() != 2; });
-    if (has_embedding && std::none_of(names.begin(), names.end(), is_embedding)) return "";
+    const auto shape_of = [&](const std::string& name) { return model.file_of(name).tensor(name).shape; };
+    std::uint64_t most_rows = 0;
+    for (const std::string& name : names) most_rows = std::max(most_rows, shape_of(name).at(0));
+    std::erase_if(names, [&](const std::string& name) { return shape_of(name).size() != 2; });
+    // The table may be the one of three dimensions, beside a dense layer.
+    if (names.size() == 1 && !is_embedding(names[0]) && (has_embedding || shape_of(names[0])[0] < most_rows)) return "";
   }
   return names.size() == 1 ? names.front() : "";
 }
@@ -130,6 +134,11 @@ EMBSHARD_INLINE table_config model_files::table(const std::string& name) {
   if (!name.empty() && name != only.name)
     fail(errc::not_found, "'", path_, "' has no tensor '", name, "'; it has only '", only.name, "'");
   return {std::move(only)};
+}
+
+EMBSHARD_INLINE std::string model_files::tensor_of(const std::string& table) const {
+  if (!checkpoint_) return "";
+  return is_listed(table) ? whole_->tensors.at(table) : table;
 }
 
 EMBSHARD_INLINE const state_dict& model_files::whole() {

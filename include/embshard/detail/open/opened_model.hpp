@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "embshard/detail/load/collision_rule.hpp"
 #include "embshard/live/live_collection.hpp"
 
 namespace embshard::detail {
@@ -27,7 +28,8 @@ struct opened_table {
   std::size_t dim;
   row_format format;
   table_use use;
-  bool is_managed = false;
+  std::string tensor;  ///< That of its first rows, or empty if it is from no checkpoint.
+  std::optional<collision_rule> collisions = {};
 };
 
 struct opened_model {
