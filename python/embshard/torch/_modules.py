@@ -18,7 +18,7 @@ class StandIn(torch.nn.Module):  # type: ignore[misc]
     __jit_unused_properties__ = ["tables", "weight"]
 
     def __init__(self, source: Source, dtype: torch.dtype, device: torch.device) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)  # That of nn.Embedding would make a weight.
         self._source, self._key = source, source.key
         self.dtype, self.device = dtype, torch.device("cpu") if device.type == "meta" else device
 
@@ -87,7 +87,7 @@ class TableModule(StandIn):
         return f"{self.num_embeddings}, {self.embedding_dim}, served by embshard as {self._table!r}"
 
 
-class Embedding(TableModule):
+class Embedding(TableModule, torch.nn.Embedding):  # type: ignore[misc]
     """What `swap` puts in place of an `nn.Embedding`."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -97,7 +97,7 @@ class Embedding(TableModule):
         return torch.ops.embshard.gather(input, self._key, self._table, self.embedding_dim, self.dtype)
 
 
-class EmbeddingBag(TableModule):
+class EmbeddingBag(TableModule, torch.nn.EmbeddingBag):  # type: ignore[misc]
     """What `swap` puts in place of an `nn.EmbeddingBag`. It gives `per_sample_weights` their gradient."""
 
     def __init__(self, source: Source, table: str, original: Any) -> None:

@@ -1,6 +1,5 @@
 """Finds the modules that `swap` replaces, and refuses those that compute more than their stand-ins would."""
 
-import functools
 import gc
 import types
 import warnings
@@ -72,9 +71,16 @@ def _check_managed(path: str, module: Any, configs: list[Any]) -> None:
         )
 
 
+def _held_by(value: Any) -> list[Any]:
+    """It leaves out all ways to a program's global variables, which may well have the original module."""
+    if isinstance(value, types.FunctionType):
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__]
+    is_global = isinstance(value, type | types.ModuleType | types.FrameType | types.GeneratorType)
+    return [] if is_global else gc.get_referents(value)
+
+
 def _check_only_registered(model: Any, found: dict[Any, list[str]]) -> None:
-    """A module that is also held in a list, a closure or a compiled wrapper would go on being called from there."""
-    holders = (list, tuple, set, dict, functools.partial, types.MethodType, types.CellType, torch.nn.Module)
+    """A module that is also held in a list, a closure or any other object would go on being called from there."""
     replaced = {id(part): paths[0] for module, paths in found.items() for part in module.modules()}
     kept = [(path, module) for path, module in model.named_modules() if id(module) not in replaced]
     seen = {id(module) for _, module in kept}
@@ -87,11 +93,9 @@ def _check_only_registered(model: Any, found: dict[Any, list[str]]) -> None:
                         f"'{name}' of '{path or kind_of(module)}' refers to '{replaced[id(held)]}', and would go on "
                         "calling the original: hold it only as a submodule, and compile it only after the swap"
                     )
-                if id(held) not in seen and isinstance(held, (*holders, types.FunctionType)):
+                if id(held) not in seen:
                     seen.add(id(held))
-                    pending += (
-                        held.__closure__ or () if isinstance(held, types.FunctionType) else gc.get_referents(held)
-                    )
+                    pending += _held_by(held)
 
 
 def replaceable(model: Any, modules: Iterable[Any] | None) -> dict[Any, list[str]]:

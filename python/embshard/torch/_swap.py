@@ -16,6 +16,7 @@ import embshard
 from ..export._describe import Holder, Table, configuration_of, describe_model
 from ..export._search import is_managed, rows_holder
 from ..export._tensors import plain, write
+from ._matching import is_plain, match, warn_of_tied_layers
 from ._modules import Embedding, EmbeddingBag
 from ._search import replaceable
 from ._sources import Source, open_source
@@ -25,15 +26,11 @@ Network = TypeVar("Network", bound=torch.nn.Module)
 PathLike = str | os.PathLike[str]
 
 
-def _is_plain(module: Any) -> bool:
-    return isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag)
-
-
 def _sharing_tables(found: dict[Any, list[str]]) -> list[list[Any]]:
     """Plain modules that are tied to one weight get one table."""
     groups: dict[int, list[Any]] = {}
     for module in found:
-        weight = module._parameters.get("weight") if _is_plain(module) else None
+        weight = module._parameters.get("weight") if is_plain(module) else None
         groups.setdefault(id(module if weight is None else weight), []).append(module)
     return list(groups.values())
 
@@ -68,51 +65,9 @@ def _save(tensors: dict[str, Any], tables: list[Table], folder: Path) -> Path:
     return path
 
 
-def _name_in(source: Source, candidates: list[str], names: Mapping[str, str]) -> str:
-    chosen = [names[name] for name in candidates if name in names] or candidates
-    for name in chosen:
-        if name in source.tables:
-            return name
-    raise ValueError(f"no table is called '{chosen[0]}', among {list(source.tables)}: say which it is in `names`")
-
-
-def _check_ties(by_path: list[list[str]], source: Source, names: Mapping[str, str]) -> None:
-    """A model that is built from its configuration may tie weights that were trained and saved apart."""
-    known = [each for each in by_path if any(name in names or name in source.tables for name in each)]
-    tables = {_name_in(source, each, names): each[0] for each in known}
-    if len(tables) > 1:
-        raise ValueError(
-            f"the modules {list(tables.values())} share a weight, but have the tables {list(tables)}: "
-            "untie them first, or give them one table in `names`"
-        )
-
-
-def _check_table(table: embshard.Table, wanted: Table, module: Any) -> None:
-    """Whether a table of a model that the user has opened is served as the module would use it."""
-    settings: dict[str, tuple[Any, Any]] = {"is_managed": (table.is_managed, "managed_collision" in wanted)}
-    if _is_plain(module):
-        settings["shape"] = (table.id_count, table.dim), tuple(module.weight.shape)
-        if isinstance(module, torch.nn.EmbeddingBag) and table.padding_idx is not None:
-            settings["padding_idx"] = table.padding_idx, module.padding_idx
-    else:
-        features = wanted["feature_names"]
-        rows = table.id_count if table.is_managed else wanted["num_embeddings"]  # A managed table counts its raw ids.
-        settings["shape"] = (table.id_count, table.dim), (rows, wanted["embedding_dim"])
-        settings["features"] = [key for key in features if key in table.features], features
-        settings["pooling"] = "none" if table.is_sequence else table.mode, wanted["pooling"].lower()
-    if not _is_plain(module) and not table.is_sequence:
-        settings["padding_idx"] = table.padding_idx, wanted.get("padding_idx")
-        settings["position weights"] = sorted(table.position_weights), sorted(wanted.get("position_weights", ()))
-        if table.is_weighted is not None:
-            settings["is_weighted"] = table.is_weighted, wanted.get("is_weighted")
-    for what, (has, needs) in settings.items():
-        if has != needs:
-            raise ValueError(f"the table '{table.name}' has the {what} {has}, where its module has {needs}")
-
-
 def _stand_in(module: Any, holder: Any, tables: list[str], source: Source) -> torch.nn.Module:
     """`holder` is the module itself, or the collection in a feature-processed one."""
-    if _is_plain(module):
+    if is_plain(module):
         return (Embedding if isinstance(module, torch.nn.Embedding) else EmbeddingBag)(source, tables[0], module)
     rows = rows_holder(holder)
     is_pooled = hasattr(rows, "embedding_bag_configs")
@@ -167,12 +122,13 @@ def swap(
         if options:
             raise ValueError(f"the tables are already open, so give {', '.join(options)} to embshard.open")
         source = Source(tables)
-        served = _match(holders, groups, found, source, names or {})
+        served = match(holders, groups, found, source, names or {})
+        warn_of_tied_layers(model, found)
     else:
         if names:
             raise ValueError("`names` are for tables that are already open")
         for _, holder, described in holders:
-            if _is_plain(holder):
+            if is_plain(holder):
                 del described[0]["padding_idx"]  # Each of the modules that share the table gives its own.
         path = _save(tensors, [table for _, _, described in holders for table in described], Path(tables).resolve())
         options |= {"path": path, "ssd": ssd or path.parent}
@@ -191,27 +147,3 @@ def swap(
             if child in stand_ins:
                 parent._modules[name] = stand_ins[child]
     return cast(Network, stand_ins.get(model, model))
-
-
-def _match(
-    holders: list[Any], groups: list[list[Any]], found: dict[Any, list[str]], source: Source, names: Mapping[str, str]
-) -> list[list[str]]:
-    """The tables of an open model for each holder, by the names that the exporter or a checkpoint gives them."""
-    served, known = [], set()
-    for group, (prefix, holder, described) in zip(groups, holders, strict=True):
-        own = []
-        for table in described:
-            if _is_plain(holder):
-                by_path = [[path, f"{path}.weight".lstrip(".")] for module in group for path in found[module]]
-                _check_ties(by_path, source, names)
-                candidates = [name for each in by_path for name in each]
-            else:
-                candidates = [f"{prefix}.{table['name']}", table["name"]]
-            known.update(candidates)
-            own.append(_name_in(source, candidates, names))
-            for module in group:
-                _check_table(source.tables[own[-1]], table, module)
-        served.append(own)
-    if unknown := set(names) - known:
-        raise ValueError(f"`names` has {sorted(unknown)}, which no module or table that is swapped is called")
-    return served

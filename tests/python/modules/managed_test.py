@@ -14,7 +14,18 @@ from support import SwapCase
 from torch.testing import assert_close
 
 sys.path.append(str(Path(__file__).parents[2] / "torchrec"))
-from managed_models import DIM, EDGES, ROWS, batch_of, hashed_module, managed, quantized, results_of, two_tables
+from managed_models import (
+    DIM,
+    EDGES,
+    ROWS,
+    batch_of,
+    hashed_module,
+    managed,
+    quantized,
+    results_of,
+    sorted_module,
+    two_tables,
+)
 
 
 class ManagedTest(SwapCase):
@@ -47,6 +58,19 @@ class ManagedTest(SwapCase):
         batch = batch_of(["a", "b"], ids)
         ours = swap(copy.deepcopy(module).to("meta"), embshard.open(self.folder / "model"))
         assert_close(results_of(ours, batch), results_of(module, batch))
+
+    def test_open_tables_with_other_settings_are_refused(self):
+        export(managed({"t": hashed_module()}), self.folder / "model")
+        for cause, module in {
+            "managed collision hashed": sorted_module(),
+            "output_segments": hashed_module(3),
+            "input_hash_size 0": hashed_module(input_hash_size=4000),
+            "disable_fallback False": hashed_module(disable_fallback=True),
+            "reserved_slots 0": hashed_module(opt_in_prob=50, percent_reserved_slots=25),
+        }.items():
+            self.assert_refused(cause, managed({"t": module}), embshard.open(self.folder / "model"))
+        export(managed({"t": sorted_module(9)}, rows={"t": 9}), self.folder / "short")
+        self.assert_refused("rows 9", managed({"t": sorted_module()}), embshard.open(self.folder / "short"))
 
     def test_inverse_indices_count_only_where_torchrec_does_not_reorder_the_keys(self):
         module, ids = two_tables()

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import types
 import weakref
 from unittest import mock
 
@@ -45,7 +46,14 @@ class SwapTest(SwapCase):
         self.assert_same(model.words(torch.arange(40_000)), theirs.words.weight)
 
     def test_a_module_that_would_still_be_called_from_elsewhere_is_refused(self):
-        for hold in lambda own: [own], lambda own: {"a": (own,)}, lambda own: own.forward, lambda own: lambda: own(IDS):
+        for hold in (
+            lambda own: [own],
+            lambda own: {"a": (own,)},
+            lambda own: own.forward,
+            lambda own: lambda: own(IDS),
+            lambda own: lambda ids, own=own: own(ids),
+            lambda own: [types.SimpleNamespace(table=own)],
+        ):
             model = two_tables()
             model.other = hold(model.words)
             self.assertRaisesRegex(ValueError, "'other' of 'ModuleDict' refers to 'words'", swap, model, self.folder)
@@ -156,6 +164,18 @@ class SwapTest(SwapCase):
         self.assert_refused("give ram to embshard.open", ours, opened, ram="1GiB")
         self.assert_serves(swap(ours, opened), theirs)
         self.assertRaisesRegex(RuntimeError, "give swap a folder", pickle.dumps, ours)
+
+    def test_a_tied_layer_that_gets_no_rows_from_open_tables_is_warned_of(self):
+        model = nn.ModuleDict({"words": nn.Embedding(100, 4), "head": nn.Linear(4, 100)})
+        model.head.weight = model.words.weight
+        export(model, self.folder / "exported")
+        with self.assertWarnsRegex(UserWarning, "'head.weight' was tied to 'words'"):
+            swap(model, embshard.open(self.folder / "exported"))
+
+    def test_a_model_that_picks_its_tables_by_type_finds_the_stand_ins(self):
+        ours = self.swapped(two_tables())
+        self.assertIsInstance(ours.words, nn.Embedding)
+        self.assertIsInstance(ours.tags, nn.EmbeddingBag)
 
     def test_tied_modules_do_not_hide_tables_that_were_saved_apart(self):
         theirs, ours = (nn.ModuleDict({"a": nn.Embedding(100, 4), "b": nn.Embedding(100, 4)}) for _ in range(2))

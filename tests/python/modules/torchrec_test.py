@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import warnings
 
 import embshard
 import torch
@@ -175,6 +176,17 @@ class TorchRecTest(SwapCase):
         on_meta = swap(copy.deepcopy(theirs).to("meta"), embshard.open(self.folder / "exported"))
         for ours, name in itertools.product((self.swapped(theirs), on_meta), ("one", "two", "rows")):
             self.assert_agree(ours[name], theirs[name])
+
+    def test_the_tables_of_another_collection_are_not_taken_silently(self):
+        theirs = nn.ModuleDict({"teacher": bags(), "student": bags()})
+        export(theirs, self.folder / "student", modules=["student"])
+        tables = embshard.open(self.folder / "student")
+        with self.assertWarnsRegex(UserWarning, "'teacher' takes the table 'v', which was saved from 'student'"):
+            swap(copy.deepcopy(theirs), tables, modules=["teacher"])
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            swap(copy.deepcopy(theirs), tables, modules=["teacher"], names={name: name for name in FEATURES})
+            ours = swap(nn.Sequential(copy.deepcopy(theirs)), tables, modules=["0.student"])
+        self.assert_agree(ours[0]["student"], theirs["student"])
 
     def test_open_tables_that_are_used_otherwise_are_refused(self):
         export(processed(), self.folder / "positions")
