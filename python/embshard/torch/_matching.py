@@ -10,7 +10,10 @@ import torch
 import embshard
 
 from ..export._describe import Holder, Table
+from ..export._search import kind_of
 from ._sources import Source
+
+WRAPPERS = {"module", "_orig_mod", "_dmp_wrapped_module", "_embedding_bag_collection", "_embedding_module"}
 
 
 def is_plain(module: Any) -> bool:
@@ -74,21 +77,33 @@ def _check_table(table: embshard.Table, wanted: Table, module: Any) -> None:
             raise ValueError(f"the table '{table.name}' has the {what} {has}, where its module has {needs}")
 
 
-def _collection_of(tensor: str) -> str:
-    """`.sparse.ebc` for `sparse.ebc.embedding_bags.NAME.weight`. Empty if the name shows no collection."""
+def _collection_of(tensor: str) -> str | None:
+    """`sparse.ebc` for `sparse.ebc.embedding_bags.NAME.weight`, without any wrappers."""
     found = re.match(r"(.*)\.(embedding_bags|embeddings)\.", f".{tensor}", re.DOTALL)
-    return re.sub(r"\._(embedding_bag_collection|embedding_module|orig_mod)\b", "", found[1]) if found else ""
+    return found and ".".join(part for part in found[1].split(".") if part and part not in WRAPPERS)
 
 
-def _check_owner(table: embshard.Table, wanted: Table) -> None:
-    """Two collections may have tables of one name, such as a teacher's and a student's."""
-    own, saved = _collection_of(wanted["shards"][0]["tensor"]), _collection_of(table._tensor)
-    if not own.endswith(saved) and not saved.endswith(own):  # Either model may have been wrapped in another.
-        warnings.warn(
-            f"'{own[1:]}' takes the table '{table.name}', which was saved from '{saved[1:]}': "
-            "if that is right, give it in `names`",
-            stacklevel=4,
-        )
+def _rivals(model: Any, source: Source) -> dict[str, str]:
+    """If `model` is only a part of the saved one, `ebc` may be what was saved as `teacher.ebc`. By the shorter name."""
+    children = {name for name, _ in model.named_children()}
+    tensors = [table._tensor for table in source.tables.values() if table._tensor.partition(".")[0] not in children]
+    return {tensor[at + 1 :]: tensor for tensor in tensors for at, letter in enumerate(tensor) if letter == "."}
+
+
+def _doubt_about(table: embshard.Table, wanted: Table, holder: Any, rivals: dict[str, str]) -> str | None:
+    """Why a table with the right name and settings may still have other rows than the module."""
+    saved = _collection_of(table._tensor)
+    if is_plain(holder):
+        is_anothers = saved is not None and table._tensor not in (table.name, f"{table.name}.weight")
+    else:
+        is_anothers = bool(saved) and saved != _collection_of(wanted["shards"][0]["tensor"])
+    if is_anothers:
+        return f"it was saved as '{table._tensor}'"
+    if table._tensor in rivals:
+        return f"there is also '{rivals[table._tensor]}'"
+    if any(is_plain(part) and "weight" not in part._parameters for part in holder.modules()):
+        return "the module computes its weight, and only an export has the result"
+    return None
 
 
 def warn_of_tied_layers(model: Any, found: dict[Any, list[str]]) -> None:
@@ -106,6 +121,7 @@ def warn_of_tied_layers(model: Any, found: dict[Any, list[str]]) -> None:
 
 
 def match(
+    model: Any,
     holders: list[Holder],
     groups: list[list[Any]],
     found: dict[Any, list[str]],
@@ -113,7 +129,7 @@ def match(
     names: Mapping[str, str],
 ) -> list[list[str]]:
     """The tables of an open model for each holder, by the names that the exporter or a checkpoint gives them."""
-    served, known = [], set()
+    served, known, rivals = [], set(), _rivals(model, source)
     for group, (prefix, holder, described) in zip(groups, holders, strict=True):
         own = []
         for table in described:
@@ -127,8 +143,10 @@ def match(
             own.append(_name_in(source, candidates, names))
             for module in group:
                 _check_table(source.tables[own[-1]], table, module)
-            if not is_plain(holder) and names.keys().isdisjoint(candidates):
-                _check_owner(source.tables[own[-1]], table)
+            doubt = _doubt_about(source.tables[own[-1]], table, holder, rivals)
+            if doubt and names.keys().isdisjoint(candidates):
+                message = f"'{prefix or kind_of(holder)}' takes the table '{own[-1]}', but {doubt}"
+                warnings.warn(f"{message}: if it is the right one, give it in `names`", stacklevel=3)
         served.append(own)
     if unknown := set(names) - known:
         raise ValueError(f"`names` has {sorted(unknown)}, which no module or table that is swapped is called")

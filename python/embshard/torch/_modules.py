@@ -13,7 +13,7 @@ from ._sources import Source
 
 
 class StandIn(torch.nn.Module):  # type: ignore[misc]
-    """It has no parameters, but follows `.to()` and `.half()` in its `dtype` and `device`."""
+    """It has no weight, but follows `.to()` and `.half()` in its `dtype` and `device`."""
 
     __jit_unused_properties__ = ["tables", "weight"]
 
@@ -30,6 +30,7 @@ class StandIn(torch.nn.Module):  # type: ignore[misc]
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "StandIn":
         probe = fn(torch.empty(0, dtype=self.dtype, device=self.device))
         self.dtype, self.device = probe.dtype, probe.device
+        super()._apply(fn, recurse)
         return self
 
 
@@ -70,6 +71,19 @@ class TableModule(StandIn):
         self._table = table
         self.num_embeddings, self.embedding_dim = original.weight.shape
         self.padding_idx: int | None = original.padding_idx
+        self._take_over_extras(original)
+
+    def _take_over_extras(self, original: Any) -> None:
+        """What a model has put on the module, such as a scale, it may read only if it is there."""
+
+        def extras(members: dict[str, Any]) -> dict[str, Any]:
+            of_weight = ("_", "weight", "parametrizations")
+            own = {name: each for name, each in members.items() if not name.startswith(of_weight)}
+            return {name: each for name, each in own.items() if each is not original.weight and not hasattr(self, name)}
+
+        for kind in "__dict__", "_parameters", "_buffers", "_modules":
+            getattr(self, kind).update(extras(getattr(original, kind)))
+        self._non_persistent_buffers_set.update(original._non_persistent_buffers_set)
 
     @property
     def weight(self) -> AbsentWeight:

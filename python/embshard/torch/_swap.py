@@ -122,7 +122,7 @@ def swap(
         if options:
             raise ValueError(f"the tables are already open, so give {', '.join(options)} to embshard.open")
         source = Source(tables)
-        served = match(holders, groups, found, source, names or {})
+        served = match(model, holders, groups, found, source, names or {})
         warn_of_tied_layers(model, found)
     else:
         if names:

@@ -172,6 +172,21 @@ class SwapTest(SwapCase):
         with self.assertWarnsRegex(UserWarning, "'head.weight' was tied to 'words'"):
             swap(model, embshard.open(self.folder / "exported"))
 
+    def test_open_tables_for_a_weight_that_is_computed_are_warned_of(self):
+        model = two_tables()
+        export(model, self.folder / "before")
+        prune.l1_unstructured(model.words, "weight", 0.5)
+        with self.assertWarnsRegex(UserWarning, "'words' takes the table 'words', but the module computes"):
+            swap(model, embshard.open(self.folder / "before"))
+
+    def test_a_stand_in_keeps_what_the_model_has_put_on_its_module(self):
+        model = two_tables()
+        model.words.register_buffer("scale", torch.tensor(3.0))
+        model.words.offset, model.words.norm = 2, nn.LayerNorm(4)
+        ours = self.swapped(model).half().words
+        self.assertEqual((ours.offset, ours.scale, ours.scale.dtype), (2, 3, torch.float16))
+        self.assertEqual(list(ours.state_dict()), ["scale", "norm.weight", "norm.bias"])
+
     def test_a_model_that_picks_its_tables_by_type_finds_the_stand_ins(self):
         ours = self.swapped(two_tables())
         self.assertIsInstance(ours.words, nn.Embedding)

@@ -178,15 +178,19 @@ class TorchRecTest(SwapCase):
             self.assert_agree(ours[name], theirs[name])
 
     def test_the_tables_of_another_collection_are_not_taken_silently(self):
-        theirs = nn.ModuleDict({"teacher": bags(), "student": bags()})
-        export(theirs, self.folder / "student", modules=["student"])
-        tables = embshard.open(self.folder / "student")
-        with self.assertWarnsRegex(UserWarning, "'teacher' takes the table 'v', which was saved from 'student'"):
-            swap(copy.deepcopy(theirs), tables, modules=["teacher"])
+        theirs = nn.ModuleDict({"ebc": bags(), "teacher": nn.ModuleDict({"ebc": bags()}), "t": nn.Embedding(50, 16)})
+        export(theirs, self.folder / "one", modules=["ebc"])
+        export(theirs, self.folder / "both", modules=["ebc", "teacher"])
+        one, both = (embshard.open(self.folder / name) for name in ("one", "both"))
+        for module in "teacher.ebc", "t":
+            with self.assertWarnsRegex(UserWarning, f"'{module}' takes the table 't', but it was saved as 'ebc.emb"):
+                swap(copy.deepcopy(theirs), one, modules=[module])
+        with self.assertWarnsRegex(UserWarning, "there is also 'teacher.ebc.embedding_bags.t.weight'"):
+            swap(copy.deepcopy(theirs["teacher"]), both)
         with warnings.catch_warnings(action="error", category=UserWarning):
-            swap(copy.deepcopy(theirs), tables, modules=["teacher"], names={name: name for name in FEATURES})
-            ours = swap(nn.Sequential(copy.deepcopy(theirs)), tables, modules=["0.student"])
-        self.assert_agree(ours[0]["student"], theirs["student"])
+            swap(copy.deepcopy(theirs), one, modules=["teacher"], names={name: name for name in FEATURES})
+            ours = swap(copy.deepcopy(theirs), both, modules=["ebc", "teacher"])
+        self.assert_agree(ours["teacher"]["ebc"], theirs["teacher"]["ebc"])
 
     def test_open_tables_that_are_used_otherwise_are_refused(self):
         export(processed(), self.folder / "positions")
