@@ -66,8 +66,8 @@ def _stream_handle(stream: Any) -> int:
 
 
 def _plain_tensor(torch: Any, tensor: Any, name: str, role: str) -> Any:
-    if torch.jit.is_tracing():
-        raise ArgumentError("torch.jit.trace would take this call's result for a constant: use embshard.torch")
+    if torch.jit.is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        raise ArgumentError("a trace would take this call's result for a constant: use embshard.torch")
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise ArgumentError(f"{name} must be a plain dense tensor, not a sparse, nested, quantized or wrapped one")

@@ -99,7 +99,7 @@ bool view_at_once(nb::handle value, role use, array& into) {
 bool has_hidden_state(nb::handle value, role use, bool is_first) {
   if (!tensors::is_plain(value)) return false;
   return tensors::is_negated(value) || (use != role::indices && tensors::requires_grad(value)) ||
-         (is_first && tensors::is_tracing());
+         (is_first && tensors::may_be_tracing());
 }
 
 std::string place_of(int device) { return device < 0 ? "in host memory" : concat("on GPU ", device); }

@@ -19,7 +19,7 @@ struct exchange_api {
 
 struct {
   const exchange_api* api = nullptr;
-  nb::handle type, is_neg, requires_grad, is_tracing, float32, float16, bfloat16;
+  nb::handle type, is_neg, requires_grad, is_tracing, dispatch_modes, float32, float16, bfloat16;
 } torch;
 
 }  // namespace
@@ -38,6 +38,7 @@ void learn_from(nb::handle type) {
            kept(type, "is_neg"),
            kept(kept(type, "requires_grad"), "__get__"),
            kept(kept(module, "_C"), "_is_tracing"),
+           kept(kept(module, "_C"), "_len_torch_dispatch_stack"),
            kept(module, "float32"),
            kept(module, "float16"),
            kept(module, "bfloat16")};
@@ -55,7 +56,9 @@ bool is_negated(nb::handle tensor) { return call(torch.is_neg, {tensor.ptr()}).i
 
 bool requires_grad(nb::handle tensor) { return call(torch.requires_grad, {tensor.ptr()}).is(Py_True); }
 
-bool is_tracing() { return call(torch.is_tracing, {}).is(Py_True); }
+bool may_be_tracing() {
+  return call(torch.is_tracing, {}).is(Py_True) || PyObject_IsTrue(call(torch.dispatch_modes, {}).ptr()) != 0;
+}
 
 nb::object empty(std::span<const std::size_t> sizes, nb::handle dtype) {
   using nb::dlpack::dtype_code;

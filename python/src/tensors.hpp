@@ -25,7 +25,7 @@ bool is_negated(nb::handle tensor);
 bool requires_grad(nb::handle tensor);
 
 /// Whether `torch.jit.trace` is recording this thread. It would take a result for a constant.
-bool is_tracing();
+bool may_be_tracing();
 
 /// Returns a new tensor, or null if `dtype` is neither None nor one of PyTorch's three, or there is no memory.
 nb::object empty(std::span<const std::size_t> sizes, nb::handle dtype);

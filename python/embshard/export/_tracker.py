@@ -6,6 +6,10 @@ import torch
 
 from ._search import is_a
 
+# FBGEMM's that change only the rows that were looked up. Those with a moving average rewrite all now and then.
+SPARSE_OPTIMIZERS = {"SGD", "EXACT_SGD", "LARS_SGD", "ADAM", "PARTIAL_ROWWISE_ADAM", "LAMB", "PARTIAL_ROWWISE_LAMB"}
+SPARSE_OPTIMIZERS |= {"EXACT_ADAGRAD", "ROWWISE_ADAGRAD", "EXACT_ROWWISE_ADAGRAD"}
+
 
 def gets_other_ids(name: str, shards: list[Any]) -> bool:
     """Whether a feature of this table also goes to a shard of other rows. The tracker records the ids of only one."""
@@ -62,7 +66,7 @@ class Tracker:
     def follows(self, collection: Any, name: str) -> bool:
         """Whether training changes only those rows of a table that the tracker hears of on this rank.
 
-        That holds for FBGEMM's fused optimizers. Any other may decay all rows, or apply other ranks' gradients.
+        That holds for most of FBGEMM's fused optimizers. Any other may decay all rows, or apply other ranks' gradients.
         """
         is_heard = getattr(collection, "post_lookup_tracker_fn", None) == self.tracker.record_lookup
         if not is_heard or is_a(collection._env, "2D") or self.has_called_compute(collection):
@@ -77,7 +81,7 @@ class Tracker:
             return False
         kernels = [kernel for table, kernel in shards if table.name == name]
         return bool(kernels) and all(
-            is_a(kernel, "SplitTableBatched") and kernel.optimizer.name != "NONE" for kernel in kernels
+            is_a(kernel, "SplitTableBatched") and kernel.optimizer.name in SPARSE_OPTIMIZERS for kernel in kernels
         )
 
     def has_all_lookups(self) -> bool:

@@ -8,6 +8,7 @@ import embshard
 import numpy as np
 import torch
 from support import Batch, WithModel, same
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import embedding_bag
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
 
@@ -68,6 +69,8 @@ class Tensors(WithModel):
         with self.refuses("embshard.torch"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.jit.trace(lambda ids: self.users.gather(ids), IDS)
+        with self.refuses("embshard.torch"):
+            make_fx(lambda ids: self.users.gather(ids))(IDS)
 
     def test_loses_no_gradient_silently(self):
         for weights in (torch.ones(5, requires_grad=True), torch.nn.Parameter(torch.ones(5))):

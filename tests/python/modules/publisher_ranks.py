@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 import torchrec
 from embshard.export import Publisher, _record
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from following import CPU, DIM, RAW_IDS, ROWS, FollowingCase, Model, bags, loss_of, managed, step
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec.distributed import DistributedModelParallel
@@ -164,6 +165,13 @@ class RanksTest(FollowingCase):
                 step(self.model, self.optimizer, [row])
                 self.assertEqual(self.publish_and_check()["whole/ids"].tolist(), [row])
         self.assertIn("whole", self.publisher.scanned)
+
+    def test_an_optimizer_that_rewrites_all_rows_is_not_tracked(self):
+        self.start()
+        for kernel in self.model.module["twin"]._lookups[0]._emb_modules:
+            kernel._emb_module.optimizer = EmbOptimType.EMAINPLACE_ROWWISE_ADAGRAD
+        self.publisher.publish()
+        self.assertIn("twin", self.publisher.scanned)
 
     def test_a_data_parallel_table_that_has_left_its_kernel_is_refused(self):
         self.start()
