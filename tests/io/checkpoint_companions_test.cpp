@@ -108,7 +108,11 @@ BOOST_FIXTURE_TEST_CASE(float_weights_that_are_fake_quantized_are_refused, model
 
 BOOST_FIXTURE_TEST_CASE(a_norm_within_the_tables_module_is_refused, model_folder) {
   const tensor table = f32("emb.weight", {1, 2}, {1, 2});
-  CHECK_FAILS(only({table, f32("emb.norm.weight", {2}, {1, 1})}).matrix(table.name), unsupported, "emb.norm.weight");
+  for (const char* name : {"emb.norm.weight", "emb.embed_norm.weight", "emb.eoi_embedding"})
+    CHECK_FAILS(only({table, f32(name, {2}, {1, 1})}).matrix(table.name), unsupported, name);
+  CHECK_FAILS(only({f32("weight", {1, 2}, {1, 2}), f32("norm.weight", {2}, {1, 1})}).matrix("weight"), unsupported,
+              "norm");
+  CHECK_BITS(values_of(only({table, f32("emb.bias", {2}, {1, 1})}).matrix(table.name)), {1, 2});
   CHECK_BITS(values_of(only({table, f32("norm.weight", {2}, {1, 1})}).matrix(table.name)), {1, 2});
 }
 

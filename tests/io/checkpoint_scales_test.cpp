@@ -192,6 +192,8 @@ BOOST_FIXTURE_TEST_CASE(no_zero_point_is_lost_or_misplaced, model_folder) {
   };
   CHECK_BITS(configured("true"), {10});
   CHECK_FAILS(configured("false"), not_found, "no zero point");
+  save("codes.safetensors", {{"e.weight", "I8", {1, 1}, "\3"}});
+  CHECK_FAILS(es::checkpoint(*this / "codes.safetensors").matrix("e.weight"), not_found, "its scale may be in another");
 }
 
 BOOST_FIXTURE_TEST_CASE(a_companion_of_floats_is_found_in_the_next_file, model_folder) {

@@ -142,6 +142,9 @@ BOOST_FIXTURE_TEST_CASE(position_weights_are_found_by_their_keys, state_file) {
       R"("name": "b", "is_weighted": false, "position_weights": {"b": "fp._feature_processors.position_weights.a"})");
   BOOST_TEST((named[0].use.is_weighted == false && named[0].use.position_weights.at("b") == floats{0.5, 0.25, 0.125}));
   CHECK_FAILS(open(R"("name": "b", "position_weights": {"b": "gone"})"), not_found, "table 'b'", "'gone'");
+  const es::table_use own =
+      read(R"({"tables": [{"name": "a"}], "ignored_tensors": ["fp._feature_processors"]})").tables[0].use;
+  BOOST_TEST((own.position_weights.empty() && own.is_weighted == true));
 }
 
 BOOST_FIXTURE_TEST_CASE(float_tables_need_no_configuration, state_file) {
@@ -346,6 +349,9 @@ BOOST_AUTO_TEST_CASE(tensors_that_remap_or_weigh_rows_are_not_passed_over) {
   BOOST_TEST((file.read().tables[0].use.is_weighted == true));
   file.add("processor.position_weights.f", "F32", {1}, raw(floats{2}));
   CHECK_FAILS(file.read(), unsupported, "the feature 'f'");
+  const std::string other = R"({"tables": [{"name": "t", "feature_names": ["g"])";
+  BOOST_TEST(file.read(other + "}]}").warnings.at(0).find("the feature 'f'") != std::string::npos);
+  BOOST_TEST(file.read(other + R"(, "is_weighted": true}]})").warnings.empty());
 }
 
 BOOST_FIXTURE_TEST_CASE(packed_rows_are_not_read_without_their_mapping, state_file) {

@@ -143,6 +143,8 @@ class CheckpointsTest(ToolCase):
         self.assertIn("name one with --tensor", self.refusal(file="layers"))
         self.save("layers", ngram=("F32", [5, 2, 1], range(10)), proj=TABLE)
         self.assertIn("name one with --tensor", self.refusal(file="layers"))
+        self.save("layers", ngram_embedding=("F32", [5, 2, 1], range(10)), pos_embedding=TABLE)
+        self.assertIn("name one with --tensor", self.refusal(file="layers"))
         self.save("layers", conv=("F32", [2, 2, 1], range(4)), words=TABLE)
         self.assertEqual(self.lookup(file="layers"), [3, 33, 1, 16])
 

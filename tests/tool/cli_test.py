@@ -52,6 +52,10 @@ class CommandTest(ToolCase):
         self.assertIn("--padding-idx", self.refusal("--pooling", "mean"))
         self.save_batch([0, 3], [0, 2], weights=("F32", [2, 1], [1, 2]))
         self.assertIn("'weights'", self.refusal())
+        self.save_batch([0, 3], [0, 2], mask=("F32", [2], [1, 0]))
+        self.run_tool(
+            "lookup", "model", "--batch", "batch", "--out", "masked", warnings=["'mask' of 'batch' is ignored"]
+        )
         self.save("batch", indices=ids)
         self.assertEqual(self.lookup(), [3, 48, 6, 51])
         self.assertEqual(self.lookup("--pooling", "mean", "--padding-idx", "0"), [1.5, 16.5, 3, 18])

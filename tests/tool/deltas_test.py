@@ -176,6 +176,11 @@ class Deltas(ToolCase):
         self.run_tool("fold", "v1", "delta", "folded", "--config", "config")
         (self.folder / "config").write_text(json.dumps({"tables": [*listed, {"name": "again", "tensor": "rows"}]}))
         self.assertIn("another model", self.run_tool("fold", "v1", "delta", "both", "--config", "config", status=1))
+        (self.folder / "two").mkdir()
+        (self.folder / "v1").rename(self.folder / "two/v1.safetensors")
+        self.save("two/more.safetensors", other=("F32", [1, 1], [5]))
+        (self.folder / "config").write_text(json.dumps({"tables": [{"name": "t", "tensor": "other"}]}))
+        self.assertIn("another model", self.run_tool("fold", "two", "delta", "both", "--config", "config", status=1))
 
     def test_a_delta_out_of_turn_is_refused_by_name_and_leaves_nothing(self):
         models = self.chain(6, 3)

@@ -53,24 +53,31 @@ std::vector<float> read_weights(const safetensors_file& file, const std::string&
   return weights;
 }
 
+/// A tokenizer's or TorchRec's output, saved as it is, would be pooled without its mask or weights.
+void check_nothing_is_ignored(const safetensors_file& file, const std::string& path) {
+  for (const auto& [name, info] : file.tensors()) {
+    if (name == "indices" || name == "offsets" || name == "per_sample_weights") continue;
+    if ((name == "weights" || name == "attention_mask") && !file.tensors().contains("per_sample_weights") &&
+        count_of(info.shape) == count_of(file.tensor("indices").shape)) {
+      detail::fail(errc::invalid_argument, "'", path, "' has '", name,
+                   "', which would be ignored: save it as per_sample_weights, or leave it out. A mean also counts "
+                   "the ids of weight 0, so skip padding with --padding-idx");
+    }
+    print_warnings({detail::concat("'", name, "' of '", path, "' is ignored: a batch has only indices, offsets and ",
+                                   "per_sample_weights")});
+  }
+}
+
 }  // namespace
 
 batch_file read_batch(const std::string& path, bool is_pooled) {
   const safetensors_file file(path);
   batch_file batch{file.integers("indices"), {}, {}};
   if (is_pooled) batch.offsets = read_offsets(file, path);
+  if (is_pooled) check_nothing_is_ignored(file, path);
   if (file.tensors().contains("per_sample_weights")) {
     if (!is_pooled) detail::fail(errc::invalid_argument, "'", path, "' has per_sample_weights, which need pooling");
     batch.weights = read_weights(file, path, batch.indices.size());
-    return batch;
-  }
-  // A tokenizer's or TorchRec's output, saved as it is, would be pooled without them.
-  for (const char* name : {"weights", "attention_mask"}) {
-    if (is_pooled && file.tensors().contains(name) && count_of(file.tensor(name).shape) == batch.indices.size()) {
-      detail::fail(errc::invalid_argument, "'", path, "' has '", name,
-                   "', which would be ignored: save it as per_sample_weights, or leave it out. A mean also counts "
-                   "the ids of weight 0, so skip padding with --padding-idx");
-    }
   }
   return batch;
 }

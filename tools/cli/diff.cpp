@@ -83,8 +83,9 @@ void run_diff(const diff_arguments& arguments) {
   nlohmann::json header = {{"__metadata__", metadata_of(step)}};
   std::vector<delta_tensor> tensors;
   std::map<std::string, std::uint64_t> counts;
-  const bool may_be_converted = step.makes.mark != step.follows.mark &&
-                                (names_servers(arguments.new_path) || is_saved_collection(arguments.new_path));
+  const auto is_saved = [](const std::string& path) { return names_servers(path) || is_saved_collection(path); };
+  const bool may_be_converted =
+      step.makes.mark != step.follows.mark && (is_saved(arguments.old_path) || is_saved(arguments.new_path));
   std::set<std::string> rounded;
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < after.size(); ++i) {

@@ -1,6 +1,7 @@
 """Delta files from arrays, and a Publisher in one process. publisher_ranks.py has those in two."""
 
 import io
+import json
 import os
 import random
 import subprocess
@@ -14,8 +15,9 @@ import numpy as np
 import torch
 import torchrec
 from embshard.export import Changes, Publisher, Revision, export, write_delta
+from embshard.export._delta import metadata_of
 from following import CPU, DIM, RAW_IDS, ROWS, FollowingCase, Model, bags, managed, step
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from torchrec.modules.feature_processor_ import PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
 from torchrec.modules.hash_mc_modules import HashZchManagedCollisionModule
@@ -47,6 +49,19 @@ class WriteDeltaTest(Case):
             self.assertEqual(self.server["a/b"].gather(np.int64([*map(int, ids)])).tolist(), values.tolist())
         write_delta(path, {}, revision, version=70)
         self.assertEqual(self.server.apply_delta(path), 70)
+
+    def test_quantized_rows_are_neither_misread_nor_rounded_roughly_in_silence(self):
+        codes, params = np.uint8([[0, 255, 0, 200, 0, 200]]), np.float16([[1e-6, -1e-4]]).view(np.uint8)
+        revision, path = Revision.first(), self.folder / "delta"
+        table = {"name": "t", "tensor": "t", "data_type": "INT8", "embedding_dim": 6}
+        metadata = {"embshard": json.dumps({"tables": [table]})} | metadata_of(revision)
+        save_file({"t": np.hstack([params, codes])}, self.folder / "model", metadata)
+        with self.assertWarnsRegex(UserWarning, "some rows of 't' are so small"):
+            server = embshard.open(self.folder / "model", live=True)
+        write_delta(path, {"t": Changes(ids=[0], values=np.hstack([params, codes]), precision="int8_half")}, revision)
+        self.assertRaisesRegex(embshard.Error, "negative scale", server.apply_delta, path)
+        write_delta(path, {"t": Changes(ids=[0], values=np.hstack([codes, params]), precision="int8_half")}, revision)
+        self.assertEqual(server.apply_delta(path), 1)
 
     def test_unsigned_ids_keep_their_bits(self):
         write_delta(self.folder / "delta", {"t": Changes(erased=[2**64 - 1, 5, -2])}, Revision.first())

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,6 +43,7 @@ class configured_tables {
       for (std::size_t i = 0; i < pieces.size(); ++i) {
         const auto entry = std::make_shared<const nlohmann::json>(own["tables"][i]);
         for (const tensor_piece& piece : pieces[i]) exported_.emplace(piece.tensor, entry);
+        if (entry->contains("name")) exported_names_.insert(entry->at("name").dump());
       }
     } catch (const error&) {
       return;  // A configuration is also the way round one that cannot be read.
@@ -52,6 +54,10 @@ class configured_tables {
   [[nodiscard]] const nlohmann::json* exported(const std::string& tensor) const {
     const auto found = exported_.find(tensor);
     return found == exported_.end() ? nullptr : found->second.get();
+  }
+
+  [[nodiscard]] bool is_exported_name(const nlohmann::json& name) const {
+    return exported_names_.contains(name.dump());
   }
 
   /// If it `replaces_export`, it still takes the layout of a tensor's bytes from that, as far as it states none.
@@ -231,12 +237,13 @@ class configured_tables {
   }
 
   /// A `FeatureProcessedEmbeddingBagCollection` keeps its processors beside its tables. A feature whose processor is
-  /// not found there needs the weights that this would have computed.
+  /// not found there, or is ignored, needs the weights that this would have computed.
   void find_position_weights(const std::string& tensor, table_config& table) {
     const std::optional<std::string> processors = processors_of(tensor, files_.tensors());
     if (!processors) return;
     for (const std::string& key : features_of(table)) {
-      if (const std::optional<std::string> name = position_weights_in(*processors, key, files_.tensors())) {
+      const std::optional<std::string> name = position_weights_in(*processors, key, files_.tensors());
+      if (name && !accounts_.is_ignored(*name)) {
         table.use.position_weights[key] = floats(*name);
       } else {
         table.use.is_weighted = true;
@@ -276,6 +283,7 @@ class configured_tables {
   packed_layout packed_;
   std::multimap<std::string, std::string> keys_by_table_;
   std::map<std::string, std::shared_ptr<const nlohmann::json>> exported_;  ///< The shards of a table share its entry.
+  std::set<std::string> exported_names_;                                   ///< As JSON.
   bool replaces_export_ = false;
   std::map<std::string, std::string> first_tensors_;
   std::vector<std::string> summed_sequences_, doubtful_settings_;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -13,6 +14,7 @@
 
 #include "embshard/detail/io/known_formats.hpp"
 #include "embshard/detail/io/revision_text.hpp"
+#include "embshard/detail/io/sampled_scales.hpp"
 #include "embshard/detail/io/servable.hpp"
 #include "embshard/detail/os/write_times.hpp"
 #include "embshard/io/safetensors.hpp"
@@ -156,7 +158,11 @@ class delta_reader {
                                                                               std::span<std::byte> out) {
       file_.file_->read(values.offset + first * bytes, out);
     };
-    return refusing_bad_scales({table.name, values.shape[0], table.dim, format, read});
+    matrix_source rows = refusing_bad_scales({table.name, values.shape[0], table.dim, format, read});
+    if (const std::optional<std::uint64_t> row = has_scale_and_bias(format) ? impossible_row(rows) : std::nullopt)
+      fail(errc::bad_value, "row ", *row, " has a negative scale. A delta's rows end in their scale and bias, while ",
+           "TorchRec's begin with them");
+    return rows;
   }
 
   void stage_table(row_update& update, const table_schema& table) const {

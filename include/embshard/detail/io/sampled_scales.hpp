@@ -18,7 +18,11 @@
 
 namespace embshard::detail {
 
-/// A row of `int8`, `int8_half`, `int4` or `int2`.
+inline bool has_scale_and_bias(const row_format& format) {
+  return format.name == "int8" || format.name == "int8_half" || format.name == "int4" || format.name == "int2";
+}
+
+/// A row of a format that `has_scale_and_bias`.
 class sampled_row {
  public:
   sampled_row(const matrix_source& source, std::uint64_t row)
@@ -87,6 +91,14 @@ inline std::optional<std::uint64_t> impossible_row(const matrix_source& source) 
     if (!sampled_row(source, row).is_possible()) return row;
   }
   return std::nullopt;
+}
+
+/// Whether a sampled scale is so small that FP16 holds it only roughly.
+inline bool has_a_subnormal_scale(const matrix_source& source) {
+  return std::ranges::any_of(rows_to_sample(source.rows), [&](std::uint64_t row) {
+    const float scale = sampled_row(source, row).params().first;
+    return scale > 0 && scale < 0x1p-14F;
+  });
 }
 
 /// Whether every sampled scale is 0, though some row has codes to tell apart. The FP32 bias of a table that was BF16,

@@ -42,7 +42,7 @@ class state_dict_reader {
     if (!config.empty()) {
       const nlohmann::json json = read_json(config);
       found.tables = tables_.read(json, config, /*replaces_export=*/true);
-      // The export's deltas go by its names, so they would miss a table that has another.
+      // The export's deltas go by its names, so they would miss a table that has another, or reach another tensor.
       if (renames_a_table(json, config)) revision_ = {};
       if (const std::vector<std::string> lost = lost_settings(json, config); !lost.empty()) {
         found.warnings.push_back(concat("'", config, "' omits ", first_few(lost), ", so what the export '", path_,
@@ -79,7 +79,7 @@ class state_dict_reader {
           concat("'", path_, "' seems to be only part of a model, so any tables or weights of its other files are ",
                  "left out. Open a folder that has all the files"));
     }
-    found.left_out = account_for_the_rest(found.tables, is_guessed);
+    found.left_out = account_for_the_rest(found, is_guessed);
     std::vector<std::string> doubtful = found.left_out;
     std::erase_if(doubtful, [&](const std::string& key) { return !is_guessed && !table_in_key(key); });
     if (!doubtful.empty()) {
@@ -105,7 +105,9 @@ class state_dict_reader {
   [[nodiscard]] bool renames_a_table(const nlohmann::json& json, const std::string& place) const {
     const std::vector<const nlohmann::json*> exported = exported_entries(json, place);
     for (std::size_t i = 0; i < exported.size(); ++i) {
-      if (exported[i] != nullptr && exported[i]->value("name", nlohmann::json()) != json["tables"][i]["name"])
+      const nlohmann::json& name = json["tables"][i]["name"];
+      if (exported[i] != nullptr ? exported[i]->value("name", nlohmann::json()) != name
+                                 : tables_.is_exported_name(name))
         return true;
     }
     return false;
@@ -133,6 +135,10 @@ class state_dict_reader {
   std::vector<std::string> table_keys() {
     std::vector<std::string> keys;
     for (const auto& [key, file] : files_.tensors()) {
+      // A matrix in a table's own module is a companion.
+      if (const std::string outer = module_of(module_name_of(key)) + "weight";
+          table_in_key(outer) && files_.tensors().contains(outer))
+        continue;
       if (table_in_key(key) && (files_.tensor(key).shape.size() == 2 || files_.tensor(key).shape.size() == 3))
         keys.push_back(key);
     }
@@ -156,9 +162,13 @@ class state_dict_reader {
 
   /// Goes through the tensors that no table has used, and returns the matrices among them. Throws for one that would
   /// have changed a table's results.
-  std::vector<std::string> account_for_the_rest(std::vector<table_config>& tables, bool is_guessed) {
+  std::vector<std::string> account_for_the_rest(state_dict& found, bool is_guessed) {
+    const auto is_unsure = [](const table_use& use) {
+      return !use.is_weighted && !use.is_sequence && use.mode != max && use.position_weights.empty();
+    };
+    const bool is_any_unsure = is_guessed || std::ranges::any_of(found.tables, is_unsure, &table_config::use);
     std::multimap<std::string, table_use*> uses;
-    for (table_config& table : tables) {
+    for (table_config& table : found.tables) {
       for (const std::string& key : configured_tables::features_of(table)) uses.emplace(key, &table.use);
     }
     std::vector<std::string> matrices;
@@ -170,14 +180,16 @@ class state_dict_reader {
       const std::optional<std::string> feature = weighted_feature_in_key(key);
       // Those beside their tables are left to `find_position_weights`.
       if (!feature || is_beside_its_tables(key, files_.tensors())) continue;
-      if (is_guessed && !uses.contains(*feature))
-        fail(errc::unsupported, "'", key, "' of '", path_, "' weighs the feature '", *feature,
-             "', whose table is not known: give feature_names and position_weights in a configuration");
+      if (!uses.contains(*feature) && is_any_unsure) {
+        const std::string doubt =
+            concat("'", key, "' of '", path_, "' weighs the feature '", *feature,
+                   "', whose table is not known: give feature_names and position_weights in a ", "configuration");
+        if (is_guessed) fail(errc::unsupported, doubt);
+        found.warnings.push_back(concat(doubt, ", or is_weighted for each table"));
+      }
       // The model computes these weights before it calls the collection, so the batch must bring them.
       for (auto [use, end] = uses.equal_range(*feature); use != end; ++use) {
-        table_use& its = *use->second;
-        if (!its.is_weighted && !its.is_sequence && its.mode != max && its.position_weights.empty())
-          its.is_weighted = true;
+        if (is_unsure(*use->second)) use->second->is_weighted = true;
       }
     }
     return matrices;

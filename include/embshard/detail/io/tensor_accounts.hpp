@@ -25,15 +25,18 @@ class tensor_accounts {
 
   [[nodiscard]] bool contains(const std::string& tensor) const { return accounted_.contains(tensor); }
 
+  /// Whether it is in a module that was added.
+  [[nodiscard]] bool is_ignored(const std::string& tensor) const { return ignored_.contains(tensor); }
+
   void add(const std::string& tensor) { accounted_.insert(tensor); }
 
   /// A tensor, or all that are in a module.
   void add_module(const std::string& name) {
-    accounted_.insert(name);
+    accounted_.insert(name), ignored_.insert(name);
     const std::string module = name + ".";
     for (auto next = files_.tensors().lower_bound(module);
          next != files_.tensors().end() && next->first.starts_with(module); ++next)
-      accounted_.insert(next->first);
+      accounted_.insert(next->first), ignored_.insert(next->first);
   }
 
   /// Notes that `tensor` holds rows of `table`.
@@ -104,7 +107,8 @@ class tensor_accounts {
 
   std::string path_;
   checkpoint& files_;
-  std::set<std::string> accounted_;                        ///< The tensors that were used, or are to be ignored.
+  std::set<std::string> accounted_;  ///< The tensors that were used, or are to be ignored.
+  std::set<std::string> ignored_;
   std::map<std::string, std::string> companion_prefixes_;  ///< Each with a leading dot, and its table.
   std::map<std::string, std::string> unapplied_;         ///< The table of each companion that the checkpoint has found.
   std::map<std::string, run_time_rotations> rotations_;  ///< By folder.

@@ -63,7 +63,7 @@ class companion_search {
     if ((table_.dtype == "I8" || (has_codes(table_) && scale.empty())) && found_.scales.size() == 1)
       look_beside(found_.scales[0]);
     look_through_module(plain(name));
-    look_for_norm(name);
+    look_for_row_vectors(name);
     return std::move(found_);
   }
 
@@ -148,11 +148,16 @@ class companion_search {
     }
   }
 
-  /// The `StableEmbedding` of bitsandbytes normalizes each row with a submodule.
-  void look_for_norm(const std::string& name) {
-    const std::string norm = module_of(name) + "norm.weight";
-    if (name.ends_with(".weight") && tensors_.has(norm) && tensors_.open(norm).rows() == table_.columns())
-      add(found_.others, norm);
+  /// A module has a vector as long as a row only to apply it: as a norm, as bitsandbytes' `StableEmbedding` does, or in
+  /// place of a row. A `bias` is that of a linear layer, and a quantizer's vectors are judged by their names.
+  void look_for_row_vectors(const std::string& name) {
+    const std::string module = module_of(name);
+    if (name != module + "weight" || table_.columns() == 1 || (module.empty() && tensors_.is_partial())) return;
+    for (const std::string& key : tensors_.names_from(module.empty() ? "norm." : module)) {
+      if (key.ends_with("bias") || key.starts_with(name) || names_quantizer_params(key.substr(module.size()))) continue;
+      const stored_tensor other = tensors_.open(key);
+      if (other.is_flat() && !other.has_integers() && other.rows() == table_.columns()) add(found_.others, key);
+    }
   }
 
   /// ComfyUI marks its own layout.

@@ -295,7 +295,7 @@ class tensor_table {
     if (const std::optional<std::string> stray = stray_scale(tensors_, tensor, found, whole_))
       fail(errc::invalid_argument, tensor.place(), " is I8, and '", *stray,
            "' may be its scale. Name its scale or, if it has none, ", none_hint);
-    if (tensors_.is_partial())
+    if (tensors_.is_partial() || !quantization_config(folder).schemes_for(modules).possible.empty())
       fail(errc::not_found, tensor.place(),
            " is I8, and its scale may be in another of the model's files. Open a folder with all of them or, if it "
            "has none, ",

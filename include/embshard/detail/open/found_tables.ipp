@@ -13,6 +13,7 @@
 
 #include "embshard/detail/io/companion_names.hpp"
 #include "embshard/detail/io/names_like.hpp"
+#include "embshard/detail/io/sampled_scales.hpp"
 #include "embshard/detail/io/state_dict_keys.hpp"
 #include "embshard/detail/open/found_tables.hpp"
 
@@ -34,7 +35,8 @@ inline bool is_named_as_dense(const std::string& name, bool has_bias) {
 
 /// A language model's tables are looked up one at a time, so their order does not matter.
 inline bool is_named_as_tokens(const table_config& table) {
-  return mentions(table.source.name, {"wte.", "embed_tokens", "token_emb", "tok_embeddings", "word_embeddings"});
+  return mentions(table.source.name,
+                  {"wte.", "embed_tokens", "token_embd", "token_embedding", "tok_embeddings", "word_embeddings"});
 }
 
 inline void warn_of_order(found_tables& found) {
@@ -90,6 +92,20 @@ inline void take_named_tables(model_files& files, const std::vector<std::string>
                                   R"(summed. Give each table's "pooling" in a configuration, or export the model)"));
 }
 
+/// `int8_half` chooses its codes for the exact scale, and TorchRec for the stored one.
+inline void warn_of_rough_updates(found_tables& found) {
+  std::vector<std::string> names;
+  for (const auto& table : found.tables) {
+    const matrix_source& source = table.source;
+    const bool is_kept = table.precision.empty() || table.precision == source.format.name;
+    if (is_kept && source.format.name == "int8_half" && source.read && has_a_subnormal_scale(source))
+      names.push_back(source.name);
+  }
+  if (names.empty()) return;
+  found.warnings.push_back(concat("some rows of ", first_few(names), " are so small that int8_half encodes an update ",
+                                  "of floats less exactly than TorchRec. A delta of quantized rows is taken as it is"));
+}
+
 EMBSHARD_INLINE found_tables find_tables(const catalog& built, const std::string& path, const open_options& options,
                                          const option_names& names) {
   if (!options.precision.empty()) static_cast<void>(built.precision(options.precision));
@@ -115,6 +131,7 @@ EMBSHARD_INLINE found_tables find_tables(const catalog& built, const std::string
     if (!options.plan.empty() && options.precision.empty()) continue;
     table.precision = precision_for(built, table.source, options.precision, names);
   }
+  if (options.live) warn_of_rough_updates(found);
   return found;
 }
 

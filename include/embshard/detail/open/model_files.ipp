@@ -38,31 +38,36 @@ EMBSHARD_INLINE file_kind kind_of(const std::string& path) {
   return file_kind::safetensors;
 }
 
+/// The only one of two dimensions, unless one of three is as likely to be the table. Otherwise empty.
+inline std::string only_matrix(const std::map<std::string, std::vector<std::uint64_t>>& shapes) {
+  const auto is_matrix = [](const auto& each) { return each.second.size() == 2; };
+  if (std::ranges::count_if(shapes, is_matrix) != 1) return "";
+  const auto& matrix = *std::ranges::find_if(shapes, is_matrix);
+  const auto likelihood = [](const auto& each) {
+    return std::pair(mentions(each.first, {"emb", "ngram"}), each.second[0]);
+  };
+  const auto is_rival = [&](const auto& each) {
+    return each.second.size() > 2 && likelihood(each) > likelihood(matrix);
+  };
+  return std::ranges::any_of(shapes, is_rival) ? "" : matrix.first;
+}
+
 EMBSHARD_INLINE std::string obvious_tensor(checkpoint& model) {
   if (model.tensors().contains("weight")) return "weight";
-  std::vector<std::string> names = model.tables();
-  const auto is_embedding = [](const std::string& name) { return name.find("emb") != std::string::npos; };
-  const bool has_embedding = std::any_of(names.begin(), names.end(), is_embedding);
-  if (names.size() > 1) {
-    const auto shape_of = [&](const std::string& name) { return model.file_of(name).tensor(name).shape; };
-    std::uint64_t most_rows = 0;
-    for (const std::string& name : names) most_rows = std::max(most_rows, shape_of(name).at(0));
-    std::erase_if(names, [&](const std::string& name) { return shape_of(name).size() != 2; });
-    // The table may be the one of three dimensions, beside a dense layer.
-    if (names.size() == 1 && !is_embedding(names[0]) && (has_embedding || shape_of(names[0])[0] < most_rows)) return "";
-  }
-  return names.size() == 1 ? names.front() : "";
+  const std::vector<std::string> names = model.tables();
+  if (names.size() == 1) return names[0];
+  std::map<std::string, std::vector<std::uint64_t>> shapes;
+  for (const std::string& name : names) shapes[name] = model.file_of(name).tensor(name).shape;
+  return only_matrix(shapes);
 }
 
 EMBSHARD_INLINE std::string obvious_tensor(const gguf_file& model) {
   for (const char* usual : {"token_embd.weight", "weight"}) {
     if (model.tensors().contains(usual)) return usual;
   }
-  std::vector<std::string> names;
-  for (const auto& [name, info] : model.tensors()) {
-    if (info.shape.size() == 2) names.push_back(name);
-  }
-  return names.size() == 1 ? names.front() : "";
+  std::map<std::string, std::vector<std::uint64_t>> shapes;
+  for (const auto& [name, info] : model.tensors()) shapes[name] = info.shape;
+  return only_matrix(shapes);
 }
 
 EMBSHARD_INLINE bool is_exported(checkpoint& model) {
