@@ -1,5 +1,6 @@
 """TorchRec's types: a KeyedJaggedTensor as the arguments of `Features`, and its results as TorchRec gives them."""
 
+import warnings
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -58,6 +59,12 @@ def _arguments_of(features: Features, batch: Any) -> tuple[list[str], Array, dic
     keys, lengths = batch.keys(), batch.lengths_or_none()
     options = {"lengths": lengths} if lengths is not None else {"offsets": batch.offsets_or_none()}
     inverse = inverse_of(batch) if features.pooled else None
+    if features.sequences and inverse_of(batch) is not None:
+        warnings.warn(
+            "inverse indices are not applied to sequence features, as in TorchRec's unsharded EmbeddingCollection. "
+            "A sharded one applies them: for its results, expand those features first",
+            stacklevel=4,
+        )
     if features.pooled:
         options["weights"] = weights = batch.weights_or_none()
         if weights is not None and features._has_optional_weights and not weights.is_floating_point():

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ._managed import describe_collisions
+from ._managed import describe_collisions, is_sharded
 from ._plans import check_plan, check_replicated, follow_use_of_weights
 from ._probe import probe
 from ._search import (
@@ -161,6 +161,12 @@ def describe_weights(path: str, module: Any, config: Any, processors: Any, tenso
             table["is_weighted"] = True
             continue
         if weights is not None:
+            used = getattr(processors, "position_weights_dict", {}).get(feature, weights)
+            if is_sharded(module) and not weights.is_meta and not weights.equal(used.to(weights)):
+                raise ValueError(
+                    f"'{path}' uses other position weights for '{feature}' than it saves, as after a load with "
+                    "assign=True: load them before sharding"
+                )
             table["position_weights"][feature] = f"{path}.position_weights.{feature}".lstrip(".")
             tensors[table["position_weights"][feature]] = weights.float()
     return table

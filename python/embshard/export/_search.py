@@ -94,7 +94,8 @@ def update_weights(module: Any) -> None:
 
 def warn_if_changed(path: str, module: Any) -> None:
     """For one of TorchRec's collections."""
-    if not type(module).forward.__module__.startswith(("torchrec.", "torch.")) or is_patched(module):
+    owners = [next(base for base in type(module).__mro__ if name in vars(base)) for name in ("forward", "__call__")]
+    if not all(owner.__module__.startswith(("torchrec.", "torch.")) for owner in owners) or is_patched(module):
         warnings.warn(f"'{path}' has a forward of its own or a hook, and only its tables are exported", stacklevel=2)
 
 

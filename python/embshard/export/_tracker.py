@@ -15,7 +15,7 @@ def gets_other_ids(name: str, shards: list[Any]) -> bool:
     """Whether a feature of this table also goes to a shard of other rows. The tracker records the ids of only one."""
     features = {feature for shard in shards if shard.name == name for feature in shard.feature_names}
     ranges = {
-        (shard.local_metadata.shard_offsets[0], shard.local_rows) if shard.local_rows != shard.num_embeddings else None
+        (shard.local_metadata.shard_offsets[0] if shard.local_metadata else 0, shard.local_rows)
         for shard in shards
         if features.intersection(shard.feature_names)
     }

@@ -11,6 +11,7 @@ import embshard
 
 from ..export._describe import Holder, Table
 from ..export._search import kind_of
+from ._search import held_by_the_rest
 from ._sources import Source
 
 WRAPPERS = {"module", "_orig_mod", "_dmp_wrapped_module", "_embedding_bag_collection", "_embedding_module"}
@@ -95,6 +96,8 @@ def _doubt_about(table: embshard.Table, wanted: Table, holder: Any, rivals: dict
     saved = _collection_of(table._tensor)
     if is_plain(holder):
         is_anothers = saved is not None and table._tensor not in (table.name, f"{table.name}.weight")
+    elif saved is None:
+        is_anothers = table._tensor.endswith(".weight")
     else:
         is_anothers = bool(saved) and saved != _collection_of(wanted["shards"][0]["tensor"])
     if is_anothers:
@@ -108,16 +111,19 @@ def _doubt_about(table: embshard.Table, wanted: Table, holder: Any, rivals: dict
 
 def warn_of_tied_layers(model: Any, found: dict[Any, list[str]]) -> None:
     """A checkpoint has a tied weight under one name, so loading it would now leave the other layer as it is."""
-    replaced = {part for module in found for part in module.modules()}
-    owners = {id(weight): paths[0] for module, paths in found.items() for weight in module.parameters()}
-    for path, module in model.named_modules():
-        for name, weight in () if module in replaced else module.named_parameters(path, recurse=False):
-            if id(weight) in owners:
-                warnings.warn(
-                    f"'{name}' was tied to '{owners[id(weight)]}', and does not get its rows: "
-                    "unless it has them already, load them into it under its own name",
-                    stacklevel=3,
-                )
+
+    def memory_of(tensor: Any) -> int:
+        is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+        return tensor.untyped_storage()._cdata if is_dense else id(tensor)
+
+    owners = {memory_of(weight): paths[0] for module, paths in found.items() for weight in module.parameters()}
+    for holder, held in held_by_the_rest(model, found):
+        if memory_of(held) in owners:
+            warnings.warn(
+                f"{holder} was tied to '{owners[memory_of(held)]}', and does not get its rows: "
+                "unless it has them already, load them into it under its own name",
+                stacklevel=3,
+            )
 
 
 def match(

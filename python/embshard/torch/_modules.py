@@ -11,6 +11,9 @@ import embshard
 from ._operators import gather_rows, needs_operator, pool_rows
 from ._sources import Source
 
+# What pruning, norms and parametrizations compute a weight from.
+OF_THE_WEIGHT = {"weight", "weight_orig", "weight_mask", "weight_g", "weight_u", "weight_v", "parametrizations"}
+
 
 class StandIn(torch.nn.Module):  # type: ignore[misc]
     """It has no weight, but follows `.to()` and `.half()` in its `dtype` and `device`."""
@@ -75,11 +78,11 @@ class TableModule(StandIn):
 
     def _take_over_extras(self, original: Any) -> None:
         """What a model has put on the module, such as a scale, it may read only if it is there."""
+        weight = original.weight
 
         def extras(members: dict[str, Any]) -> dict[str, Any]:
-            of_weight = ("_", "weight", "parametrizations")
-            own = {name: each for name, each in members.items() if not name.startswith(of_weight)}
-            return {name: each for name, each in own.items() if each is not original.weight and not hasattr(self, name)}
+            own = {name: each for name, each in members.items() if name not in OF_THE_WEIGHT}
+            return {name: each for name, each in own.items() if each is not weight and not hasattr(self, name)}
 
         for kind in "__dict__", "_parameters", "_buffers", "_modules":
             getattr(self, kind).update(extras(getattr(original, kind)))

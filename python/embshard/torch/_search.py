@@ -3,7 +3,7 @@
 import gc
 import types
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -79,23 +79,31 @@ def _held_by(value: Any) -> list[Any]:
     return [] if is_global else gc.get_referents(value)
 
 
-def _check_only_registered(model: Any, found: dict[Any, list[str]]) -> None:
-    """A module that is also held in a list, a closure or any other object would go on being called from there."""
-    replaced = {id(part): paths[0] for module, paths in found.items() for part in module.modules()}
+def held_by_the_rest(model: Any, found: dict[Any, list[str]]) -> Iterator[tuple[str, Any]]:
+    """All that the modules which stay refer to, other than their submodules, each with the way to it in words."""
+    replaced = {id(part) for module in found for part in module.modules()}
     kept = [(path, module) for path, module in model.named_modules() if id(module) not in replaced]
     seen = {id(module) for _, module in kept}
     for path, module in kept:
-        for name, value in vars(module).items():
-            pending = [] if name == "_modules" else [value]
+        members = {**vars(module), **module._parameters, **module._buffers}
+        for name in sorted(members.keys() - {"_modules", "_parameters", "_buffers"}):
+            pending = [members[name]]
             while pending:
-                if id(held := pending.pop()) in replaced:
-                    raise ValueError(
-                        f"'{name}' of '{path or kind_of(module)}' refers to '{replaced[id(held)]}', and would go on "
-                        "calling the original: hold it only as a submodule, and compile it only after the swap"
-                    )
-                if id(held) not in seen:
+                if id(held := pending.pop()) not in seen:
                     seen.add(id(held))
+                    yield f"'{name}' of '{path or kind_of(module)}'", held
                     pending += _held_by(held)
+
+
+def _check_only_registered(model: Any, found: dict[Any, list[str]]) -> None:
+    """A module that is also held in a list, a closure or any other object would go on being called from there."""
+    replaced = {id(part): paths[0] for module, paths in found.items() for part in module.modules()}
+    for holder, held in held_by_the_rest(model, found):
+        if id(held) in replaced:
+            raise ValueError(
+                f"{holder} refers to '{replaced[id(held)]}', and would go on calling the original: hold it only as a "
+                "submodule, and compile it only after the swap"
+            )
 
 
 def replaceable(model: Any, modules: Iterable[Any] | None) -> dict[Any, list[str]]:

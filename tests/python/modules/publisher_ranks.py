@@ -21,7 +21,7 @@ from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed import sharding_plan as ways
 from torchrec.distributed.model_tracker.types import DeltaTrackerConfig
 from torchrec.distributed.types import ShardingPlan
-from torchrec.modules.feature_processor_ import PositionWeightedModule
+from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
 from torchrec.modules.hash_mc_modules import HashZchManagedCollisionModule
 
@@ -216,6 +216,24 @@ class RanksTest(FollowingCase):
         loss_of(model, [150 + RANK]).backward()
         delta = self.follow(publisher.publish())
         self.assertEqual([delta[f"{name}/ids"].tolist() for name in sizes], [[150, 151]] * 2)
+
+    def test_whole_tables_of_two_sizes_that_share_a_feature_are_scanned(self):
+        sizes = {"long": 2 * ROWS, "short": ROWS}
+        configs = [torchrec.EmbeddingBagConfig(rows, DIM, name, feature_names=["f"]) for name, rows in sizes.items()]
+        model = Model(plain=(torchrec.EmbeddingBagCollection(configs), ["f"]))
+        model.bias = torch.nn.Parameter(torch.zeros(1))
+        model = sharded(model, {"plain": {name: ways.table_wise(rank=0, **FUSED) for name in sizes}})
+        publisher = Publisher(model, self.folder, tracker=model.init_torchrec_delta_tracker(DeltaTrackerConfig()))
+        self.assertEqual(publisher.scanned, [*sizes])
+
+    def test_position_weights_that_have_left_their_module_are_refused(self):
+        config = torchrec.EmbeddingBagConfig(ROWS, DIM, "t", feature_names=["t"])
+        weighted = torchrec.EmbeddingBagCollection([config], is_weighted=True)
+        processed = FeatureProcessedEmbeddingBagCollection(weighted, PositionWeightedModuleCollection({"t": 3}))
+        model = sharded(Model(plain=(processed, ["t"])), {"plain": {"t": ways.table_wise(rank=0, **FUSED)}})
+        model.module["plain"]._feature_processors.position_weights["t"] = torch.nn.Parameter(torch.zeros(3))
+        with self.assertRaisesRegex(ValueError, "uses other position weights for 't'"):
+            Publisher(model, self.folder)
 
     def test_plain_tables_must_be_the_same_on_all_ranks(self):
         def model_of(rows):

@@ -1,6 +1,7 @@
 """What swap replaces, and what it refuses."""
 
 import copy
+import functools
 import gc
 import pickle
 import types
@@ -166,11 +167,16 @@ class SwapTest(SwapCase):
         self.assertRaisesRegex(RuntimeError, "give swap a folder", pickle.dumps, ours)
 
     def test_a_tied_layer_that_gets_no_rows_from_open_tables_is_warned_of(self):
-        model = nn.ModuleDict({"words": nn.Embedding(100, 4), "head": nn.Linear(4, 100)})
-        model.head.weight = model.words.weight
-        export(model, self.folder / "exported")
-        with self.assertWarnsRegex(UserWarning, "'head.weight' was tied to 'words'"):
-            swap(model, embshard.open(self.folder / "exported"))
+        for tie in (
+            lambda weight: weight,
+            lambda weight: nn.Parameter(weight),
+            lambda weight: functools.partial(nn.functional.linear, weight=weight),
+        ):
+            model = nn.ModuleDict({"words": nn.Embedding(100, 4), "head": nn.Module()})
+            model.head.weight = tie(model.words.weight)
+            export(model, self.folder / "exported")
+            with self.assertWarnsRegex(UserWarning, "'weight' of 'head' was tied to 'words'"):
+                swap(model, embshard.open(self.folder / "exported"))
 
     def test_open_tables_for_a_weight_that_is_computed_are_warned_of(self):
         model = two_tables()
@@ -181,11 +187,11 @@ class SwapTest(SwapCase):
 
     def test_a_stand_in_keeps_what_the_model_has_put_on_its_module(self):
         model = two_tables()
-        model.words.register_buffer("scale", torch.tensor(3.0))
-        model.words.offset, model.words.norm = 2, nn.LayerNorm(4)
+        model.words.register_buffer("weight_scale", torch.tensor(3.0))
+        model.words._offset, model.words.norm = 2, nn.LayerNorm(4)
         ours = self.swapped(model).half().words
-        self.assertEqual((ours.offset, ours.scale, ours.scale.dtype), (2, 3, torch.float16))
-        self.assertEqual(list(ours.state_dict()), ["scale", "norm.weight", "norm.bias"])
+        self.assertEqual((ours._offset, ours.weight_scale, ours.weight_scale.dtype), (2, 3, torch.float16))
+        self.assertEqual(list(ours.state_dict()), ["weight_scale", "norm.weight", "norm.bias"])
 
     def test_a_model_that_picks_its_tables_by_type_finds_the_stand_ins(self):
         ours = self.swapped(two_tables())

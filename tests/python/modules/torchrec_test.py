@@ -192,6 +192,23 @@ class TorchRecTest(SwapCase):
             ours = swap(copy.deepcopy(theirs), both, modules=["ebc", "teacher"])
         self.assert_agree(ours["teacher"]["ebc"], theirs["teacher"]["ebc"])
 
+    def test_a_lookup_says_that_it_does_not_expand_sequences(self):
+        export(sequences(), self.folder / "rows")
+        inverse = KEYS, torch.tensor([[1, 0]] * 4)
+        ids = KeyedJaggedTensor(
+            KEYS, torch.arange(8), lengths=torch.ones(8, dtype=torch.int64), inverse_indices=inverse
+        )
+        with self.assertWarnsRegex(UserWarning, "not applied to sequence features"):
+            embshard.open(self.folder / "rows").lookup(ids)
+
+    def test_the_export_of_a_subclass_with_its_own_call_is_warned_of(self):
+        class Tripled(torchrec.EmbeddingBagCollection):
+            def __call__(self, features):
+                return 3 * super().__call__(features).values()
+
+        with self.assertWarnsRegex(UserWarning, "a forward of its own"):
+            export(Tripled(bags().embedding_bag_configs()), self.folder / "tripled")
+
     def test_open_tables_that_are_used_otherwise_are_refused(self):
         export(processed(), self.folder / "positions")
         export(bags(), self.folder / "bags")
