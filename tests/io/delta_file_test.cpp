@@ -119,6 +119,15 @@ BOOST_FIXTURE_TEST_CASE(a_follower_agrees_with_a_map_across_restarts_and_saves, 
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(row_numbers_are_not_taken_for_the_ids_of_a_pruned_table, with_deltas) {
+  std::vector<es::table_config> pruned = tables();
+  const std::vector<std::int32_t> map = {-1, 0, 1, 2, 3};
+  pruned[0].use.rules.pruning = map;
+  live model(pruned);
+  const std::string path = delta(0, 1, {i64("plain/ids", {1}), checkpoints::f32("plain/values", {1, 2}, {7, 7})});
+  CHECK_FAILS(es::apply_delta(model, path), unsupported, "'plain'", "pruned");
+}
+
 BOOST_FIXTURE_TEST_CASE(only_the_next_delta_is_taken, with_deltas) {
   live model(tables());
   const std::pair<std::string, const char*> steps[] = {{delta(5, 10), "gap"},

@@ -151,6 +151,7 @@ std::vector<const char*> settings_beside_rows(const table_use& use) {
   if (use.is_weighted == true) settings.push_back("weighting");
   if (use.rules.padding_idx) settings.push_back("padding_idx");
   if (!use.is_sequence && use.mode != sum) settings.push_back(use.mode == mean ? "mean pooling" : "max pooling");
+  if (!use.default_row.empty()) settings.push_back("default row");
   if (use.rules.bad_ids != on_bad_id::raise || use.rules.wraps_negative) settings.push_back("rules for ids");
   return settings;
 }

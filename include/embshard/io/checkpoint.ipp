@@ -85,7 +85,12 @@ EMBSHARD_INLINE std::vector<std::string> checkpoint::tables() {
     if (saved_name(name) != name) continue;
     const tensor_info& stored = file_of(name).tensor(name);
     const bool is_matrix = stored.shape.size() == 2 || stored.shape.size() == 3;
-    if (is_matrix) names.push_back(name);
+    // Codes may be flat, and so have no companions here.
+    const std::string module = detail::module_of(name), weight = module + "weight";
+    const bool is_of_flat_codes = detail::names_quantizer_params(name.substr(module.size())) &&
+                                  file_of_.contains(weight) && file_of(weight).tensor(weight).shape.size() == 1 &&
+                                  file_of(weight).tensor(weight).dtype == "U8";
+    if (is_matrix && !is_of_flat_codes) names.push_back(name);
     // Blocks of codes may have an axis of their own.
     if (!is_matrix && (stored.shape.size() != 4 || stored.dtype != "U8")) continue;
     for (const std::string& companion : companions(name)) taken.insert(companion);

@@ -49,7 +49,8 @@ struct table_config {
   std::string precision = {};  ///< One of the collection's precisions, by name. By default it is the source's.
   table_use use = {};
   any_sharding sharding = {};
-  /// If all the tables of a model have the same one, a save records it, and a live model starts at it.
+  /// If all the tables of a model have the same one, a save records it, and a live model starts at it. Clear it if
+  /// you change the rows of `source`.
   model_revision revision = {};
 };
 

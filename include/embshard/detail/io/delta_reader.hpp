@@ -182,6 +182,9 @@ class delta_reader {
       fail(errc::size_mismatch, "it has ", count, " rows of values for ", ids.size() + rows.size(),
            rows.empty() ? " ids" : " rows");
     if (values == nullptr) return;
+    if (table.is_pruned)
+      fail(errc::unsupported, "it is pruned, and a delta does not say whether it has ids or the numbers of the kept ",
+           "rows. Apply an update of its ids, or replace the model");
     const matrix_source source = rows_in(table, *values);
     if (!ids.empty()) update.set(name, ids, source);
     if (!rows.empty()) update.set_rows(name, rows, source);

@@ -41,6 +41,14 @@ inline nlohmann::json read_model_config(const std::string& folder) {
   return merged;
 }
 
+/// Most tables need no configuration, and the file may be any program's. So one that cannot be read is no error.
+inline nlohmann::json config_that_mentions(const std::string& folder, std::string_view word) try {
+  if (!system::exists(folder + "config.json") || !mentions(model_config_text(folder), {word})) return {};
+  return read_model_config(folder);
+} catch (const error&) {
+  return {};
+}
+
 inline bool is_of_compressed_tensors(const std::string& folder) {
   const nlohmann::json config = read_model_config(folder);
   for (const char* section : {"quantization_config", "compression_config"}) {

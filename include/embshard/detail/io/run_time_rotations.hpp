@@ -17,7 +17,7 @@ class run_time_rotations {
  public:
   /// `folder` ends in a slash.
   explicit run_time_rotations(const std::string& folder) {
-    const nlohmann::json model = config_if_it_has_transforms(folder);
+    const nlohmann::json model = config_that_mentions(folder, "transform_config");
     for (const char* section : {"quantization_config", "compression_config"}) {
       const nlohmann::json& transforms = config_member(config_member(model, section), "transform_config");
       for (const auto& [name, group] : config_member(transforms, "config_groups").items()) {
@@ -54,18 +54,6 @@ class run_time_rotations {
     std::string matrix;
     std::vector<std::string> targets, ignored;
   };
-
-  /// A table of floats needs no configuration, and the file may be any program's. So one that cannot be read is no
-  /// error.
-  static nlohmann::json config_if_it_has_transforms(const std::string& folder) {
-    try {
-      if (!system::exists(folder + "config.json") || !mentions(model_config_text(folder), {"transform_config"}))
-        return {};
-      return read_model_config(folder);
-    } catch (const error&) {
-      return {};
-    }
-  }
 
   /// The files do not record a module's class.
   static bool names_an_embedding(const std::string& module) {

@@ -64,6 +64,7 @@ class companion_search {
       look_beside(found_.scales[0]);
     look_through_module(plain(name));
     look_for_row_vectors(name);
+    if (is_coded_) look_for_matrices(plain(name));
     return std::move(found_);
   }
 
@@ -157,6 +158,19 @@ class companion_search {
       if (key.ends_with("bias") || key.starts_with(name) || names_quantizer_params(key.substr(module.size()))) continue;
       const stored_tensor other = tensors_.open(key);
       if (other.is_flat() && !other.has_integers() && other.rows() == table_.columns()) add(found_.others, key);
+    }
+  }
+
+  /// A quantizer may keep part of the rows apart from the codes, as SDNQ does in `svd_up` and `svd_down`.
+  void look_for_matrices(const std::string& name) {
+    const std::string module = module_of(name);
+    if (module.empty() || name != module + "weight") return;
+    for (const std::string& key : tensors_.names_from(module)) {
+      if (module_of(key) != module || key.ends_with("bias") || key.starts_with(name) ||
+          names_quantizer_params(key.substr(module.size())))
+        continue;
+      const stored_tensor other = tensors_.open(key);
+      if (other.shape.size() == 2 && other.rows() == table_.rows() && !other.has_integers()) add(found_.others, key);
     }
   }
 

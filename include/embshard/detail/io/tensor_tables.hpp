@@ -13,6 +13,7 @@
 #include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/fp4_tensors.hpp"
 #include "embshard/detail/io/packed_integers.hpp"
+#include "embshard/detail/io/rotated_codes.hpp"
 #include "embshard/detail/io/run_time_rotations.hpp"
 #include "embshard/detail/io/sampled_scales.hpp"
 #include "embshard/detail/io/scaled_pieces.hpp"
@@ -272,6 +273,9 @@ class tensor_table {
            ", but by the bits and the hidden_size in config.json each byte holds several codes: save it with one in "
            "each, or as floats");
     if (type == "I8") check_is_in_rows(tensor);
+    if (const std::optional<std::string> sign = has_codes(tensor) ? sign_of_rotation(tensors_, tensor) : std::nullopt)
+      fail(errc::unsupported, tensor.place(), " has the codes of rotated rows, as ", *sign,
+           " says, and embshard does not rotate them back. Save the rows as floats");
     if (!found.others.empty()) refuse_companion(tensor, found.others[0]);
     if (!found.id_maps.empty()) refuse_companion(tensor, found.id_maps[0]);
     if (is_parametrized(tensor.name))

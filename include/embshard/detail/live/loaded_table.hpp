@@ -36,7 +36,8 @@ struct loaded_table {
                recipe.encoders,
                use.rules.pruning.id_count(lease(shards).id_count()),
                kind_of(*shards),
-               shards->rows},
+               shards->rows,
+               !use.rules.pruning.is_identity()},
         origin{recipe.source.name,  recipe.source.rows, recipe.source.dim, recipe.source.format, {},
                recipe.source.stored} {
     // Nor the list of its ids, which a table that moves does not need.

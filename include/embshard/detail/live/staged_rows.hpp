@@ -27,6 +27,7 @@ struct table_schema {
   std::uint64_t id_count = 0;
   table_kind kind = table_kind::plain;
   std::uint64_t rows = 0;  ///< Of its source.
+  bool is_pruned = false;
 
   [[nodiscard]] row_size size() const { return format.size(dim); }
 };
