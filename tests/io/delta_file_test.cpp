@@ -81,6 +81,8 @@ BOOST_FIXTURE_TEST_CASE(a_directory_does_not_override_another_export_of_the_same
   }
   CHECK_FAILS(live(tables({"rerun", 0, 1}), options), invalid_argument, "'rerun'", "'run'", "empty directory");
   CHECK_FAILS(live(tables({"run", 2, 3}), options), invalid_argument, "version 2", "end at 1");
+  CHECK_FAILS(live(tables({"run", 1, 9}), options), invalid_argument, "another export");
+  BOOST_TEST(live(tables({"run", 1, 2}), options).version() == 1U);
   BOOST_TEST(live(tables(), options).version() == 1U);
 }
 

@@ -144,6 +144,26 @@ BOOST_FIXTURE_TEST_CASE(endless_inserts_and_erases_take_no_more_room_and_erased_
   BOOST_TEST((found() == expected));
 }
 
+BOOST_FIXTURE_TEST_CASE(a_segment_that_an_abandoned_history_has_left_in_a_copy_is_refused, bare_store) {
+  namespace fs = std::filesystem;
+  const es::tools::temporary_directory early, abandoned;
+  const auto update = [this] { commit({change(0, {version}, [](std::uint64_t /*row*/) { return false; })}); };
+  open(1 << 20);
+  fs::copy(folder.path(), early.path());
+  open(0);
+  while (version < 20) update();
+  fs::copy(folder.path(), abandoned.path());
+
+  fs::remove_all(folder.path());
+  fs::copy(early.path(), folder.path());
+  version = 0;
+  open(1 << 20);
+  while (version < 30) update();
+  open(1 << 20);
+  fs::copy(abandoned.path(), folder.path(), fs::copy_options::skip_existing | fs::copy_options::recursive);
+  CHECK_FAILS(open(1 << 20), bad_file, "is of other updates than", "empty folder");
+}
+
 BOOST_FIXTURE_TEST_CASE(a_reader_that_is_stuck_does_not_make_the_journal_grow, bare_store) {
   open(0);
   for (int step = 0; step < 60; ++step) {

@@ -54,6 +54,10 @@ class record_reader {
   }
 
   [[nodiscard]] std::uint64_t version() const { return words_[2]; }
+  /// Stands for this record and all before it, which `history` stands for. Never 0.
+  [[nodiscard]] std::uint64_t history_after(std::uint64_t history) const {
+    return XXH3_64bits_withSeed(words_.data(), 8, history) | 1;
+  }
   [[nodiscard]] bool has_more() const { return next_ < words_.size(); }
 
   std::uint64_t number() { return take(1)[0]; }

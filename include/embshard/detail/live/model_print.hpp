@@ -60,6 +60,7 @@ struct model_print {
   std::vector<table_print> tables;
   std::int64_t opened_at = 0;  ///< If it has a virtual table: when the directory first had it, in milliseconds.
   std::string model_id = {};   ///< As in `model_revision`.
+  std::uint64_t source_version = 0, source_mark = 0;  ///< Of the revision that the updates follow.
 
   bool operator==(const model_print&) const = default;
 };
@@ -77,7 +78,7 @@ inline record_writer base_record(const model_print& print, std::uint64_t version
   base.number(newest_segment);
   if (print.opened_at != 0 || !print.model_id.empty()) base.number(static_cast<std::uint64_t>(print.opened_at));
   if (!print.model_id.empty()) base.text(print.model_id);
-  if (!print.model_id.empty() && mark != 0) base.number(mark);
+  if (!print.model_id.empty()) base.number(mark), base.number(print.source_version), base.number(print.source_mark);
   return base;
 }
 
@@ -93,7 +94,9 @@ inline base_fields read_base(record_reader& base) {
   const std::uint64_t newest_segment = base.number();
   if (base.has_more()) print.opened_at = static_cast<std::int64_t>(base.number());
   if (base.has_more()) print.model_id = base.text();
-  return {std::move(print), newest_segment, base.has_more() ? base.number() : 0};
+  const std::uint64_t mark = base.has_more() ? base.number() : 0;
+  if (base.has_more()) print.source_version = base.number(), print.source_mark = base.number();
+  return {std::move(print), newest_segment, mark};
 }
 
 inline std::uint64_t hash_of_rows(const matrix_source& source, index_range rows) {
@@ -136,7 +139,10 @@ class print_taker {
     if (saved_ != nullptr && saved_->tables.size() != origins.size())
       refuse("it had ", saved_->tables.size(), " tables, not ", origins.size());
     model_print made{tag, {}};
-    if (saved_ != nullptr) made.model_id = saved_->model_id;
+    if (saved_ != nullptr) {
+      made.model_id = saved_->model_id;
+      made.source_version = saved_->source_version, made.source_mark = saved_->source_mark;
+    }
     for (const table_origin& origin : origins)
       made.tables.push_back(updated(saved_ != nullptr ? saved_->tables[made.tables.size()] : table_print{}, origin));
     if (std::any_of(origins.begin(), origins.end(),

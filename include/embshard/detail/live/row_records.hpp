@@ -95,12 +95,14 @@ class record_entries {
                      std::ranges::all_of(added.rows, [](std::uint64_t row) { return row < stored_key::vacant_bit; }));
       slot_bytes += added.rows.size() * tables[table]->slot_bytes();
     }
-    slots_ = {record.offset() + 8, record.offset() + 8 + slot_bytes};
+    const std::uint64_t start = has_slots ? record.offset() + 8 : record.end();
+    slots_ = {start, start + slot_bytes};
     record.require((has_slots ? record.bytes().size() : record.number()) == slot_bytes);
-    if (has_slots && record.has_more()) mark_ = record.number();
+    if (record.has_more()) mark_ = record.number();
     record.require(!record.has_more());
   }
 
+  /// That of the delta that made it or, in a segment, the journal's history up to its version. 0 if there is none.
   [[nodiscard]] std::uint64_t mark() const { return mark_; }
 
   /// Where the slots are in the file.

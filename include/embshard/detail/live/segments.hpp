@@ -31,6 +31,12 @@ class segment_set {
     [[nodiscard]] std::uint64_t goal() const { return limit - limit / 16; }
   };
 
+  /// How far the journal had got when a segment was written.
+  struct position {
+    std::uint64_t version = 0;
+    std::uint64_t history = 0;  ///< As `history_after` gives, or 0 if it was not sure which journal was on the drive.
+  };
+
   segment_set() = default;
   segment_set(patch_site site, table_patches tables, std::size_t journal_bytes)
       : site_(std::move(site)), tables_(std::move(tables)), journal_bytes_(journal_bytes) {}
@@ -44,11 +50,11 @@ class segment_set {
     return concat(site_.directory, "/", site_.generation, "-2-", number, ".rows");
   }
 
-  /// Reads the segments of a journal that needs those up to `needed`. Returns the last version that they have rows of.
-  std::uint64_t load(std::uint64_t needed) {
+  /// Reads the segments of a journal that needs those up to `needed`. Returns the position of the last.
+  position load(std::uint64_t needed) {
     for (const std::uint64_t number : numbers_on_drive()) newest_ = std::max(newest_, number);
     newest_ = std::max(newest_, needed);
-    if (newest_ == 0) return 0;
+    if (newest_ == 0) return {};
     record_reader last = record_of(newest_, open(newest_));
     for (const std::uint64_t number : last.words()) adopt(number);
     return adopt(newest_);
@@ -100,10 +106,10 @@ class segment_set {
   /// One step, which writes about a segment's worth beside what it is given.
   class step {
    public:
-    /// `version` is the last that any entry is of.
-    step(segment_set& segments, std::uint64_t version)
+    /// No entry is of a later version than `at`.
+    step(segment_set& segments, position at)
         : set_(segments),
-          version_(version),
+          at_(at),
           step_bytes_(std::clamp<std::uint64_t>(std::max<std::uint64_t>(set_.journal_bytes_, set_.measure().live / 32),
                                                 64 << 10, 16 << 20)) {}
 
@@ -182,9 +188,10 @@ class segment_set {
       }
       std::ranges::sort(others);
       const std::uint64_t number = set_.newest_ + 1;
-      record_writer record(version_);
+      record_writer record(at_.version);
       record.list(std::span(others));
       std::vector<std::byte> slots(write_entries(record, draft_, set_.tables_));
+      record.number(at_.history);
       read_slots(slots);
       write_records(set_.path_of(number), set_.site_.generation + number, std::span(&record, 1), slots);
       set_.adopt(number);
@@ -215,7 +222,7 @@ class segment_set {
     }
 
     segment_set& set_;
-    std::uint64_t version_;
+    position at_;
     std::uint64_t step_bytes_, drafted_bytes_ = 0;
     record_draft<std::uint64_t> draft_;
   };
@@ -244,8 +251,8 @@ class segment_set {
     return reader.first();
   }
 
-  /// Makes a segment's entries the latest, and returns its version.
-  std::uint64_t adopt(std::uint64_t number) {
+  /// Makes a segment's entries the latest, and returns its position.
+  position adopt(std::uint64_t number) {
     const std::shared_ptr<const system::file> file = open(number);
     record_reader record = record_of(number, file);
     const std::span<const std::uint64_t> others = record.words();
@@ -254,7 +261,7 @@ class segment_set {
     if (file->size() < entries.slots().end)
       fail(errc::bad_file, "'", file->path(), "' is truncated: it lacks updated rows");
     entries.place_in(add_file({.file = file, .segment = number}));
-    return record.version();
+    return {record.version(), entries.mark()};
   }
 
   void change_files(function_ref<void(row_files::list&)> change) {

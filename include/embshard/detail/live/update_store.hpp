@@ -42,7 +42,8 @@ class update_store {
             const model_revision& first) {
     if (!is_durable() || !system::exists(path())) {
       if (is_durable()) print_ = print_taker().of(origins, tag, now);
-      print_.model_id = first.model_id, log_.version = first.version, log_.mark = first.mark;
+      print_.model_id = first.model_id, print_.source_version = first.version, print_.source_mark = first.mark;
+      log_.version = first.version, log_.mark = first.mark;
       return true;
     }
     journal_reader journal(path());
@@ -52,7 +53,7 @@ class update_store {
     // A trainer that starts again from one checkpoint exports the same rows, but not as what these updates follow.
     if (!first.model_id.empty() && !saved.model_id.empty() && first.model_id != saved.model_id)
       refuse_sources("they are of the model '", first.model_id, "', and its updates of '", saved.model_id, "'");
-    first_version_ = first.version;
+    first_ = first;
     has_new_print_ = print_ != saved;
     return std::equal(saved.tables.begin(), saved.tables.end(), print_.tables.begin(),
                       [](const table_print& a, const table_print& b) { return a.contents == b.contents; });
@@ -70,8 +71,12 @@ class update_store {
     }
     segments_ = {site_, std::move(tables), journal_bytes_};
     load(at_most);
-    if (log_.version < first_version_)
-      refuse_sources("they are at version ", first_version_, ", and its updates end at ", log_.version);
+    if (log_.version < first_.version)
+      refuse_sources("they are at version ", first_.version, ", and its updates end at ", log_.version);
+    // A trainer that has gone back exports the same rows under a version that these updates have used.
+    const bool may_be_later = first_.mark != 0 && print_.source_mark != 0 && first_.version >= print_.source_version;
+    if (may_be_later && first_.mark != print_.source_mark && first_.mark != log_.mark)
+      refuse_sources("they have the same rows, but are another export than the one that its updates follow");
     restore();
     segments_.share();
     try {
@@ -137,7 +142,7 @@ class update_store {
       const record_entries entries(record, segments_.tables(), true);
       log_.version = record.version(), log_.mark = entries.mark();
       entries.place_in(*log_.file);
-      log_.exposed_end = record.end();
+      log_.exposed_end = record.end(), log_.history = record.history_after(log_.history);
     }
   }
 
@@ -145,6 +150,7 @@ class update_store {
   void switch_to(patch_site site, table_patches tables, model_print print, const model_revision& first) {
     if (!is_durable()) return;
     check_is_ours();
+    print.source_version = first.version, print.source_mark = first.mark;
     start_empty(site, std::move(tables), print, first.version, first.mark);
     site_ = std::move(site), print_ = std::move(print);
   }
@@ -168,11 +174,13 @@ class update_store {
     std::uint64_t version = 0;       ///< The last that was exposed.
     std::uint64_t next_version = 0;  ///< No record after that has an earlier one.
     std::uint64_t mark = 0;          ///< That of `version`.
+    std::uint64_t history = 0;       ///< Of the records up to `exposed_end`.
   };
 
   [[nodiscard]] bool is_durable() const { return !site_.directory.empty(); }
   [[nodiscard]] std::string path() const { return journal_path(site_.directory); }
   [[nodiscard]] segment_set::space measure() const { return segments_.measure(); }
+  [[nodiscard]] segment_set::position position() const { return {log_.version, journal_ ? log_.history : 0}; }
   [[nodiscard]] record_reader record_at(std::uint64_t offset) const {
     return journal_reader::record_at(*log_.file->file, site_.generation, {offset, log_.end});
   }
@@ -198,17 +206,23 @@ class update_store {
     journal_reader journal(path());
     record_reader base = journal.first();
     log_ = {.base_end = base.end(), .end = base.end(), .first_end = base.end(), .version = base.version()};
+    log_.history = base.history_after(0);
     std::optional<version1_directory> earlier;
-    std::uint64_t in_segments = 0;
+    segment_set::position in_segments;
+    bool are_segments_ours = true;
     if (journal.header().format == 1) {
       earlier.emplace(std::move(base));
     } else {
       const base_fields fields = read_base(base);
       in_segments = segments_.load(fields.newest_segment), log_.mark = fields.mark;
+      are_segments_ours = segments_.newest() == fields.newest_segment || in_segments.history == 0 ||
+                          in_segments.history == log_.history;
       log_.file = &segments_.add_file({std::make_shared<system::file>(system::file::open_for_update(path()))});
     }
     for (auto record = journal.next(); record && record->version() <= at_most; record = journal.next()) {
       log_.version = record->version(), log_.end = record->end();
+      log_.history = record->history_after(log_.history);
+      are_segments_ours = are_segments_ours || in_segments.history == log_.history;
       if (earlier) {
         earlier->replay(std::move(*record), segments_.tables());
       } else {
@@ -220,9 +234,12 @@ class update_store {
     if (log_.version > at_most || log_.end < journal.header().committed_bytes)
       fail(errc::bad_file, "'", path(), "' has acknowledged updates past version ", at_most,
            ", which other ranks lack");
-    if (in_segments > log_.version)
+    if (in_segments.version > log_.version)
       fail(errc::bad_file, "'", path(), "' ends at version ", log_.version, ", but '",
-           segments_.path_of(segments_.newest()), "' has rows of version ", in_segments);
+           segments_.path_of(segments_.newest()), "' has rows of version ", in_segments.version);
+    if (!are_segments_ours)
+      fail(errc::bad_file, "'", segments_.path_of(segments_.newest()), "' is of other updates than '", path(),
+           "', as after one copy of a directory was written over another. Copy it again, into an empty folder");
     if (!earlier) return;
     earlier->place_all(site_, segments_);
     segments_.discard_all();
@@ -232,7 +249,7 @@ class update_store {
   bool compact_once(std::uint64_t goal) {
     if (!journal_ || measure().used <= goal) return false;
     check_is_ours();
-    segment_set::step(segments_, log_.version).finish(goal);
+    segment_set::step(segments_, position()).finish(goal);
     return true;
   }
 
@@ -257,7 +274,7 @@ class update_store {
   }
 
   void start_anew(std::span<const std::uint64_t> held) {
-    segment_set::step step(segments_, log_.version);
+    segment_set::step step(segments_, position());
     const bool is_needed = log_.file == nullptr || log_.file->live_bytes != 0;
     if (log_.file == nullptr) version1_directory::migrate(*site_.files, segments_.tables(), step);
     for (std::uint64_t offset = log_.base_end; log_.file != nullptr && offset != log_.exposed_end;) {
@@ -288,15 +305,15 @@ class update_store {
     journal_writer made = journal_writer::create(path(), site.generation, records);
     const std::uint64_t base_end = sizeof(journal_header) + records[0].bytes();
     log_ = {&segments.add_file({made.file()}), base_end, base_end, made.bytes(), made.bytes(), records[0].version()};
-    log_.mark = mark;
+    log_.mark = mark, log_.history = std::move(records[0]).read_back().history_after(0);
     journal_.emplace(std::move(made));
   }
 
   patch_site site_;
   std::size_t journal_bytes_;
   model_print print_;
-  bool has_new_print_ = false;       ///< Whether `bind` has learned more about the sources than the journal has.
-  std::uint64_t first_version_ = 0;  ///< That of the sources.
+  bool has_new_print_ = false;  ///< Whether `bind` has learned more about the sources than the journal has.
+  model_revision first_;        ///< That of the sources.
   segment_set segments_;
   journal_log log_;
   std::optional<journal_writer> journal_;  ///< None if it must start anew before it takes a record.
