@@ -126,8 +126,8 @@ class table_handle {
     const pooling mode = mode_name ? pooling_named(*mode_name) : table_.use().mode;
     call_arrays arrays(stream);
     if (nb::isinstance<pending_batch>(ids)) {
-      if (!offsets.is_none() || !weights.is_none() || padding)
-        fail(errc::invalid_argument, "a prefetch has its own offsets, weights and padding_idx");
+      if (!offsets.is_none() || !weights.is_none() || !has_end || padding)
+        fail(errc::invalid_argument, "a prefetch has its own offsets, include_last_offset, weights and padding_idx");
       return consume(arrays, ids, mode, given_out, dtype);
     }
     given_bags bags(arrays, ids, offsets, weights, has_end);

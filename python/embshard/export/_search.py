@@ -96,7 +96,10 @@ def warn_if_changed(path: str, module: Any) -> None:
     """For one of TorchRec's collections."""
     owners = [next(base for base in type(module).__mro__ if name in vars(base)) for name in ("forward", "__call__")]
     if not all(owner.__module__.startswith(("torchrec.", "torch.")) for owner in owners) or is_patched(module):
-        warnings.warn(f"'{path}' has a forward of its own or a hook, and only its tables are exported", stacklevel=2)
+        warnings.warn(
+            f"'{path or kind_of(module)}' has a forward of its own or a hook, and only its tables are exported",
+            stacklevel=2,
+        )
 
 
 def check_features(path: str, module: Any, configs: list[Any]) -> None:

@@ -84,14 +84,20 @@ def _collection_of(tensor: str) -> str | None:
     return found and ".".join(part for part in found[1].split(".") if part and part not in WRAPPERS)
 
 
-def _rivals(model: Any, source: Source) -> dict[str, str]:
-    """If `model` is only a part of the saved one, `ebc` may be what was saved as `teacher.ebc`. By the shorter name."""
-    children = {name for name, _ in model.named_children()}
-    tensors = [table._tensor for table in source.tables.values() if table._tensor.partition(".")[0] not in children]
-    return {tensor[at + 1 :]: tensor for tensor in tensors for at, letter in enumerate(tensor) if letter == "."}
+def _path_in(name: str) -> tuple[str, ...]:
+    """It is the same for a module, for its tensor, and for the table that an export makes of it."""
+    parts = re.sub(r"\.weight(\.\d+)?$", "", name).split(".")
+    return tuple(part for part in parts if part not in WRAPPERS | {"embedding_bags", "embeddings"})
 
 
-def _doubt_about(table: embshard.Table, wanted: Table, holder: Any, rivals: dict[str, str]) -> str | None:
+def _rivals(model: Any, source: Source) -> dict[tuple[str, ...], str]:
+    """If `model` is only a part of the saved one, `ebc` may be what was saved as `teacher.ebc`. By the shorter path."""
+    own = {_path_in(name) for name, _ in model.named_modules(remove_duplicate=False)}
+    paths = {name: _path_in(table._tensor or name) for name, table in source.tables.items()}
+    return {path[at:]: name for name, path in paths.items() if path not in own for at in range(1, len(path))}
+
+
+def _doubt_about(table: embshard.Table, wanted: Table, holder: Any, rivals: dict[tuple[str, ...], str]) -> str | None:
     """Why a table with the right name and settings may still have other rows than the module."""
     saved = _collection_of(table._tensor)
     if is_plain(holder):
@@ -102,8 +108,8 @@ def _doubt_about(table: embshard.Table, wanted: Table, holder: Any, rivals: dict
         is_anothers = bool(saved) and saved != _collection_of(wanted["shards"][0]["tensor"])
     if is_anothers:
         return f"it was saved as '{table._tensor}'"
-    if table._tensor in rivals:
-        return f"there is also '{rivals[table._tensor]}'"
+    if rival := rivals.get(_path_in(table._tensor or table.name)):
+        return f"there is also '{rival}'"
     if any(is_plain(part) and "weight" not in part._parameters for part in holder.modules()):
         return "the module computes its weight, and only an export has the result"
     return None

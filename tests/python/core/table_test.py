@@ -195,6 +195,8 @@ class Prefetch(WithModel):
             self.model["words"].gather(self.users.prefetch(IDS))
         with self.refuses("its own offsets"):
             self.users.pool(self.users.prefetch_bags(IDS, OFFSETS), weights=IDS)
+        with self.refuses("include_last_offset"):
+            self.users.pool(self.users.prefetch_bags(IDS, OFFSETS), include_last_offset=False)
 
     def test_outlives_its_model(self):
         self.assertTrue(self.open(ram=100_000, threads=2)["items"].prefetch([3999, 2000]).wait(60))

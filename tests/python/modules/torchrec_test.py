@@ -185,8 +185,10 @@ class TorchRecTest(SwapCase):
         for module in "teacher.ebc", "t":
             with self.assertWarnsRegex(UserWarning, f"'{module}' takes the table 't', but it was saved as 'ebc.emb"):
                 swap(copy.deepcopy(theirs), one, modules=[module])
-        with self.assertWarnsRegex(UserWarning, "there is also 'teacher.ebc.embedding_bags.t.weight'"):
-            swap(copy.deepcopy(theirs["teacher"]), both)
+        embshard.open(self.folder / "both", live=True).save(self.folder / "saved")
+        for tables in both, embshard.open(self.folder / "saved"):
+            with self.assertWarnsRegex(UserWarning, "there is also 'teacher.ebc.t'"):
+                swap(copy.deepcopy(theirs["teacher"]), tables)
         with warnings.catch_warnings(action="error", category=UserWarning):
             swap(copy.deepcopy(theirs), one, modules=["teacher"], names={name: name for name in FEATURES})
             ours = swap(copy.deepcopy(theirs), both, modules=["ebc", "teacher"])
