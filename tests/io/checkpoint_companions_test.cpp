@@ -120,17 +120,19 @@ BOOST_FIXTURE_TEST_CASE(codes_of_rotated_or_partial_rows_are_refused, model_fold
   const tensor codes{"e.weight", "I8", {2, 1}, "\3\5"}, scale = f32("e.weight_scale", {}, {2});
   const auto mark = [](const std::string& text) { return tensor{"e.comfy_quant", "U8", {text.size()}, text}; };
   const auto layers = [](const std::string& name) {
-    return nlohmann::json{{"_quantization_metadata", R"({"layers": {")" + name + R"(": {"convrot": true}}})"}};
+    return nlohmann::json{{"_quantization_metadata", R"({"layers": {")" + name + R"(": {"format": "mxfp8"}}})"}};
   };
-  CHECK_BITS(values_of(only({codes, scale, mark(R"({"convrot": false})")}, layers("other")).matrix(codes.name)),
+  CHECK_BITS(values_of(only({codes, scale, mark(R"({"format": "int8_tensorwise", "convrot": false})")}, layers("other"))
+                           .matrix(codes.name)),
              {6, 10});
-  CHECK_FAILS(only({codes, scale, mark(R"({"convrot": true})")}).matrix(codes.name), unsupported,
-              "'e.comfy_quant' says");
+  CHECK_FAILS(
+      only({codes, scale, mark(R"({"format": "int8_tensorwise", "params": {"convrot": true}})")}).matrix(codes.name),
+      unsupported, "'e.comfy_quant' says");
   CHECK_FAILS(only({codes, scale}, layers("e")).matrix(codes.name), unsupported, "metadata says");
   CHECK_FAILS(only({codes, scale, f32("e.svd_up", {2, 1}, {1, 1})}).matrix(codes.name), unsupported, "e.svd_up");
-  write_file(*this / "config.json", R"({"quantization_config": {"use_hadamard": true}})");
+  write_file(*this / "config.json", R"({"quantization_config": {"modules": {"e": {"use_hadamard": true}}}})");
   CHECK_FAILS(only({codes, scale}).matrix(codes.name), unsupported, "config.json says");
-  BOOST_TEST(only({{"e.weight", "U8", {2}, "ab"}, f32("e.scale", {2, 1}, {1, 1})}).tables().empty());
+  BOOST_TEST(only({{"e.weight", "U8", {2}, "ab"}, f32("e.scale", {2, 1}, {1, 1})}).tables() == std::vector{codes.name});
 }
 
 BOOST_FIXTURE_TEST_CASE(an_adapter_of_any_kind_is_refused, model_folder) {

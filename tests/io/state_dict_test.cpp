@@ -129,6 +129,7 @@ BOOST_FIXTURE_TEST_CASE(position_weights_are_found_by_their_keys, state_file) {
   add("other.embedding_bags.c.weight", "F32", {1, 1}, raw(floats{1}));
   add("other.feature_processor.bias", "F32", {1}, raw(floats{1}));
   BOOST_TEST(!open()[2].use.is_weighted.has_value());
+  BOOST_TEST(read(R"({"tables": [{"name": "b"}]})").warnings.at(0).starts_with("'b' has a feature without position"));
   es::collection_reader reader = es::collection<es::fp32>(open()).reader();
   const std::vector<std::string> keys = {"a", "b", "c"};
   const ids listed(6), lengths = {3, 1, 2};

@@ -79,24 +79,23 @@ EMBSHARD_INLINE checkpoint::checkpoint(const std::string& path)
 }
 
 EMBSHARD_INLINE std::vector<std::string> checkpoint::tables() {
-  std::vector<std::string> names;
-  std::set<std::string> taken;
+  std::set<std::string> names, taken;
   for (const auto& [name, file] : file_of_) {
     if (saved_name(name) != name) continue;
     const tensor_info& stored = file_of(name).tensor(name);
     const bool is_matrix = stored.shape.size() == 2 || stored.shape.size() == 3;
-    // Codes may be flat, and so have no companions here.
+    // Flat codes show only by their scales. They are listed, so that they are refused and not passed over.
     const std::string module = detail::module_of(name), weight = module + "weight";
     const bool is_of_flat_codes = detail::names_quantizer_params(name.substr(module.size())) &&
                                   file_of_.contains(weight) && file_of(weight).tensor(weight).shape.size() == 1 &&
                                   file_of(weight).tensor(weight).dtype == "U8";
-    if (is_matrix && !is_of_flat_codes) names.push_back(name);
+    if (is_matrix) names.insert(is_of_flat_codes ? weight : name);
     // Blocks of codes may have an axis of their own.
     if (!is_matrix && (stored.shape.size() != 4 || stored.dtype != "U8")) continue;
     for (const std::string& companion : companions(name)) taken.insert(companion);
   }
   std::erase_if(names, [&](const std::string& name) { return taken.contains(name); });
-  return names;
+  return {names.begin(), names.end()};
 }
 
 EMBSHARD_INLINE const safetensors_file& checkpoint::file_of(const std::string& tensor) {

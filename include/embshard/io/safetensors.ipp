@@ -17,7 +17,7 @@
 #include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/names_like.hpp"
 #include "embshard/detail/io/rank_files.hpp"
-#include "embshard/detail/io/rotated_codes.hpp"
+#include "embshard/detail/io/stated_codes.hpp"
 #include "embshard/detail/io/tensor_tables.hpp"
 #include "embshard/io/safetensors.hpp"
 
@@ -103,13 +103,14 @@ EMBSHARD_INLINE detail::stored_tensor safetensors_file::piece(const std::string&
   const detail::tensor_part part{
       file_, info.offset, info.bytes, info.shape,
       starts_.contains(saved) ? starts_.at(saved) : std::vector<std::uint64_t>(info.shape.size())};
-  return {saved,
-          file_->path(),
-          info.dtype,
-          info.shape,
-          info.bytes,
-          {part},
-          detail::is_code_dtype(info.dtype) && detail::is_rotated_by_metadata(metadata(), saved)};
+  return {
+      saved,
+      file_->path(),
+      info.dtype,
+      info.shape,
+      info.bytes,
+      {part},
+      (detail::is_code_dtype(info.dtype) || info.dtype == "U8") && detail::is_foreign_by_metadata(metadata(), saved)};
 }
 
 EMBSHARD_INLINE detail::stored_tensor safetensors_file::whole(const std::string& name) const {

@@ -124,7 +124,7 @@ class configured_tables {
   [[nodiscard]] const std::map<std::string, std::string>& first_tensors() const { return first_tensors_; }
   /// The tensors of an `EmbeddingCollection` that were given no pooling.
   [[nodiscard]] const std::vector<std::string>& summed_sequences() const { return summed_sequences_; }
-  /// The warnings of managed tables.
+  /// The warnings of managed and feature-processed tables.
   [[nodiscard]] const std::vector<std::string>& doubtful_settings() const { return doubtful_settings_; }
 
  private:
@@ -233,7 +233,13 @@ class configured_tables {
     } else {
       find_position_weights(tensor, table);
     }
-    if (entry.has("is_weighted")) table.use.is_weighted = entry["is_weighted"].flag();
+    if (entry.has("is_weighted")) {
+      table.use.is_weighted = entry["is_weighted"].flag();
+    } else if (table.use.is_weighted) {
+      doubtful_settings_.push_back(
+          concat("'", table.source.name, "' has a feature without position weights, so it takes ",
+                 R"(a batch's weights. If its processor gives it none, set "is_weighted": false)"));
+    }
   }
 
   /// A `FeatureProcessedEmbeddingBagCollection` keeps its processors beside its tables. A feature whose processor is

@@ -1,10 +1,11 @@
-// Quantizers that rotate a table before they round it, and say so outside its codes. Needs nlohmann/json.
+// Codes that look like plain I8 or FP8 ones, though their writer says otherwise. Needs nlohmann/json.
 #pragma once
 
 #include <cstddef>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "embshard/detail/io/config_targets.hpp"
@@ -13,35 +14,45 @@
 
 namespace embshard::detail {
 
-/// The first name is ComfyUI's, and the second SDNQ's.
-inline bool states_a_rotation(const nlohmann::json& settings) {
-  return config_member(settings, "convrot") == true || config_member(settings, "use_hadamard") == true;
-}
-
-/// ComfyUI may keep the settings of each layer in a file's metadata.
-inline bool is_rotated_by_metadata(const std::map<std::string, std::string>& metadata, const std::string& tensor) {
-  const auto found = metadata.find("_quantization_metadata");
-  if (found == metadata.end() || !mentions(found->second, {"convrot"})) return false;
-  const nlohmann::json all = parse_json(found->second, found->first);
-  for (const auto& [layer, settings] : config_member(all, "layers").items()) {
-    if (("." + tensor).ends_with(concat(".", layer, ".weight")) && states_a_rotation(settings)) return true;
+/// At any depth, since a setting may be for some modules only.
+inline bool turns_on(const nlohmann::json& settings, std::string_view key) {
+  const nlohmann::json leaves = settings.flatten();
+  for (const auto& [path, value] : leaves.items()) {
+    if (value == true && path.ends_with(concat("/", key))) return true;
   }
   return false;
 }
 
-/// What says that the codes are of rotated rows.
-inline std::optional<std::string> sign_of_rotation(const tensor_set& tensors, const stored_tensor& codes) {
-  if (codes.is_rotated) return "the file's metadata";
+/// ComfyUI's other formats rotate the rows, pack the codes or swizzle the scales.
+inline bool is_plain_in_comfy(const nlohmann::json& layer) {
+  const nlohmann::json& format = layer.is_string() ? layer : config_member(layer, "format");
+  return (format == "int8_tensorwise" || format == "float8_e4m3fn" || format == "float8_e5m2") &&
+         !turns_on(layer, "convrot");
+}
+
+/// ComfyUI may keep the settings of each layer in a file's metadata.
+inline bool is_foreign_by_metadata(const std::map<std::string, std::string>& metadata, const std::string& tensor) {
+  const auto found = metadata.find("_quantization_metadata");
+  if (found == metadata.end() || !tensor.ends_with(".weight")) return false;
+  const nlohmann::json all = parse_json(found->second, found->first);
+  for (const auto& [layer, settings] : config_member(all, "layers").items()) {
+    if (("." + tensor).ends_with(concat(".", layer, ".weight")) && !is_plain_in_comfy(settings)) return true;
+  }
+  return false;
+}
+
+/// What says that ComfyUI or SDNQ has rotated or rearranged the codes.
+inline std::optional<std::string> sign_of_foreign_codes(const tensor_set& tensors, const stored_tensor& codes) {
+  if (codes.is_foreign) return "the file's metadata";
   if (const std::string name = module_of(codes.name) + "comfy_quant"; tensors.has(name)) {
     const stored_tensor mark = tensors.open(name);
     const std::vector<std::byte> text = bytes_of_rows(elements_of(mark), {0, mark.rows()});
-    if (states_a_rotation(parse_json({reinterpret_cast<const char*>(text.data()), text.size()}, name)))
+    if (!is_plain_in_comfy(parse_json({reinterpret_cast<const char*>(text.data()), text.size()}, name)))
       return concat("'", name, "'");
   }
   const std::string folder = codes.folder(), apart = folder + "quantization_config.json";
-  if (states_a_rotation(config_member(config_that_mentions(folder, "use_hadamard"), "quantization_config")))
-    return "config.json";
-  if (system::exists(apart) && states_a_rotation(read_json(apart))) return "quantization_config.json";
+  if (turns_on(config_that_mentions(folder, "use_hadamard"), "use_hadamard")) return "config.json";
+  if (system::exists(apart) && turns_on(read_json(apart), "use_hadamard")) return "quantization_config.json";
   return std::nullopt;
 }
 

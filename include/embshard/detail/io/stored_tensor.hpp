@@ -61,7 +61,7 @@ struct stored_tensor {
   std::vector<std::uint64_t> shape;
   std::uint64_t bytes = 0;
   std::vector<tensor_part> parts;  ///< In order, with copies side by side.
-  bool is_rotated = false;         ///< Whether its file's metadata says so.
+  bool is_foreign = false;         ///< Whether its file's metadata gives its codes a layout that is not read.
 
   [[nodiscard]] std::uint64_t rows() const { return rows_in(shape); }
   [[nodiscard]] std::uint64_t columns() const { return columns_in(shape); }

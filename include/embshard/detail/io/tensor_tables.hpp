@@ -13,10 +13,10 @@
 #include "embshard/detail/io/checkpoint_index.hpp"
 #include "embshard/detail/io/fp4_tensors.hpp"
 #include "embshard/detail/io/packed_integers.hpp"
-#include "embshard/detail/io/rotated_codes.hpp"
 #include "embshard/detail/io/run_time_rotations.hpp"
 #include "embshard/detail/io/sampled_scales.hpp"
 #include "embshard/detail/io/scaled_pieces.hpp"
+#include "embshard/detail/io/stated_codes.hpp"
 #include "embshard/detail/io/stray_scale.hpp"
 #include "embshard/detail/io/tensor_companions.hpp"
 #include "embshard/detail/io/tensor_values.hpp"
@@ -215,6 +215,12 @@ class tensor_table {
       fail(errc::unsupported, tensor.described(), " in the layout of ", *packer, ", which embshard does not read");
   }
 
+  void check_codes_are_plain(const stored_tensor& codes) const {
+    if (const std::optional<std::string> sign = sign_of_foreign_codes(tensors_, codes))
+      fail(errc::unsupported, codes.place(), " has codes that are rotated or rearranged, as ", *sign,
+           " says, and embshard does not undo that. Save the rows as floats");
+  }
+
   [[nodiscard]] bool is_packed(const piece& part) const {
     return has_packed_codes(tensors_, part.name, part.tensor.dtype) ||
            has_packed_codes(tensors_, part.tensor.name, part.tensor.dtype);
@@ -228,6 +234,7 @@ class tensor_table {
       if (!is_packed(part))
         fail(errc::not_found, part.tensor.described(), " and has no scales of packed codes, though other pieces of '",
              name_, "' have them");
+      if (part.tensor.is_foreign) check_codes_are_plain(part.tensor);
       packed_weight weight(tensors_, config, part.tensor, part.name, outer_modules(part));
       sources.push_back(part.tensor.dtype == "U8" ? fp4_rows(weight, sources.size(), pieces_.size())
                                                   : packed_integers(weight).rows());
@@ -273,9 +280,7 @@ class tensor_table {
            ", but by the bits and the hidden_size in config.json each byte holds several codes: save it with one in "
            "each, or as floats");
     if (type == "I8") check_is_in_rows(tensor);
-    if (const std::optional<std::string> sign = has_codes(tensor) ? sign_of_rotation(tensors_, tensor) : std::nullopt)
-      fail(errc::unsupported, tensor.place(), " has the codes of rotated rows, as ", *sign,
-           " says, and embshard does not rotate them back. Save the rows as floats");
+    if (has_codes(tensor)) check_codes_are_plain(tensor);
     if (!found.others.empty()) refuse_companion(tensor, found.others[0]);
     if (!found.id_maps.empty()) refuse_companion(tensor, found.id_maps[0]);
     if (is_parametrized(tensor.name))
