@@ -71,14 +71,15 @@ def export(
     for what embshard cannot serve.
     """
     from ._delta import metadata_of
-    from ._describe import configuration_of, describe_model, warn_of_weights
+    from ._describe import configuration_of, describe_model, warn_of_differences
     from ._tensors import plain, write
 
     tensors: dict[str, torch.Tensor] = {}
-    tables = [table for _, _, tables in describe_model(model, modules, tensors) for table in tables]
+    holders = describe_model(model, modules, tensors)
+    tables = [table for _, _, tables in holders for table in tables]
     if not tables:
         raise ValueError("the model has no embedding table")
-    warn_of_weights(model, tables)
+    warn_of_differences(model, holders)
     unwrapped = {name: plain(name, tensor) for name, tensor in tensors.items()}
     write(unwrapped, configuration_of(tables), os.fspath(path), metadata_of(revision) if revision else None)
     return [table["name"] for table in tables]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ._managed import describe_collisions, is_sharded
-from ._plans import check_plan, check_replicated, follow_use_of_weights
+from ._plans import check_plan, check_replicated, follow_use_of_weights, warn_of_order
 from ._probe import probe
 from ._search import (
     PROCESSING,
@@ -238,7 +238,11 @@ def configuration_of(tables: list[Table]) -> dict[str, Any]:
     return {"version": 3 if any("managed_collision" in table for table in tables) else 2, "tables": tables}
 
 
-def warn_of_weights(model: Any, tables: list[Table]) -> None:
+def warn_of_differences(model: Any, holders: list[Holder]) -> None:
+    """Between the model's results and those of its export, where the tables alone would not show them."""
+    tables = [table for _, _, own in holders for table in own]
+    for path, module, _ in holders:
+        warn_of_order(path, module)
     for name in unused_processors(model):
         warnings.warn(
             f"the feature processor '{name}' is outside a feature-processed collection, and is not exported: "

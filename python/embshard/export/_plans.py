@@ -86,3 +86,18 @@ def follow_use_of_weights(path: str, module: Any, tables: list[dict[str, Any]]) 
     drops_them = is_managed(module) and module._managed_collision_collection.need_preprocess
     for table in () if drops_them else tables:
         del table["is_weighted"]
+
+
+def warn_of_order(path: str, module: Any) -> None:
+    """A sharded or quantized collection groups its columns by kernel, and an export has them as they are configured."""
+    rows = rows_holder(module)
+    configs = getattr(rows, "_embedding_bag_configs", ())
+    own = list(dict.fromkeys(getattr(rows, "_embedding_names", ()) if configs else ()))
+    reads = [(feature, f"{feature}@{config.name}") for config in configs for feature in config.feature_names]
+    exported = [shared if shared in own else feature for feature, shared in reads]
+    if own != exported and set(own) == set(exported):
+        warnings.warn(
+            f"'{path or type(module).__name__}' gives its columns in the order {own}, and its export in that of its "
+            "configurations: if the model reads them by position, look them up with these as the outputs",
+            stacklevel=4,
+        )

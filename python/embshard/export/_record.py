@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ._describe import Table, describe_model, warn_of_weights
+from ._describe import Holder, Table, describe_model, warn_of_differences
 from ._managed import ids_of_rows, managed_modules, segments_of
 from ._search import rows_holder
 from ._stored import Box
@@ -63,6 +63,7 @@ class Record:
 
     def __init__(self, model: Any, modules: Any, tracker: Tracker | None, rank: int) -> None:
         self.model, self.modules, self.tracker, self.rank = model, modules, tracker, rank
+        self.holders: list[Holder] = []
         self.tables: list[Table] = []
         self.tensors: dict[str, torch.Tensor] = {}
         self.shards: dict[str, Shard] = {}
@@ -95,7 +96,7 @@ class Record:
     def look(self) -> tuple[list[Table], dict[str, tuple[str, tuple[int, ...]]]]:
         """Finds the tables anew. Returns them, and the type and shape of each tensor that this rank has."""
         found: dict[str, Any] = {}
-        holders = describe_model(self.model, self.modules, found, spans_ranks=True)
+        self.holders = holders = describe_model(self.model, self.modules, found, spans_ranks=True)
         self.tables, self.shards = [table for _, _, tables in holders for table in tables], {}
         for _, module, tables in holders:
             collection, maps = rows_holder(module), managed_modules(module)
@@ -151,7 +152,7 @@ class Record:
         }
 
     def start_export(self) -> None:
-        warn_of_weights(self.model, self.tables)
+        warn_of_differences(self.model, self.holders)
         hashes = {name: hashes_of(shard.weight) for name, shard in self.shards.items()}
         self.next, self.next_hashes = {"fixed": self.fixed(), "hashes": hashes, "maps": self.maps()}, {}
         for name, shard in self.shards.items():
@@ -236,6 +237,8 @@ class Record:
             is_trained = name in self.next_hashes and len(self.next_hashes[name][0]) != 0
             waiting = rows if is_trained else self.last_lookups.get(name, rows)
             self.last_lookups[name] = torch.cat([rows, waiting]).unique()
+        if self.tracker is not None and not self.tracker.has_all_lookups():
+            self.last_lookups.clear()  # One that was lost may have its backward pass before the next delta.
         self.served |= self.next
         self.must_scan = False
         for name, (rows, hashes) in self.next_hashes.items():

@@ -127,8 +127,8 @@ def swap(
     else:
         if names:
             raise ValueError("`names` are for tables that are already open")
-        for _, holder, described in holders:
-            if is_plain(holder):
+        for group, (_, holder, described) in zip(groups, holders, strict=True):
+            if is_plain(holder) and len({module.padding_idx for module in group}) > 1:
                 del described[0]["padding_idx"]  # Each of the modules that share the table gives its own.
         path = _save(tensors, [table for _, _, described in holders for table in described], Path(tables).resolve())
         options |= {"path": path, "ssd": ssd or path.parent}

@@ -128,12 +128,17 @@ class RanksTest(FollowingCase):
         self.publish_and_check()
 
         step(self.model, self.optimizer, [21])
+        loss = loss_of(self.model, [24])
         self.tracker.clear()
         self.assertEqual(self.publish_and_check()["whole/ids"].tolist(), [21])
+        loss.backward()
+        self.assertEqual(self.publish_and_check()["whole/ids"].tolist(), [24])
         for row in 22, 23:
             step(self.model, self.optimizer, [row])
         self.tracker.compact(0, self.tracker.curr_batch_idx + 1)
         self.assertEqual(self.publish_and_check()["whole/ids"].tolist(), [22, 23])
+        step(self.model, self.optimizer, [25, 125])  # All is compared until the tracker has heard of another lookup.
+        self.publish_and_check()
 
         state = copy.deepcopy(self.model.state_dict())
         local_weight(self.model, "by_columns")[30, 0] = 1
@@ -165,6 +170,12 @@ class RanksTest(FollowingCase):
                 step(self.model, self.optimizer, [row])
                 self.assertEqual(self.publish_and_check()["whole/ids"].tolist(), [row])
         self.assertIn("whole", self.publisher.scanned)
+
+    def test_the_order_of_a_sharded_collection_is_warned_of(self):
+        plans = {"a": ways.table_wise(rank=1, **FUSED), "b": ways.table_wise(rank=0, **FUSED)}
+        model = sharded(Model(plain=(bags(*plans), [*plans])), {"plain": plans})
+        with self.assertWarnsRegex(UserWarning, r"in the order \['b', 'a'\]"):
+            Publisher(model, self.folder)
 
     def test_an_optimizer_that_rewrites_all_rows_is_not_tracked(self):
         self.start()

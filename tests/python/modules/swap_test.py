@@ -193,6 +193,9 @@ class SwapTest(SwapCase):
         self.assertEqual((ours._offset, ours.weight_scale, ours.weight_scale.dtype), (2, 3, torch.float16))
         self.assertEqual(list(ours.state_dict()), ["weight_scale", "norm.weight", "norm.bias"])
 
+    def test_a_stand_ins_table_has_its_padding(self):
+        self.assertEqual(self.swapped(two_tables()).tags.tables["tags"].padding_idx, 7)
+
     def test_a_model_that_picks_its_tables_by_type_finds_the_stand_ins(self):
         ours = self.swapped(two_tables())
         self.assertIsInstance(ours.words, nn.Embedding)
