@@ -135,6 +135,14 @@ BOOST_FIXTURE_TEST_CASE(codes_of_rotated_or_partial_rows_are_refused, model_fold
   BOOST_TEST(only({{"e.weight", "U8", {2}, "ab"}, f32("e.scale", {2, 1}, {1, 1})}).tables() == std::vector{codes.name});
 }
 
+BOOST_FIXTURE_TEST_CASE(the_scales_of_nncf_and_keras_are_neither_lost_nor_misapplied, model_folder) {
+  const std::string hook = "__nncf_hooks.post_hooks.m:e:weight__0.0._scale", keras = "e/embeddings";
+  es::checkpoint hooked = only({{"m.e.weight", "I8", {1, 1}, "\3"}, f32(hook, {1, 1}, {2})});
+  CHECK_FAILS(hooked.matrix("m.e.weight"), invalid_argument, hook);
+  CHECK_BITS(values_of(hooked.matrix("m.e.weight", hook)), {6});
+  CHECK_FAILS(only({{keras, "I8", {1, 1}, "\3"}, f32(keras + "_scale", {1}, {2})}).matrix(keras), unsupported, "Keras");
+}
+
 BOOST_FIXTURE_TEST_CASE(an_adapter_of_any_kind_is_refused, model_folder) {
   const tensor table = f32("embeddings.t.base_layer.weight", {2, 1}, {1, 2});
   for (const char* name :

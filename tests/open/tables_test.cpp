@@ -103,6 +103,11 @@ BOOST_FIXTURE_TEST_CASE(a_table_that_is_opened_by_its_key_is_not_summed_in_silen
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(the_rows_of_an_adapter_are_not_taken_for_a_table, model_folder) {
+  save("model.safetensors", {four("embed_tokens.token_adapter.trainable_tokens_delta")});
+  CHECK_FAILS(es::open(path()), not_found, "name one");
+}
+
 BOOST_FIXTURE_TEST_CASE(the_rows_of_a_managed_collision_table_are_not_taken_for_its_ids, model_folder) {
   const std::string table = "zch._embedding_module.embedding_bags.a.weight";
   save("model.safetensors", {four(table),

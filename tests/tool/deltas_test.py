@@ -182,6 +182,19 @@ class Deltas(ToolCase):
         (self.folder / "config").write_text(json.dumps({"tables": [{"name": "t", "tensor": "other"}]}))
         self.assertIn("another model", self.run_tool("fold", "two", "delta", "both", "--config", "config", status=1))
 
+    def test_an_exports_delta_is_refused_if_its_shards_are_rearranged(self):
+        def tables(*order):
+            shards = [{"tensor": name, "shard_offsets": [row, 0]} for row, name in enumerate(order)]
+            return [{"name": "t", "shards": shards}]
+
+        for name, mark, value in ("old", 1, 1), ("new", 2, 5):
+            revision = {"embshard.model_id": "run", "embshard.version": str(mark), "embshard.mark": f"{mark:016x}"}
+            metadata = revision | {"embshard": json.dumps({"tables": tables("a", "b")})}
+            self.save(name, metadata, a=("F32", [1, 1], [value]), b=("F32", [1, 1], [2]))
+        self.run_tool("diff", "old", "new", "delta")
+        (self.folder / "config").write_text(json.dumps({"tables": tables("b", "a")}))
+        self.assertIn("another model", self.run_tool("fold", "old", "delta", "out", "--config", "config", status=1))
+
     def test_a_delta_out_of_turn_is_refused_by_name_and_leaves_nothing(self):
         models = self.chain(6, 3)
         self.export("fork", models[0].trained().trained())

@@ -42,8 +42,8 @@ class state_dict_reader {
     if (!config.empty()) {
       const nlohmann::json json = read_json(config);
       found.tables = tables_.read(json, config, /*replaces_export=*/true);
-      // The export's deltas go by its names, so they would miss a table that has another, or reach another tensor.
-      if (renames_a_table(json, config)) revision_ = {};
+      // The export's deltas go by its names, so they would miss a table that has another, or reach other rows.
+      if (redefines_a_table(json, config)) revision_ = {};
       if (const std::vector<std::string> lost = lost_settings(json, config); !lost.empty()) {
         found.warnings.push_back(concat("'", config, "' omits ", first_few(lost), ", so what the export '", path_,
                                         "' states for them is not applied. Give them in the configuration"));
@@ -102,12 +102,16 @@ class state_dict_reader {
         [this](const json_field& entry) { return tables_.exported(tables_.pieces_of(entry)[0].tensor); });
   }
 
-  [[nodiscard]] bool renames_a_table(const nlohmann::json& json, const std::string& place) const {
+  [[nodiscard]] bool redefines_a_table(const nlohmann::json& json, const std::string& place) const {
     const std::vector<const nlohmann::json*> exported = exported_entries(json, place);
     for (std::size_t i = 0; i < exported.size(); ++i) {
-      const nlohmann::json& name = json["tables"][i]["name"];
-      if (exported[i] != nullptr ? exported[i]->value("name", nlohmann::json()) != name
-                                 : tables_.is_exported_name(name))
+      const nlohmann::json& entry = json["tables"][i];
+      const auto pieces = [&, this](const nlohmann::json& table) {
+        return tables_.pieces_of(json_field(table, place));
+      };
+      if (exported[i] == nullptr
+              ? tables_.is_exported_name(entry["name"])
+              : exported[i]->value("name", nlohmann::json()) != entry["name"] || pieces(*exported[i]) != pieces(entry))
         return true;
     }
     return false;

@@ -25,6 +25,8 @@ namespace embshard::detail {
 struct tensor_piece {
   std::string tensor;
   std::uint64_t first_row = 0, first_column = 0;
+
+  bool operator==(const tensor_piece&) const = default;
 };
 
 /// Joins the tensors of one table.

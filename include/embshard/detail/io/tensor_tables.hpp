@@ -289,6 +289,9 @@ class tensor_table {
     if (wanted && !(found.mapping + found.weights).empty()) refuse_companion(tensor, found.all().back());
     // Training with fake quantization leaves scales beside values that already have them applied.
     if (!has_codes(tensor) && !found.scales.empty()) refuse_companion(tensor, found.scales[0]);
+    if (type == "I8" && !names_scale_ && name.ends_with("/embeddings") && !found.scales.empty())
+      fail(errc::unsupported, tensor.place(), " is named as Keras names a table, whose scale divides its codes, and '",
+           found.scales[0], "' would multiply them. Save the rows as floats, or name a scale that multiplies");
     if (found.zero_points.size() > (found.scales.empty() ? 0U : 1U)) refuse_companion(tensor, found.zero_points.back());
     if (found.scales.size() > 1)
       fail(errc::invalid_argument, "both '", found.scales[0], "' and '", found.scales[1], "' may be the scale of ",

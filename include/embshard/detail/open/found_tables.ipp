@@ -54,6 +54,10 @@ inline void take_likely_tables(model_files& files, found_tables& found) {
   const std::map<std::string, bool> matrices = files.matrices();
   std::vector<error> refusals;
   for (const auto& [name, has_bias] : matrices) {
+    if (names_an_adapter(name)) {
+      found.left_out[name] = "it looks like part of an adapter. Name it in `tensors`";
+      continue;
+    }
     if (matrices.size() > 1 && is_named_as_dense(name, has_bias)) {
       found.left_out[name] = "it looks like a dense layer. Name it in `tensors`";
       continue;

@@ -55,7 +55,7 @@ inline std::string only_matrix(const std::map<std::string, std::vector<std::uint
 EMBSHARD_INLINE std::string obvious_tensor(checkpoint& model) {
   if (model.tensors().contains("weight")) return "weight";
   const std::vector<std::string> names = model.tables();
-  if (names.size() == 1) return names[0];
+  if (names.size() == 1) return names_an_adapter(names[0]) ? "" : names[0];
   std::map<std::string, std::vector<std::uint64_t>> shapes;
   for (const std::string& name : names) shapes[name] = model.file_of(name).tensor(name).shape;
   return only_matrix(shapes);
