@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ._managed import describe_collisions, is_sharded
+from ._managed import describe_collisions
 from ._plans import check_plan, check_replicated, follow_use_of_weights, warn_of_order
 from ._probe import probe
 from ._search import (
@@ -161,15 +161,20 @@ def describe_weights(path: str, module: Any, config: Any, processors: Any, tenso
             table["is_weighted"] = True
             continue
         if weights is not None:
-            used = getattr(processors, "position_weights_dict", {}).get(feature, weights)
-            if is_sharded(module) and not weights.is_meta and not weights.equal(used.to(weights)):
-                raise ValueError(
-                    f"'{path}' uses other position weights for '{feature}' than it saves, as after a load with "
-                    "assign=True: load them before sharding"
-                )
             table["position_weights"][feature] = f"{path}.position_weights.{feature}".lstrip(".")
             tensors[table["position_weights"][feature]] = weights.float()
     return table
+
+
+def check_position_weights(path: str, processors: Any) -> None:
+    """TorchRec reads them from a second dictionary. The trial batch is short, and not every module gets one."""
+    for feature, used in getattr(processors, "position_weights_dict", {}).items():
+        saved = processors.position_weights[feature]
+        if not saved.is_meta and not used.is_meta and not saved.equal(used.to(saved)):
+            raise ValueError(
+                f"'{path}' uses other position weights for '{feature}' than it saves, as after a load with "
+                "assign=True: load them without it"
+            )
 
 
 def chosen_modules(model: Any, modules: Iterable[Any] | None) -> set[Any] | None:
@@ -212,6 +217,7 @@ def describe_holder(
     describe_collisions(prefix, module, tables, tensors)
     tables = tables or [describe_plain(prefix, module, tensors)]
     probe(prefix or kind_of(module), rows, processors, tables, tensors)
+    check_position_weights(prefix or kind_of(module), processors)
     return tables
 
 

@@ -41,6 +41,8 @@ class Stored:
         is_dense = weight.is_cpu and weight.layout == torch.strided and weight.dim() == 2 and weight.numel() != 0
         if not is_dense or weight.dtype not in MODULE_DTYPES or self.table.get("use_virtual_table"):
             return False
+        if weight.untyped_storage().nbytes() == 0:
+            return False
         # PyTorch would copy all of a table that is not contiguous.
         return bool(weight.is_contiguous()) if weight.is_floating_point() else is_packed
 

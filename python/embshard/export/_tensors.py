@@ -37,6 +37,8 @@ def plain(name: str, tensor: Any) -> torch.Tensor:
         raise ValueError(f"'{name}' is {unwrapped.dtype} on the device '{unwrapped.device}', which cannot be saved")
     if unwrapped.layout != torch.strided:
         raise ValueError(f"'{name}' is sparse: call to_dense() on it first")
+    if unwrapped.numel() != 0 and unwrapped.untyped_storage().nbytes() == 0:
+        raise ValueError(f"the memory of '{name}' was freed, as FSDP does: export within summon_full_params")
     return unwrapped
 
 

@@ -193,6 +193,11 @@ class SwapTest(SwapCase):
         self.assertEqual((ours._offset, ours.weight_scale, ours.weight_scale.dtype), (2, 3, torch.float16))
         self.assertEqual(list(ours.state_dict()), ["weight_scale", "norm.weight", "norm.bias"])
 
+    def test_a_weight_whose_memory_was_freed_is_refused(self):
+        model = two_tables()
+        model.words.weight.untyped_storage().resize_(0)
+        self.assert_refused("'words.weight' was freed", model)
+
     def test_a_stand_ins_table_has_its_padding(self):
         self.assertEqual(self.swapped(two_tables()).tags.tables["tags"].padding_idx, 7)
 

@@ -139,6 +139,14 @@ class TorchRecTest(SwapCase):
             self.assert_refused("trial batch", module)
             self.assertRaisesRegex(ValueError, "trial batch", export, module, self.folder / "exported")
 
+    def test_stale_position_weights_past_the_trial_batch_are_refused(self):
+        module = processed(PositionWeightedModuleCollection({"a": 9, "b": 4}))
+        processors = module._feature_processors
+        changed = processors.position_weights["a"].detach().clone()
+        changed[-1] += 1
+        processors.position_weights["a"] = nn.Parameter(changed)
+        self.assert_refused("other position weights for 'a'", module)
+
     def test_the_trial_batch_leaves_no_trace(self):
         module = bags()
         quant.quant_prep_enable_cache_features_order(module, [type(module)])
