@@ -138,9 +138,20 @@ BOOST_FIXTURE_TEST_CASE(codes_of_rotated_or_partial_rows_are_refused, model_fold
 BOOST_FIXTURE_TEST_CASE(the_scales_of_nncf_and_keras_are_neither_lost_nor_misapplied, model_folder) {
   const std::string hook = "__nncf_hooks.post_hooks.m:e:weight__0.0._scale", keras = "e/embeddings";
   es::checkpoint hooked = only({{"m.e.weight", "I8", {1, 1}, "\3"}, f32(hook, {1, 1}, {2})});
-  CHECK_FAILS(hooked.matrix("m.e.weight"), invalid_argument, hook);
+  CHECK_FAILS(hooked.matrix("m.e.weight"), unsupported, hook);
   CHECK_BITS(values_of(hooked.matrix("m.e.weight", hook)), {6});
   CHECK_FAILS(only({{keras, "I8", {1, 1}, "\3"}, f32(keras + "_scale", {1}, {2})}).matrix(keras), unsupported, "Keras");
+}
+
+BOOST_FIXTURE_TEST_CASE(the_masks_and_fake_quantizers_of_other_toolkits_are_refused, model_folder) {
+  const tensor table = f32("e.weight", {2, 1}, {1, 2});
+  for (const char* name :
+       {"__nncf_hooks.post_hooks.e:weight__0.0.binary_mask", "__nncf_hooks.pre_hooks.e/embedding/0__1.0.scale",
+        "e.weight_quant.tensor_quant.scaling_impl.value", "e.param_quantizers.weight.min"})
+    CHECK_FAILS(only({table, f32(name, {1}, {3})}).matrix(table.name), unsupported, name);
+  CHECK_BITS(
+      values_of(only({table, f32("__nncf_hooks.post_hooks.fc:e:weight__0.0.scale", {1}, {3})}).matrix(table.name)),
+      {1, 2});
 }
 
 BOOST_FIXTURE_TEST_CASE(an_adapter_of_any_kind_is_refused, model_folder) {

@@ -30,7 +30,9 @@ inline bool names_an_adapter(std::string_view name) { return mentions(name, {"lo
 inline bool names_a_mapping(std::string_view name) { return mentions(name, {"remap", "mapping", "prun"}); }
 
 /// Training that is aware of quantization keeps float weights, and rounds them at each lookup.
-inline bool names_a_fake_quantizer(std::string_view name) { return mentions(name, {"fake_quant", "weight_quantizer"}); }
+inline bool names_a_fake_quantizer(std::string_view name) {
+  return name == "weight_quant" || mentions(name, {"fake_quant", "weight_quantizer", "param_quantizers"});
+}
 
 inline bool names_quantizer_params(std::string_view name) {
   return names_a_fake_quantizer(name) || mentions(name, {"scale", "zero", "qbias"});

@@ -91,6 +91,10 @@ inline std::optional<std::string> tied_word_embeddings(const std::string& name,
   if (!name.ends_with(head) && !names_tokens(name)) return std::nullopt;
   std::vector<std::string> tokens, heads;
   for (const auto& [tensor, file] : tensors) {
+    // PEFT trains a copy of a module that it saves, and so unties it.
+    if (mentions(tensor, {".modules_to_save."}) || file_name_of(file).starts_with("adapter_model")) {
+      if (tensor.starts_with(module_of(name)) || names_tokens(tensor) || tensor.ends_with(head)) return std::nullopt;
+    }
     // One that was packed has values of its own.
     if (names_tokens(weight_of(tensor))) tokens.push_back(tensor);
     if (weight_of(tensor).ends_with(head)) heads.push_back(tensor);

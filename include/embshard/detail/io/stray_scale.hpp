@@ -60,23 +60,12 @@ std::optional<std::string> scale_near(const tensor_set& tensors, const std::stri
   return parallel_scale(tensors, codes, has_rows);
 }
 
-/// A scale whose name has that of the codes in it, with colons for dots, as in the hooks of NNCF.
-inline std::optional<std::string> hooked_scale(const tensor_set& tensors, const std::string& codes) {
-  std::string label = codes;
-  std::ranges::replace(label, '.', ':');
-  for (const std::string& name : tensors.names_from("__nncf_hooks.")) {
-    if (name.ends_with("scale") && mentions(name, {concat(".", label, "__")})) return name;
-  }
-  return std::nullopt;
-}
-
 /// What may be the scale of `codes` or, if they are a piece, of the `whole` table.
 inline std::optional<std::string> stray_scale(const tensor_set& tensors, const stored_tensor& codes,
                                               const companions& found, const std::optional<pieced_table>& whole) {
   std::optional<std::string> stray = scale_near(
       tensors, codes.name, [&](const stored_tensor& other) { return other.rows() == codes.rows(); },
       [&](const std::string& name) { return name != found.weights; });
-  if (!stray) stray = hooked_scale(tensors, codes.name);
   if (!whole) return stray;
   const auto has_all_rows = [&](const stored_tensor& other) { return whole->has_rows_of(tensors, other, codes); };
   for (const std::string& module : whole->modules) {

@@ -64,6 +64,7 @@ class companion_search {
       look_beside(found_.scales[0]);
     look_through_module(plain(name));
     look_for_row_vectors(name);
+    look_for_hooks(name, scale);
     if (is_coded_) look_for_matrices(plain(name));
     return std::move(found_);
   }
@@ -174,6 +175,18 @@ class companion_search {
     }
   }
 
+  /// NNCF keeps scales, masks and fake quantizers in hooks, which are named for the weight or for the lookup.
+  void look_for_hooks(const std::string& name, const std::string& scale) {
+    const std::string module = module_name_of(name);
+    for (const std::string& key : tensors_.names_from("__nncf_hooks.")) {
+      std::string path = key;
+      std::ranges::replace_if(path, [](char letter) { return letter == ':' || letter == '/'; }, '.');
+      const bool is_of_table =
+          mentions(path, {concat("post_hooks.", name, "__"), concat("pre_hooks.", module, ".embedding.")});
+      if (is_of_table && key != scale) add(found_.others, key);
+    }
+  }
+
   /// ComfyUI marks its own layout.
   void look_around_packed(const std::string& weight) {
     if (tensors_.has(weight + "_shape")) found_.shape = weight + "_shape";
@@ -261,7 +274,7 @@ class companion_search {
                                     : is_name_enough ? tensors_.names_from(module)
                                                      : tensors_.hints_in(module);
     if (module.empty()) {
-      for (const char* start : {"weight_fake_quant", "weight_quantizer"})
+      for (const char* start : {"weight_fake_quant", "weight_quantizer", "weight_quant.", "param_quantizers."})
         std::ranges::copy(tensors_.names_from(start), std::back_inserter(keys));
     }
     for (const std::string& key : keys) {
