@@ -11,9 +11,11 @@ SPARSE_OPTIMIZERS = {"SGD", "EXACT_SGD", "LARS_SGD", "ADAM", "PARTIAL_ROWWISE_AD
 SPARSE_OPTIMIZERS |= {"EXACT_ADAGRAD", "ROWWISE_ADAGRAD", "EXACT_ROWWISE_ADAGRAD"}
 
 
-def gets_other_ids(name: str, shards: list[Any]) -> bool:
-    """Whether a feature of this table also goes to a shard of other rows. The tracker records the ids of only one."""
+def gets_other_ids(name: str, shards: list[Any], deduplicates: bool) -> bool:
+    """Whether a feature of this table also goes to a shard with other ids. The tracker records those of only one."""
     features = {feature for shard in shards if shard.name == name for feature in shard.feature_names}
+    if deduplicates and any(shard.name != name and features.intersection(shard.feature_names) for shard in shards):
+        return True  # A table's distinct ids are spread over all of its features.
     ranges = {
         (shard.local_metadata.shard_offsets[0] if shard.local_metadata else 0, shard.local_rows)
         for shard in shards
@@ -77,7 +79,7 @@ class Tracker:
             for kernel in getattr(lookup, "_emb_modules", ())
             for table in kernel._config.embedding_tables
         ]
-        if gets_other_ids(name, [table for table, _ in shards]):
+        if gets_other_ids(name, [table for table, _ in shards], getattr(collection, "_use_index_dedup", False)):
             return False
         kernels = [kernel for table, kernel in shards if table.name == name]
         return bool(kernels) and all(

@@ -122,6 +122,11 @@ class EmbeddingBag(TableModule, torch.nn.EmbeddingBag):  # type: ignore[misc]
         self.mode: str = original.mode
         self.include_last_offset: bool = original.include_last_offset
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "padding_idx" and value is None and self._source.tables[self._table].padding_idx is not None:
+            raise ValueError("the table has a padding_idx of its own: clear the module's before the swap")
+        super().__setattr__(name, value)
+
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         weights, mode, has_end, padding = per_sample_weights, self.mode, self.include_last_offset, self.padding_idx
         if not torch.jit.is_scripting():  # noqa: SIM102

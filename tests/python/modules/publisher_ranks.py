@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import datetime
+import os
 import random
 import sys
 import unittest
@@ -237,6 +238,16 @@ class RanksTest(FollowingCase):
         publisher = Publisher(model, self.folder, tracker=model.init_torchrec_delta_tracker(DeltaTrackerConfig()))
         self.assertEqual(publisher.scanned, [*sizes])
 
+    def test_deduplicated_tables_that_share_a_feature_are_scanned(self):
+        features = {"t": ["a", "b"], "u": ["a"], "alone": ["c"]}
+        configs = [torchrec.EmbeddingConfig(ROWS, DIM, name, feature_names=keys) for name, keys in features.items()]
+        model = Model(rows=(torchrec.EmbeddingCollection(configs), [*"abc"]))
+        model.bias = torch.nn.Parameter(torch.zeros(1))
+        model = sharded(model, {"rows": {name: ways.row_wise(**FUSED) for name in features}})
+        model.module["rows"]._use_index_dedup = True
+        publisher = Publisher(model, self.folder, tracker=model.init_torchrec_delta_tracker(DeltaTrackerConfig()))
+        self.assertEqual(publisher.scanned, ["t", "u"])
+
     def test_position_weights_that_have_left_their_module_are_refused(self):
         config = torchrec.EmbeddingBagConfig(ROWS, DIM, "t", feature_names=["t"])
         weighted = torchrec.EmbeddingBagCollection([config], is_weighted=True)
@@ -294,4 +305,8 @@ if __name__ == "__main__":
     warnings.filterwarnings("error", ".*without a tracked lookup")
     patience = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{FOLDER}/store", patience, world_size=2, rank=RANK)
-    unittest.main(argv=sys.argv[:1], failfast=True, warnings=False)
+    result = unittest.main(argv=sys.argv[:1], failfast=True, warnings=False, exit=False).result
+    if result.wasSuccessful():
+        dist.barrier()
+    # A thread of gloo's that frees a tensor while Python shuts down aborts the process.
+    os._exit(0 if result.wasSuccessful() else 1)

@@ -199,7 +199,9 @@ class SwapTest(SwapCase):
         self.assert_refused("'words.weight' was freed", model)
 
     def test_a_stand_ins_table_has_its_padding(self):
-        self.assertEqual(self.swapped(two_tables()).tags.tables["tags"].padding_idx, 7)
+        ours = self.swapped(two_tables()).tags
+        self.assertEqual(ours.tables["tags"].padding_idx, 7)
+        self.assertRaisesRegex(ValueError, "before the swap", setattr, ours, "padding_idx", None)
 
     def test_a_model_that_picks_its_tables_by_type_finds_the_stand_ins(self):
         ours = self.swapped(two_tables())
