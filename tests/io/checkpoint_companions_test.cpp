@@ -140,6 +140,11 @@ BOOST_FIXTURE_TEST_CASE(the_scales_of_nncf_and_keras_are_neither_lost_nor_misapp
   es::checkpoint hooked = only({{"m.e.weight", "I8", {1, 1}, "\3"}, f32(hook, {1, 1}, {2})});
   CHECK_FAILS(hooked.matrix("m.e.weight"), unsupported, hook);
   CHECK_BITS(values_of(hooked.matrix("m.e.weight", hook)), {6});
+  CHECK_FAILS(only({{"a.m.e.weight", "I8", {1, 1}, "\3"}, f32("a." + hook, {1, 1}, {2})}).matrix("a.m.e.weight"),
+              unsupported, hook);
+  CHECK_FAILS(only({{"head.weight", "I8", {1, 1}, "\3"}, f32(hook, {1, 1}, {2})}, {{"m.e.weight", "head.weight"}})
+                  .matrix("head.weight"),
+              unsupported, hook);
   CHECK_FAILS(only({{keras, "I8", {1, 1}, "\3"}, f32(keras + "_scale", {1}, {2})}).matrix(keras), unsupported, "Keras");
 }
 

@@ -283,7 +283,8 @@ BOOST_FIXTURE_TEST_CASE(signed_bytes_that_hold_two_codes_each_are_refused, model
                es::detail::concat(R"({"hidden_size": )", width, R"(, "quantization_config": )", settings, "}"));
     return values_of(only({{"e.weight", "I8", {1, 2}, "\1\2"}, f32("e.weight_scale", {}, {3})}).matrix("e.weight"));
   };
-  for (const char* settings : {R"({"bits": 4})", R"({"config_groups": {"g": {"weights": {"num_bits": 4}}}})"}) {
+  for (const char* settings : {R"({"bits": 4})", R"({"config_groups": {"g": {"weights": {"num_bits": 4}}}})",
+                               R"(null, "quantization_bit": 4)"}) {
     CHECK_FAILS(opened(settings, 4), unsupported, "several codes");
     CHECK_BITS(opened(settings, 2), {3, 6});
   }

@@ -50,6 +50,7 @@ BOOST_FIXTURE_TEST_CASE(tie_word_embeddings_ties_the_head_to_the_tokens, model_f
   CHECK_FAILS(es::checkpoint(path()).matrix("vision.embed_tokens.weight"), not_found, tokens);
   CHECK_BITS(values_of(only({f32(head, {4, 2}, four_rows())}).matrix(tokens)), four_rows());
   CHECK_BITS(values_of(only({f32(head, {1, 1}, {7}), f32(tokens, {1, 1}, {8})}).matrix(head)), {7});
+  CHECK_FAILS(only({f32(tokens, {1, 1}, {7}), f32(head + "._data", {1, 1}, {8})}).matrix(head), not_found, "_data");
   const tensor trained = f32("model.embed_tokens.modules_to_save.default.weight", {1, 1}, {8});
   CHECK_FAILS(only({f32(head, {1, 1}, {7}), trained}).matrix(tokens), not_found, trained.name);
   save("adapter_model.safetensors", {f32(head, {1, 1}, {7})});

@@ -12,7 +12,7 @@ from ._stored import Entry
 NEIGHBOURS = "config.json", "hf_quant_config.json"
 # What the reader looks for in them. Text is enough, and it also covers a file that cannot be parsed.
 QUANTIZES = re.compile(
-    rb'"(quantization|compression|transform)_config"\s*:(?!\s*null)|"quant_algo"|^version https://git'
+    rb'"(quantization|compression|transform)_config"\s*:(?!\s*null)|"quant(_algo|ization_bit)"|^version https://git'
 )
 TIES = re.compile(rb'"tie_word_embeddings"\s*:\s*true')
 MANAGED_IDS = re.compile(

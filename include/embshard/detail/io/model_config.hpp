@@ -62,11 +62,12 @@ inline bool is_of_compressed_tensors(const std::string& folder) {
 /// tell, since they may be those of other layers, and some writers give a code of 4 bits a whole byte.
 inline bool packs_its_codes(const std::string& folder, std::uint64_t bytes) {
   const nlohmann::json config = read_model_config(folder);
-  for (const char* section : {"quantization_config", "compression_config"}) {
+  // The last is ChatGLM's, and is a number.
+  for (const char* section : {"quantization_config", "compression_config", "quantization_bit"}) {
     if (!config.contains(section) || !config.contains("hidden_size")) continue;
     const nlohmann::json settings = config[section].flatten();
     for (const auto& [key, bits] : settings.items()) {
-      if (!key.ends_with("bits") && !key.ends_with("w_bit")) continue;
+      if (!key.empty() && !key.ends_with("bits") && !key.ends_with("w_bit")) continue;
       if ((bits == 4 && config["hidden_size"] == 2 * bytes) || (bits == 2 && config["hidden_size"] == 4 * bytes))
         return true;
     }
@@ -91,10 +92,10 @@ inline std::optional<std::string> tied_word_embeddings(const std::string& name,
   if (!name.ends_with(head) && !names_tokens(name)) return std::nullopt;
   std::vector<std::string> tokens, heads;
   for (const auto& [tensor, file] : tensors) {
-    // PEFT trains a copy of a module that it saves, and so unties it.
-    if (mentions(tensor, {".modules_to_save."}) || file_name_of(file).starts_with("adapter_model")) {
-      if (tensor.starts_with(module_of(name)) || names_tokens(tensor) || tensor.ends_with(head)) return std::nullopt;
-    }
+    // A module that has saved other tensors has rows of its own, and so has any that PEFT has trained.
+    if (tensor.starts_with(module_of(name)) && !tensor.ends_with("bias")) return std::nullopt;
+    if (file_name_of(file).starts_with("adapter_model") && (names_tokens(tensor) || tensor.ends_with(head)))
+      return std::nullopt;
     // One that was packed has values of its own.
     if (names_tokens(weight_of(tensor))) tokens.push_back(tensor);
     if (weight_of(tensor).ends_with(head)) heads.push_back(tensor);

@@ -65,6 +65,8 @@ class companion_search {
     look_through_module(plain(name));
     look_for_row_vectors(name);
     look_for_hooks(name, scale);
+    for (const std::string& own : has_codes(table_) ? all_names() : std::vector<std::string>())
+      look_for_hooks(own, scale);
     if (is_coded_) look_for_matrices(plain(name));
     return std::move(found_);
   }
@@ -175,16 +177,26 @@ class companion_search {
     }
   }
 
-  /// NNCF keeps scales, masks and fake quantizers in hooks, which are named for the weight or for the lookup.
+  [[nodiscard]] std::vector<std::string> all_names() const {
+    std::vector<std::string> names = tensors_.names_tied_to(table_.name);
+    names.push_back(table_.name);
+    return names;
+  }
+
+  /// NNCF keeps scales, masks and fake quantizers in hooks, which are named for the weight or for the lookup. They are
+  /// in the module that it was given, which may be any around the table.
   void look_for_hooks(const std::string& name, const std::string& scale) {
-    const std::string module = module_name_of(name);
-    for (const std::string& key : tensors_.names_from("__nncf_hooks.")) {
-      std::string path = key;
-      std::ranges::replace_if(path, [](char letter) { return letter == ':' || letter == '/'; }, '.');
-      const bool is_of_table =
-          mentions(path, {concat("post_hooks.", name, "__"), concat("pre_hooks.", module, ".embedding.")});
-      if (is_of_table && key != scale) add(found_.others, key);
-    }
+    std::size_t start = 0;
+    do {
+      const std::string weight = name.substr(start), on_weight = concat("post_hooks.", weight, "__"),
+                        on_lookup = concat("pre_hooks.", module_of(weight), "embedding.");
+      for (const std::string& key : tensors_.names_from(name.substr(0, start) + "__nncf_hooks.")) {
+        std::string path = key;
+        std::ranges::replace_if(path, [](char letter) { return letter == ':' || letter == '/'; }, '.');
+        if (mentions(path, {on_weight, on_lookup}) && key != scale) add(found_.others, key);
+      }
+      start = name.find('.', start) + 1;
+    } while (start != 0);
   }
 
   /// ComfyUI marks its own layout.
