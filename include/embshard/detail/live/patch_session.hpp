@@ -41,7 +41,7 @@ class patch_session final : public any_session, read_job {
   patch_session& operator=(const patch_session&) = delete;
   ~patch_session() override {
     reader_->cancel(*this);
-    reader_->forget(true);
+    reader_->forget(true, most_requests_);
   }
 
   void reserve(std::size_t requests) override {

@@ -53,15 +53,16 @@ class block_reader {
     is_prepared_ = false;
   }
 
-  /// For a shard that is gone. The queue stays for the next.
-  void forget(bool is_direct) noexcept {
+  /// For a shard that is gone, and had announced so many reads in a batch. The queue stays for the next.
+  void forget(bool is_direct, std::size_t batch_reads) noexcept {
     --shards_;
+    batch_reads_ -= batch_reads;
     buffered_shards_ -= is_direct ? 0 : 1;
     report_path();
   }
 
   /// Announces that a batch may make `more` reads than so far.
-  void expect_in_a_batch(std::size_t more) { batch_reads_ = std::min(batch_reads_ + more, most_slots); }
+  void expect_in_a_batch(std::size_t more) { batch_reads_ += more; }
 
   /// Makes the queue and the buffers for what has been announced, unless those that it has will do. The queue of a
   /// prefetch grows with its batches.
@@ -69,8 +70,9 @@ class block_reader {
     leave_parents_queue();
     const std::size_t slot_bytes = round_up(most_bytes_, alignment_);
     const std::size_t budget = context_.state.is_for_prefetches ? context_.io.prefetch_bytes : lookup_buffer_bytes;
-    const std::size_t wanted = std::min({most_reads_, std::max(std::bit_ceil(batch_reads_), context_.io.queue_depth),
-                                         std::max<std::size_t>(budget / slot_bytes, 1)});
+    const std::size_t for_a_batch = std::bit_ceil(std::min<std::size_t>(batch_reads_, most_slots));
+    const std::size_t wanted = std::min(
+        {most_reads_, std::max(for_a_batch, context_.io.queue_depth), std::max<std::size_t>(budget / slot_bytes, 1)});
     // Destroying a queue of AIO's takes tens of milliseconds, so longer rows only get new buffers if those fit.
     const bool is_too_deep = slot_bytes != slot_bytes_ && slots_.size() * slot_bytes > budget;
     if (slot_bytes_ == 0 || is_too_deep ||

@@ -30,7 +30,7 @@ EMBSHARD_INLINE file_session::file_session(const shard_files& files, std::uint64
 
 EMBSHARD_INLINE file_session::~file_session() {
   cancel();
-  reader_->forget(files_.is_direct);
+  reader_->forget(files_.is_direct, most_requests_ * parts_per_row_);
 }
 
 EMBSHARD_INLINE void file_session::reserve(std::size_t requests) {
